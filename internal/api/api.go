@@ -1,0 +1,175 @@
+// Package api is the HTTP face that users call. The target puts it behind its own
+// access control. docs/openapi.yaml describes it.
+package api
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"slices"
+	"strconv"
+
+	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/shared/task"
+)
+
+const (
+	defaultPageSize = 100
+	maxPageSize     = 1000
+)
+
+type api struct{ users wire.Users }
+
+func (a api) routes() map[string]http.HandlerFunc {
+	return map[string]http.HandlerFunc{
+		"POST /v1/tasks":               a.submit,
+		"GET /v1/tasks":                a.list,
+		"GET /v1/tasks/{id}":           byID(a.users.Status),
+		"GET /v1/tasks/{id}/events":    a.events,
+		"GET /v1/tasks/{id}/logs":      a.logs,
+		"GET /v1/tasks/{id}/spec":      a.spec,
+		"GET /v1/tasks/{id}/files":     byID(a.users.Files),
+		"POST /v1/tasks/{id}/grants":   withBody(a.users.FileGrants),
+		"POST /v1/tasks/{id}/cancel":   byID(a.users.Cancel),
+		"POST /v1/tasks/{id}/preempt":  withBody(a.users.Preempt),
+		"POST /v1/uploads/{id}":        withBody(a.users.OpenUpload),
+		"POST /v1/uploads/{id}/grants": withBody(a.users.UploadGrants),
+		"POST /v1/sweep":               a.sweep,
+	}
+}
+
+// Handler serves the API.
+func Handler(users wire.Users) http.Handler {
+	mux := http.NewServeMux()
+	for pattern, handler := range (api{users}).routes() {
+		mux.Handle(pattern, handler)
+	}
+	return mux
+}
+
+func byID[Answer any](call func(context.Context, string) (Answer, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		answer, err := call(r.Context(), r.PathValue("id"))
+		wire.Reply(w, answer, err)
+	}
+}
+
+func withBody[Request, Answer any](call func(context.Context, string, Request) (Answer, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		var answer Answer
+		request, err := wire.ReadJSON[Request](r)
+		if err == nil {
+			answer, err = call(r.Context(), r.PathValue("id"), request)
+		}
+		wire.Reply(w, answer, err)
+	}
+}
+
+func (a api) submit(w http.ResponseWriter, r *http.Request) {
+	s := wire.Submission{Upload: r.URL.Query().Get("upload"), Workdir: r.URL.Query().Get("manifest")}
+	body, err := wire.ReadBody(r)
+	if err == nil {
+		s.Spec, err = task.Parse(body)
+	}
+	if err != nil {
+		wire.Fail(w, err)
+		return
+	}
+	s.Spec.ID = cmp.Or(s.Spec.ID, wire.NewTaskID())
+	status, created, err := a.users.Submit(r.Context(), s)
+	if err == nil && created {
+		wire.WriteJSON(w, http.StatusCreated, status)
+		return
+	}
+	wire.Reply(w, status, err)
+}
+
+func (a api) list(w http.ResponseWriter, r *http.Request) {
+	q := query{Request: r}
+	state, limit := task.State(q.text("state")), q.limit()
+	if state != "" && !slices.Contains(task.States(), state) {
+		q.err = wire.Errorf(wire.CodeInvalid, "state: %.40q is not one of %v", state, task.States())
+	}
+	if q.ok(w) {
+		page, err := a.users.List(r.Context(), state, q.text("cursor"), limit)
+		wire.Reply(w, page, err)
+	}
+}
+
+func (a api) events(w http.ResponseWriter, r *http.Request) {
+	q := query{Request: r}
+	if after, limit := q.number("after"), q.limit(); q.ok(w) {
+		page, err := a.users.Events(r.Context(), r.PathValue("id"), after, limit)
+		wire.Reply(w, page, err)
+	}
+}
+
+func (a api) logs(w http.ResponseWriter, r *http.Request) {
+	q := query{Request: r}
+	logs := wire.LogQuery{Attempt: q.number("attempt"), Cursor: q.text("cursor"), Follow: q.flag("follow")}
+	if !q.ok(w) {
+		return
+	}
+	page, err := a.users.Logs(r.Context(), r.PathValue("id"), logs)
+	w.Header().Set(wire.CursorHeader, page.Cursor)
+	w.Header().Set(wire.ProgressHeader, string(page.Progress))
+	replyBytes(w, page.Data, err)
+}
+
+func (a api) spec(w http.ResponseWriter, r *http.Request) {
+	body, err := a.users.Spec(r.Context(), r.PathValue("id"))
+	replyBytes(w, body, err)
+}
+
+func (a api) sweep(w http.ResponseWriter, r *http.Request) {
+	q := query{Request: r}
+	if dryRun := q.flag("dry_run"); q.ok(w) {
+		report, err := a.users.Sweep(r.Context(), dryRun)
+		wire.Reply(w, report, err)
+	}
+}
+
+// replyBytes sends what a user wrote, in a way that no browser takes for a page.
+func replyBytes(w http.ResponseWriter, data []byte, err error) {
+	if err != nil {
+		wire.Fail(w, err)
+		return
+	}
+	w.Header().Set("Content-Type", "application/octet-stream")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	_, _ = w.Write(data) // a caller that hung up will ask again
+}
+
+// query reads parameters, and remembers a bad one.
+type query struct {
+	*http.Request
+	err error
+}
+
+func (q *query) text(name string) string { return q.URL.Query().Get(name) }
+
+func (q *query) number(name string) int {
+	n, err := strconv.ParseUint(cmp.Or(q.text(name), "0"), 10, 31)
+	if err != nil {
+		q.err = wire.Errorf(wire.CodeInvalid, "%s: %.40q is not a whole number", name, q.text(name))
+	}
+	return int(n)
+}
+
+func (q *query) limit() int { return min(cmp.Or(q.number("limit"), defaultPageSize), maxPageSize) }
+
+func (q *query) flag(name string) bool {
+	set, err := strconv.ParseBool(cmp.Or(q.text(name), "false"))
+	if err != nil {
+		q.err = wire.Errorf(wire.CodeInvalid, "%s: %.40q is not true or false", name, q.text(name))
+	}
+	return set
+}
+
+// ok answers with the error, if there was one.
+func (q *query) ok(w http.ResponseWriter) bool {
+	if q.err != nil {
+		wire.Fail(w, q.err)
+	}
+	return q.err == nil
+}

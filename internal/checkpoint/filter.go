@@ -1,0 +1,147 @@
+package checkpoint
+
+import (
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+)
+
+// Filter decides what of a workdir is saved.
+type Filter struct {
+	rules   []rule
+	outputs []string
+	// skipVirtualEnvs is for uploads: a virtual environment is tied to its computer.
+	skipVirtualEnvs bool
+}
+
+// rule is one line in gitignore's style.
+type rule struct {
+	glob       string
+	keep       bool // it began with !
+	folderOnly bool
+	anyDepth   bool // it is matched against the last name alone
+}
+
+// NewFilter leaves out what matches exclude, except outputs.
+func NewFilter(exclude, outputs []string) Filter {
+	f := Filter{outputs: cleanAll(outputs)}
+	for _, line := range exclude {
+		if line = strings.TrimRight(line, "\r"); line == "" || line[0] == '#' {
+			continue
+		}
+		var r rule
+		line, r.keep = strings.CutPrefix(line, "!")
+		line, r.folderOnly = strings.CutSuffix(line, "/")
+		r.anyDepth = !strings.Contains(line, "/")
+		line = strings.TrimPrefix(strings.TrimPrefix(line, "./"), "/")
+		if strings.HasSuffix(line, "/**") {
+			line += "/*" // to git this is what is inside, and to doublestar also the folder
+		}
+		r.glob = strings.NewReplacer("{", `\{`, "}", `\}`).Replace(line)
+		f.rules = append(f.rules, r)
+	}
+	return f
+}
+
+// NewUploadFilter also leaves out .git, earlier results and Python virtual
+// environments, unless exclude brings them back with a ! line.
+func NewUploadFilter(exclude, outputs []string) Filter {
+	f := NewFilter(slices.Concat([]string{".git", "stint-outputs/"}, exclude), outputs)
+	f.skipVirtualEnvs = true
+	return f
+}
+
+func cleanAll(paths []string) []string {
+	clean := make([]string, len(paths))
+	for i, p := range paths {
+		clean[i] = path.Clean(p)
+	}
+	return clean
+}
+
+// excludes goes by the last rule that matches.
+func (f Filter) excludes(root, name string, isFolder bool) bool {
+	for _, r := range slices.Backward(f.rules) {
+		subject := name
+		if r.anyDepth {
+			subject = path.Base(name)
+		}
+		if (isFolder || !r.folderOnly) && doublestar.MatchUnvalidated(r.glob, subject) {
+			return !r.keep
+		}
+	}
+	if f.skipVirtualEnvs && isFolder {
+		_, err := os.Lstat(filepath.Join(root, name, "pyvenv.cfg"))
+		return err == nil
+	}
+	return false
+}
+
+// names reports whether an output is this very path, taken as it is or as a glob.
+func names(output, name string) bool {
+	if output == name || output == "." {
+		return true
+	}
+	matched, _ := doublestar.Match(output, name) // what is no glob was compared as a path
+	return matched
+}
+
+func (f Filter) isOutput(name string) bool {
+	return slices.ContainsFunc(f.outputs, func(output string) bool { return names(output, name) })
+}
+
+// mayHoldOutput reports whether an excluded folder must be searched all the same.
+func (f Filter) mayHoldOutput(folder string) bool {
+	parts := strings.Split(folder, "/")
+	return slices.ContainsFunc(f.outputs, func(output string) bool {
+		wanted := strings.Split(output, "/")
+		for i, part := range parts {
+			if i < len(wanted) && wanted[i] == "**" {
+				return true
+			}
+			if i >= len(wanted)-1 || !names(wanted[i], part) {
+				return false
+			}
+		}
+		return true
+	})
+}
+
+// Select returns the part of the manifest that the outputs name, and the outputs
+// that name nothing.
+func (m *Manifest) Select(outputs []string) (selected *Manifest, missing []string) {
+	clean := cleanAll(outputs)
+	found := make([]bool, len(clean))
+	whole, onTheWay := map[string]bool{}, map[string]bool{}
+	for i := range m.entries {
+		name := m.entries[i].path
+		chosen := whole[path.Dir(name)]
+		for j, output := range clean {
+			if (!chosen || !found[j]) && names(output, name) {
+				chosen, found[j] = true, true
+			}
+		}
+		if chosen {
+			whole[name] = true
+			for folder := path.Dir(name); folder != "." && !onTheWay[folder]; folder = path.Dir(folder) {
+				onTheWay[folder] = true
+			}
+		}
+	}
+	selected = &Manifest{}
+	for _, e := range m.entries {
+		if whole[e.path] || onTheWay[e.path] {
+			selected.entries = append(selected.entries, e)
+		}
+	}
+	for i, output := range outputs {
+		if !found[i] && clean[i] != "." {
+			missing = append(missing, output)
+		}
+	}
+	return selected, missing
+}

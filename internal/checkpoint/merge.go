@@ -1,0 +1,86 @@
+package checkpoint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// RestoreInto is Restore for a user's folder, which may hold other things. Files
+// of the same name are replaced, but only after all have arrived whole.
+func RestoreInto(ctx context.Context, objects Objects, m *Manifest, folder string, progress func(done, total int64)) error {
+	if err := os.MkdirAll(folder, 0o777); err != nil {
+		return err
+	}
+	staging, err := os.MkdirTemp(folder, ".stint-pull-")
+	if err != nil {
+		return err
+	}
+	// A script does not get to make set-id programs on its user's computer.
+	plain := &Manifest{entries: append([]entry(nil), m.entries...)}
+	for i := range plain.entries {
+		plain.entries[i].mode &^= fs.ModeSetuid | fs.ModeSetgid
+	}
+	if err = Restore(ctx, objects, plain, staging, progress); err == nil {
+		err = merge(staging, folder)
+	}
+	return errors.Join(err, RemoveAll(staging))
+}
+
+func merge(from, to string) error {
+	children, err := os.ReadDir(from)
+	if err != nil {
+		return err
+	}
+	for _, child := range children {
+		source, target := filepath.Join(from, child.Name()), filepath.Join(to, child.Name())
+		existing, err := os.Lstat(target)
+		switch {
+		case err == nil && existing.IsDir() != child.IsDir():
+			err = fmt.Errorf("%s is in the way: one is a folder, and the other is not", target)
+		case child.IsDir():
+			err = mergeFolder(source, target, err == nil)
+		default:
+			err = os.Rename(source, target)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// mergeFolder opens read-only folders for the move, and closes them again.
+func mergeFolder(source, target string, exists bool) error {
+	info, err := os.Stat(source)
+	if err != nil {
+		return err
+	}
+	if err := os.Chmod(source, 0o700); err != nil {
+		return err
+	}
+	if !exists {
+		return errors.Join(os.Rename(source, target), os.Chmod(target, info.Mode()))
+	}
+	if info, err = os.Stat(target); err != nil || info.Mode()&0o200 != 0 {
+		return merge(source, target)
+	}
+	return errors.Join(os.Chmod(target, 0o700), merge(source, target), os.Chmod(target, info.Mode()))
+}
+
+// RemoveAll is os.RemoveAll that also gets through read-only folders, such as Go's module cache.
+func RemoveAll(folder string) error {
+	if err := os.RemoveAll(folder); !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	_ = filepath.WalkDir(folder, func(path string, d fs.DirEntry, err error) error {
+		if err == nil && d.IsDir() {
+			_ = os.Chmod(path, 0o700) // the second removal reports what is left
+		}
+		return nil
+	})
+	return os.RemoveAll(folder)
+}

@@ -1,0 +1,33 @@
+package port
+
+import (
+	"context"
+	"io"
+	"time"
+)
+
+// Grant lets its holder read or create one object with plain HTTP.
+//
+// A GET honours Range, and answers 404 if there is no object. A PUT never
+// replaces: it answers 412 if the object exists.
+type Grant struct {
+	URL string `json:"url"`
+	// Headers must be sent with the request.
+	Headers map[string]string `json:"headers,omitempty"`
+	Expires time.Time         `json:"expires"`
+}
+
+// Bucket keeps objects that are written once. Keys are slash-separated, and no
+// key is a folder of another. Reads and listings are consistent.
+type Bucket interface {
+	// Grant allows one method, GET or PUT, on one key for at most ttl.
+	Grant(ctx context.Context, method, key string, ttl time.Duration) (Grant, error)
+	// Put creates an object, whole or not at all. It returns ErrConflict if there is one.
+	Put(ctx context.Context, key string, data []byte) error
+	// Open returns ErrNotFound if there is no object.
+	Open(ctx context.Context, key string) (io.ReadCloser, error)
+	// List returns every key under a prefix that ends in a slash, in any order.
+	List(ctx context.Context, prefix string) ([]string, error)
+	// Delete removes any number of objects. One that is missing is no error.
+	Delete(ctx context.Context, keys []string) error
+}

@@ -1,0 +1,143 @@
+package port
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/stint-run/stint/shared/task"
+)
+
+// The definite answers to a launch: this call made no machine.
+var (
+	ErrNoCapacity = errors.New("no capacity")
+	ErrQuota      = errors.New("over quota")
+	ErrNotOffered = errors.New("not offered")
+	ErrDenied     = errors.New("denied")
+	ErrInvalid    = errors.New("invalid")
+	// ErrThrottled says nothing of the pool, so the same launch is tried again.
+	ErrThrottled = errors.New("throttled")
+)
+
+// Needs is the part of a spec that decides which pools can serve it.
+type Needs struct {
+	Machine    task.Machine
+	VMImage    string
+	Disk       task.Size
+	Container  string
+	Regions    []string
+	Zones      []string
+	Scheduling task.Scheduling
+}
+
+// NeedsOf picks the needs out of a spec.
+func NeedsOf(s task.Spec) Needs {
+	return Needs{s.Machine, s.VMImage, s.Disk, s.Container, s.Region, s.Zone, s.Scheduling}
+}
+
+// Pool is a machine type in a zone, spot or on-demand.
+type Pool struct {
+	Region       string            `json:"region"`
+	Zone         string            `json:"zone"`
+	Type         string            `json:"type"`
+	Provisioning task.Provisioning `json:"provisioning"`
+	// Price is in USD an hour, and nil when unknown.
+	Price *float64 `json:"price,omitempty"`
+	// Image is resolved before the launch, so that a retry asks for the same one.
+	Image string `json:"image,omitempty"`
+}
+
+// Name identifies the pool, whatever its price.
+func (p Pool) Name() string { return p.Zone + "/" + p.Type + "/" + string(p.Provisioning) }
+
+// Owner says whose machine this is. Adapters attach it at launch, with the deployment's tag.
+type Owner struct {
+	Task string
+	// UID tells apart tasks that had the same id at different times.
+	UID string
+	// Launch counts the task's launches, refused ones too.
+	Launch int
+}
+
+// Name is the machine's name and the launch's idempotency token. It is valid on
+// every cloud, and distinct, whatever the task is called.
+func (o Owner) Name() string { return fmt.Sprintf("stint-%s-%d", o.UID, o.Launch) }
+
+// Boot is all that a new machine is told. Its size does not depend on the task's spec.
+type Boot struct {
+	GatewayURL string `json:"gateway_url"`
+	Token      string `json:"token"`
+	// StopAt is when the machine powers off, whatever else happens.
+	StopAt time.Time `json:"stop_at"`
+}
+
+// Launch asks for one machine. The same Owner always comes with the same request.
+type Launch struct {
+	Owner Owner
+	Pool  Pool
+	Needs Needs
+	Boot  Boot
+}
+
+// Ref finds a machine. ID is empty if the launch's answer was never seen.
+type Ref struct {
+	Owner Owner
+	Pool  Pool
+	ID    string
+}
+
+// MachineState is what the cloud says of a machine.
+type MachineState int
+
+// The states of a machine.
+const (
+	// Pending is an accepted launch that may still be refused.
+	Pending MachineState = iota + 1
+	// Alive lasts for as long as the machine may be billed.
+	Alive
+	Ended
+)
+
+// Machine is the cloud's word on one machine.
+type Machine struct {
+	Ref
+	State      MachineState
+	Addresses  []string
+	Scheduling *task.Scheduling
+	// LaunchedAt and EndedAt are zero when the cloud does not say.
+	LaunchedAt, EndedAt time.Time
+	// Preempted is true if the cloud took the machine back.
+	Preempted bool
+	// Refusal, for a launch that ended while Pending, is one of the errors of Launch.
+	Refusal error
+	// Detail is the cloud's own account of why the machine ended.
+	Detail string
+}
+
+// Notice is news of a machine that the cloud sent by itself.
+type Notice struct {
+	Machine Machine
+	// TakenAt, unless zero, warns that the machine will be taken away then.
+	TakenAt time.Time
+}
+
+// Compute launches and releases machines. It sees only those of its own deployment.
+type Compute interface {
+	// Pools returns those that meet the needs, best first. It returns ErrInvalid,
+	// with the reason, if there are none and never will be.
+	Pools(ctx context.Context, needs Needs) ([]Pool, error)
+	// Launch makes at most one machine for an Owner, however often it is called,
+	// and also after that machine has ended.
+	Launch(ctx context.Context, launch Launch) (Machine, error)
+	// Describe may return ErrNotFound for a machine younger than Timing.Settle,
+	// and does so for one that ended long ago.
+	Describe(ctx context.Context, ref Ref) (Machine, error)
+	// Release begins to end a machine; only Describe says that it has. A machine
+	// that is not found, or has ended, is no error.
+	Release(ctx context.Context, ref Ref) error
+	// List returns the machines that have not ended. It may be stale.
+	List(ctx context.Context) ([]Machine, error)
+	// Nudge asks a machine's agent to call the gateway now, where the target has a way to.
+	Nudge(ctx context.Context, ref Ref)
+}

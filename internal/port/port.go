@@ -1,0 +1,76 @@
+// Package port defines what the engine needs from a target. Each interface has a
+// conformance suite in porttest that every adapter passes.
+//
+// Unless a method says otherwise, any error but the ones named here means that
+// the outcome is unknown: the call may have taken effect, or may yet.
+package port
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+)
+
+// The errors that adapters wrap when they know the outcome.
+var (
+	ErrNotFound = errors.New("not found")
+	ErrConflict = errors.New("conflict")
+	ErrNoSpace  = errors.New("no space left on device")
+)
+
+// Deployment is everything that one engine works with.
+type Deployment struct {
+	Store   Store
+	Signals Queue
+	Intake  Queue
+	Bucket  Bucket
+	Compute Compute
+	Secrets Secrets
+
+	// Key signs the agents' tokens.
+	Key []byte
+	// GatewayURL is where agents call.
+	GatewayURL string
+	// ProbeGateway calls the gateway as an agent would reach it, and returns nil if it works.
+	ProbeGateway func(context.Context) error
+
+	Timing Timing
+	Now    func() time.Time
+	Log    *slog.Logger
+}
+
+// Timing holds the intervals that differ between targets.
+type Timing struct {
+	// Heartbeat is how often agents call. Silence and retries are multiples of it.
+	Heartbeat time.Duration
+	// Boot is how long a machine may take to call for the first time.
+	Boot time.Duration
+	// Notice is the warning that the cloud gives, and so the length of a drill.
+	Notice time.Duration
+	// Settle is how long after a launch "not found" proves nothing.
+	Settle time.Duration
+	// Retry is the first pause after a failed call or a round of refusals.
+	Retry time.Duration
+	// Prune is the least time between two prunings of one task's checkpoints.
+	Prune time.Duration
+	// Logs is the usual pause between uploads of logs, FollowedLogs the one for a live reader.
+	Logs, FollowedLogs time.Duration
+	// Retention is how long a finished task is kept.
+	Retention time.Duration
+}
+
+// CloudTiming suits targets where machines boot in minutes and every request is billed.
+func CloudTiming() Timing {
+	return Timing{
+		Heartbeat:    30 * time.Second,
+		Boot:         10 * time.Minute,
+		Notice:       2 * time.Minute,
+		Settle:       5 * time.Minute,
+		Retry:        5 * time.Second,
+		Prune:        5 * time.Minute,
+		Logs:         30 * time.Second,
+		FollowedLogs: 2 * time.Second,
+		Retention:    30 * 24 * time.Hour,
+	}
+}

@@ -1,0 +1,88 @@
+package port
+
+import (
+	"context"
+	"time"
+)
+
+// The limits that the smallest store sets, with room for keys.
+const (
+	MaxRecordBytes = 380 << 10
+	// MaxCommitItems counts a commit's writes and events together.
+	MaxCommitItems = 100
+)
+
+// Key names a record.
+type Key struct {
+	Kind string
+	ID   string
+}
+
+// Record is opaque data with a version and its index keys.
+type Record struct {
+	Key Key
+	// Version counts the commits that wrote the record. 0 means that there is none.
+	Version int64
+	Data    []byte
+
+	// Due, unless zero, puts the record in the due index. Stores keep it to the millisecond.
+	Due time.Time
+	// Order, unless empty, puts the record in its kind's listing. It is unique in the kind.
+	Order string
+	// Group is the part of the listing that the record is also found in.
+	Group string
+}
+
+// Write replaces or deletes the record that has exactly Record.Version.
+type Write struct {
+	Record
+	Delete bool
+}
+
+// Event is an entry of a stream. Its writer numbers it, under the guard of a Write.
+type Event struct {
+	Stream string
+	Seq    int
+	Data   []byte
+}
+
+// Commit is applied whole or not at all. It writes each key at most once.
+type Commit struct {
+	Writes []Write
+	Events []Event
+}
+
+// Listing asks for records of one kind by descending Order.
+type Listing struct {
+	Kind string
+	// Group, unless empty, narrows the listing.
+	Group string
+	// Before, unless empty, is the Order of the last record of the previous page.
+	Before string
+	Limit  int
+}
+
+// DueKey is an entry of the due index.
+type DueKey struct {
+	Key Key
+	Due time.Time
+}
+
+// Store keeps records and events. A page that is shorter than its limit is the last.
+type Store interface {
+	// Get reads consistently. It returns ErrNotFound if there is no record.
+	Get(ctx context.Context, key Key) (Record, error)
+	// Commit is durable when it returns nil. It returns ErrConflict if a version
+	// differs, which may also be the doing of this very call, retried below.
+	Commit(ctx context.Context, commit Commit) error
+	// Events reads consistently, in order, those numbered above after.
+	Events(ctx context.Context, stream string, after, limit int) ([]Event, error)
+	// DeleteEvents removes a stream. After an error a part of it may be left.
+	DeleteEvents(ctx context.Context, stream string) error
+
+	// List reads an index, and may be stale.
+	List(ctx context.Context, listing Listing) ([]Record, error)
+	// Due reads an index, and may be stale. It returns entries up to until, ordered
+	// by time, kind and id, that follow after. The zero DueKey is the start.
+	Due(ctx context.Context, until time.Time, after DueKey, limit int) ([]DueKey, error)
+}

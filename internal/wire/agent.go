@@ -1,0 +1,174 @@
+// Package wire holds the messages of the API and the gateway, and the services
+// behind them.
+package wire
+
+import (
+	"context"
+	"time"
+
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// The gateway's routes. An agent launched before an upgrade finishes after it,
+// so version 1 only ever gains optional fields.
+const (
+	HelloPath     = "/agent/v1/hello"
+	StartPath     = "/agent/v1/start"
+	HeartbeatPath = "/agent/v1/heartbeat"
+	GrantsPath    = "/agent/v1/grants"
+	CommitPath    = "/agent/v1/commit"
+	FinishPath    = "/agent/v1/finish"
+	HealthPath    = "/agent/v1/health"
+)
+
+// Agents is the engine as the gateway sees it. Every call may be repeated. An
+// attempt that is over gets CodeOver, and powers off.
+type Agents interface {
+	Hello(context.Context, port.Owner, Hello) (Welcome, error)
+	Start(context.Context, port.Owner, Start) (Orders, error)
+	Heartbeat(context.Context, port.Owner, Heartbeat) (Orders, error)
+	Grants(context.Context, port.Owner, GrantRequest) (Grants, error)
+	Commit(context.Context, port.Owner, Saved) (Orders, error)
+	Finish(context.Context, port.Owner, Finish) (Orders, error)
+	// Health returns nil if agents' calls can be served.
+	Health(context.Context) error
+}
+
+// Hello asks for the task's lease.
+type Hello struct {
+	// Boot is random for each run of the agent, so that a rebooted machine is known.
+	Boot string `json:"boot"`
+}
+
+// Welcome answers Hello. Without an Assignment the lease is not free yet.
+type Welcome struct {
+	Heartbeat  task.Duration `json:"heartbeat"`
+	Assignment *Assignment   `json:"assignment,omitempty"`
+}
+
+// Assignment is the work of the attempt that holds the lease.
+type Assignment struct {
+	Task    string `json:"task"`
+	UID     string `json:"uid"`
+	Attempt int    `json:"attempt"`
+	Zone    string `json:"zone"`
+
+	Script        []byte            `json:"script"`
+	StartupScript []byte            `json:"startup_script,omitempty"`
+	Env           map[string]string `json:"env,omitempty"`
+	Secrets       map[string]string `json:"secrets,omitempty"`
+	Exclude       []string          `json:"exclude,omitempty"`
+	Outputs       []string          `json:"outputs,omitempty"`
+
+	CheckpointEvery task.Interval  `json:"checkpoint_every"`
+	Grace           *task.Duration `json:"grace,omitempty"`
+	// Checkpoints are those to restore from, newest first.
+	Checkpoints []Object `json:"checkpoints,omitempty"`
+	// The attempt writes <DataPrefix><save>/<n> and <LogPrefix><n>.
+	DataPrefix string `json:"data_prefix"`
+	LogPrefix  string `json:"log_prefix"`
+}
+
+// Object names a manifest in the bucket, and what it must hash to.
+type Object struct {
+	Key    string `json:"key"`
+	SHA256 string `json:"sha256"`
+}
+
+// Start asks to run the script, after a restore.
+type Start struct {
+	// Restored is the key of the checkpoint in the workdir. Newer ones were damaged.
+	Restored string `json:"restored,omitempty"`
+	Damage   string `json:"damage,omitempty"`
+}
+
+// Heartbeat says that the machine is alive.
+type Heartbeat struct {
+	// TakenIn is set once the machine has had its notice.
+	TakenIn *task.Duration `json:"taken_in,omitempty"`
+	// ScriptEnded is true while the agent only saves what is left.
+	ScriptEnded bool `json:"script_ended,omitempty"`
+	// Failure describes the last checkpoint, if it failed.
+	Failure *SaveFailure `json:"failure,omitempty"`
+}
+
+// SaveFailure is a checkpoint that could not be made.
+type SaveFailure struct {
+	Save    int    `json:"save"`
+	Message string `json:"message"`
+}
+
+// Cause is why Stint stops a script.
+type Cause string
+
+// The causes.
+const (
+	CausePreempted Cause = "preempted"
+	CauseCancelled Cause = "cancelled"
+	CauseTimeout   Cause = "timeout"
+)
+
+// Orders answer the calls of a working agent. Times are relative, since clocks differ.
+type Orders struct {
+	// Stop, unless empty, tells the agent to end the script and finish within StopIn.
+	Stop   Cause         `json:"stop,omitempty"`
+	StopIn task.Duration `json:"stop_in,omitempty"`
+	// TimeLeft is what remains of the task's timeout.
+	TimeLeft task.Duration `json:"time_left,omitempty"`
+	// LogsEvery is the longest pause between uploads of logs, LogsAtFirst the one to begin with.
+	LogsEvery   task.Duration `json:"logs_every,omitempty"`
+	LogsAtFirst task.Duration `json:"logs_at_first,omitempty"`
+}
+
+// Saved is a checkpoint whose objects are all in the bucket.
+type Saved struct {
+	// Save counts the attempt's tries at a checkpoint, from 1.
+	Save   int    `json:"save"`
+	SHA256 string `json:"sha256"`
+	// Parent is the key of the checkpoint whose packs this one may share.
+	Parent   string `json:"parent,omitempty"`
+	Files    int    `json:"files"`
+	Uploaded int64  `json:"uploaded"`
+	// Unsettled counts files that kept changing, and stand at their last whole version.
+	Unsettled int `json:"unsettled,omitempty"`
+}
+
+// Finish is an attempt's last word.
+type Finish struct {
+	// Stopped is set if the script was stopped. Its exit code then means nothing.
+	Stopped  Cause `json:"stopped,omitempty"`
+	ExitCode *int  `json:"exit_code,omitempty"`
+	// Failure is set if something other than the script's exit code fails the task.
+	Failure task.Reason   `json:"failure,omitempty"`
+	Message string        `json:"message,omitempty"`
+	Ran     task.Duration `json:"ran"`
+	// Saved is the last checkpoint, committed together with the result.
+	Saved       *Saved       `json:"saved,omitempty"`
+	SaveFailure *SaveFailure `json:"save_failure,omitempty"`
+}
+
+// MaxGrants is the most keys in one GrantRequest.
+const MaxGrants = 64
+
+// GrantRequest asks for one method, GET or PUT, on some keys.
+type GrantRequest struct {
+	Method string   `json:"method"`
+	Keys   []string `json:"keys"`
+}
+
+// Grants answers a GrantRequest, in its order.
+type Grants struct {
+	Grants []port.Grant `json:"grants"`
+}
+
+// MaxLogSegment is the most bytes in one object of logs.
+const MaxLogSegment = 1 << 20
+
+// LogPaceDivisor slows the uploads of logs as an attempt ages: the pause is its age
+// over this, between LogsAtFirst and LogsEvery.
+const LogPaceDivisor = 20
+
+// StopGrace is the time between SIGTERM and SIGKILL at a cancel or timeout, for a
+// task that sets none.
+const StopGrace = 5 * time.Second

@@ -1,0 +1,134 @@
+package wire
+
+import (
+	"context"
+
+	"github.com/stint-run/stint/shared/task"
+)
+
+// Users is the engine as the API sees it. Every call may be repeated.
+type Users interface {
+	// Submit returns the task, and whether this call made it.
+	Submit(context.Context, Submission) (task.Status, bool, error)
+	OpenUpload(ctx context.Context, id string, upload NewUpload) (Upload, error)
+	UploadGrants(ctx context.Context, id string, request GrantRequest) (Grants, error)
+
+	Status(ctx context.Context, id string) (task.Status, error)
+	List(ctx context.Context, state task.State, cursor string, limit int) (TaskPage, error)
+	Events(ctx context.Context, id string, after, limit int) (EventPage, error)
+	// Spec returns the task as accepted, or the body of a rejected message.
+	Spec(ctx context.Context, id string) ([]byte, error)
+	Logs(ctx context.Context, id string, query LogQuery) (LogPage, error)
+	Files(ctx context.Context, id string) (Files, error)
+	FileGrants(ctx context.Context, id string, request GrantRequest) (Grants, error)
+
+	Cancel(ctx context.Context, id string) (task.Status, error)
+	Preempt(ctx context.Context, id string, drill Drill) (task.Status, error)
+	Sweep(ctx context.Context, dryRun bool) (SweepReport, error)
+}
+
+// Submission is a valid spec with an id, and what its client uploaded for it.
+type Submission struct {
+	Spec task.Spec
+	// Upload, unless empty, holds the workdir and the env: secrets.
+	Upload string
+	// Workdir is the SHA-256 of the upload's manifest, or empty if there is no workdir.
+	Workdir string
+}
+
+// NewUpload begins an upload.
+type NewUpload struct {
+	// Secrets holds values by their names in the spec's secrets.
+	Secrets map[string]string `json:"secrets,omitempty"`
+}
+
+// Upload says where a workdir's objects go: <Prefix><n>, the manifest being 0.
+type Upload struct {
+	Prefix string `json:"prefix"`
+}
+
+// TaskPage is a part of the task list, newest first.
+type TaskPage struct {
+	Tasks []task.Status `json:"tasks"`
+	// Next is the cursor of the next page, or empty.
+	Next string `json:"next,omitempty"`
+}
+
+// EventPage is a part of a task's history.
+type EventPage struct {
+	Events   []task.Event `json:"events"`
+	Progress Progress     `json:"progress"`
+}
+
+// Progress tells a reader of events or logs what comes after a page.
+type Progress string
+
+// The kinds of progress.
+const (
+	More     Progress = "more"      // ask again now
+	CaughtUp Progress = "caught_up" // more may come
+	End      Progress = "end"
+)
+
+// LogQuery asks for a page of logs.
+type LogQuery struct {
+	// Attempt, unless 0, narrows the logs to one attempt.
+	Attempt int
+	Cursor  string
+	// Follow asks the agent to upload more often for a while.
+	Follow bool
+}
+
+// LogPage is a part of a script's output. Over HTTP, Data is the body.
+type LogPage struct {
+	Data     []byte
+	Cursor   string
+	Progress Progress
+}
+
+// The headers of a page of logs.
+const (
+	CursorHeader   = "Stint-Cursor"
+	ProgressHeader = "Stint-Progress"
+)
+
+// Files says where a task's saved workdir is.
+type Files struct {
+	// Checkpoint is the newest, or nil if nothing was saved.
+	Checkpoint *Object  `json:"checkpoint,omitempty"`
+	Outputs    []string `json:"outputs,omitempty"`
+}
+
+// Drill takes a machine away on purpose.
+type Drill struct {
+	// Attempt, unless 0, is the one to preempt, which makes the call safe to repeat.
+	Attempt int  `json:"attempt,omitempty"`
+	Hard    bool `json:"hard,omitempty"`
+}
+
+// SweepReport counts what a sweep did, or would do.
+type SweepReport struct {
+	TasksWoken       int `json:"tasks_woken"`
+	DeadLetters      int `json:"dead_letters"`
+	MachinesReleased int `json:"machines_released"`
+	TasksDeleted     int `json:"tasks_deleted"`
+	UploadsDeleted   int `json:"uploads_deleted"`
+}
+
+// The routes that only the local worker has.
+const (
+	LocalIntakePath = "/local/intake"
+	LocalOutagePath = "/local/outage"
+	LocalRetirePath = "/local/retire"
+)
+
+// Outage takes a local zone's capacity away, or gives it back.
+type Outage struct {
+	Zone string `json:"zone"`
+	End  bool   `json:"end,omitempty"`
+}
+
+// Enqueued names a message that was put on the local intake queue.
+type Enqueued struct {
+	MessageID string `json:"message_id"`
+}

@@ -1,0 +1,172 @@
+package orchestrator
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/script"
+	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// agents is the engine as the gateway sees it.
+type agents struct{ *Engine }
+
+func (a agents) find(ctx context.Context, owner port.Owner) (*visit, error) {
+	v, err := a.visit(ctx, owner.Task)
+	if errors.Is(err, port.ErrNotFound) || err == nil && v.task.UID != owner.UID {
+		return nil, agentError(lifecycle.ErrOver)
+	}
+	return v, err
+}
+
+func agentError(err error) error {
+	switch {
+	case errors.Is(err, lifecycle.ErrOver):
+		return wire.Errorf(wire.CodeOver, "%v", err)
+	case errors.Is(err, lifecycle.ErrOutOfTurn):
+		return wire.Errorf(wire.CodeConflict, "%v", err)
+	}
+	return err
+}
+
+func (a agents) Hello(ctx context.Context, owner port.Owner, hello wire.Hello) (wire.Welcome, error) {
+	welcome := wire.Welcome{Heartbeat: task.Duration(a.d.Timing.Heartbeat)}
+	v, err := a.find(ctx, owner)
+	if err == nil {
+		err = v.answer(ctx, lifecycle.Hello{Launch: owner.Launch, Hello: hello})
+	}
+	if err != nil {
+		return welcome, agentError(err)
+	}
+	if m := v.task.Holder(); m != nil && m.Launch == owner.Launch {
+		welcome.Assignment, err = v.assignment(ctx, m)
+	}
+	return welcome, agentError(err)
+}
+
+func (v *visit) assignment(ctx context.Context, m *lifecycle.Machine) (*wire.Assignment, error) {
+	spec, err := v.spec(ctx)
+	if err != nil {
+		return nil, err
+	}
+	work := &wire.Assignment{
+		Task: v.task.Status.ID, UID: v.task.UID, Attempt: m.Attempt, Zone: m.Pool.Zone,
+		Env: spec.Env, Exclude: spec.Exclude, Outputs: spec.Outputs,
+		CheckpointEvery: spec.Checkpoint.Every, Grace: spec.Checkpoint.Grace, Checkpoints: manifests(&v.task),
+		DataPrefix: v.task.AttemptPrefix(m.Attempt), LogPrefix: v.task.LogPrefix(m.Attempt),
+	}
+	if work.Script, err = script.Body(spec.Script, spec.ScriptBase64); err != nil {
+		return nil, err
+	}
+	if work.StartupScript, err = script.Body(spec.StartupScript, spec.StartupScriptBase64); err != nil {
+		return nil, err
+	}
+	if len(spec.Secrets) > 0 {
+		work.Secrets, err = v.d.Secrets.Get(ctx, v.task.Origin.Upload)
+	}
+	if errors.Is(err, port.ErrNotFound) {
+		err = v.answer(ctx, lifecycle.Unrunnable{Reason: task.ReasonSecret, Why: "the task's secrets are gone from the secret store"})
+	}
+	return work, err
+}
+
+func (a agents) Start(ctx context.Context, owner port.Owner, start wire.Start) (wire.Orders, error) {
+	return a.tell(ctx, owner, lifecycle.Start{Launch: owner.Launch, Start: start})
+}
+
+func (a agents) Heartbeat(ctx context.Context, owner port.Owner, beat wire.Heartbeat) (wire.Orders, error) {
+	return a.tell(ctx, owner, lifecycle.Heartbeat{Launch: owner.Launch, Heartbeat: beat})
+}
+
+func (a agents) Commit(ctx context.Context, owner port.Owner, saved wire.Saved) (wire.Orders, error) {
+	if err := checkSaved(&saved); err != nil {
+		return wire.Orders{}, err
+	}
+	return a.tell(ctx, owner, lifecycle.Commit{Launch: owner.Launch, Saved: saved})
+}
+
+func (a agents) Finish(ctx context.Context, owner port.Owner, finish wire.Finish) (wire.Orders, error) {
+	if err := checkSaved(finish.Saved); err != nil {
+		return wire.Orders{}, err
+	}
+	if len(finish.Failure) > 64 || len(finish.Stopped) > 64 {
+		return wire.Orders{}, wire.Errorf(wire.CodeInvalid, "failure and stopped are codes, of up to 64 bytes")
+	}
+	return a.tell(ctx, owner, lifecycle.Finish{Launch: owner.Launch, Finish: finish})
+}
+
+func checkSaved(saved *wire.Saved) error {
+	if saved != nil && !sha256Pattern.MatchString(saved.SHA256) {
+		return wire.Errorf(wire.CodeInvalid, "sha256 must be 64 hex digits")
+	}
+	return nil
+}
+
+func (a agents) tell(ctx context.Context, owner port.Owner, in lifecycle.Input) (wire.Orders, error) {
+	v, err := a.find(ctx, owner)
+	if err == nil {
+		err = v.answer(ctx, in)
+	}
+	if err != nil {
+		return wire.Orders{}, agentError(err)
+	}
+	return v.orders(owner), nil
+}
+
+func (v *visit) orders(owner port.Owner) wire.Orders {
+	m, now, timing := v.task.Machine(owner.Launch), v.now(), v.d.Timing
+	if m == nil || m.Phase != lifecycle.Working {
+		return wire.Orders{}
+	}
+	orders := wire.Orders{
+		TimeLeft:    task.Duration(max(v.task.TimeLeft(m, now), time.Millisecond)),
+		LogsEvery:   task.Duration(timing.Logs),
+		LogsAtFirst: task.Duration(timing.FollowedLogs / 2),
+	}
+	if m.FollowedUntil.After(now) {
+		orders.LogsEvery = task.Duration(timing.FollowedLogs)
+	}
+	if orders.Stop = v.task.StopCause(m); orders.Stop != "" {
+		orders.StopIn = task.Duration(max(m.LeaveBy.Sub(now), 0))
+	}
+	return orders
+}
+
+// Grants lets the holder read its task's checkpoints, and write under its own attempt.
+func (a agents) Grants(ctx context.Context, owner port.Owner, request wire.GrantRequest) (wire.Grants, error) {
+	v, err := a.find(ctx, owner)
+	if err != nil {
+		return wire.Grants{}, err
+	}
+	m := v.task.Holder()
+	if m == nil || m.Launch != owner.Launch {
+		return wire.Grants{}, agentError(lifecycle.ErrOver)
+	}
+	return a.grant(ctx, request, map[string][]string{
+		http.MethodGet: checkpointPrefixes(&v.task),
+		http.MethodPut: {v.task.AttemptPrefix(m.Attempt), v.task.LogPrefix(m.Attempt)},
+	})
+}
+
+// Health writes as well as reads: a heartbeat that can't be stored does not count as heard.
+func (a agents) Health(ctx context.Context) error {
+	key := port.Key{Kind: kindProbe, ID: "gateway"}
+	last, record, err := get[storedProbe](ctx, a.d.Store, key)
+	if ignoreNotFound(err) != nil {
+		return err
+	}
+	if a.now().Sub(last.At).Abs() < a.d.Timing.Retry {
+		return nil
+	}
+	record.Key, record.Data = key, encode(storedProbe{current, a.now()})
+	err = a.d.Store.Commit(ctx, port.Commit{Writes: []port.Write{{Record: record}}})
+	if errors.Is(err, port.ErrConflict) {
+		return nil // another probe has just written
+	}
+	return err
+}

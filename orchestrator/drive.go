@@ -1,0 +1,123 @@
+package orchestrator
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
+)
+
+// Signal handles a message of the signal queue. After an error it must be delivered again.
+func (e *Engine) Signal(ctx context.Context, message port.Message) error {
+	timer, err := decode[signal](message.Body)
+	if timer.Format > current.Format {
+		return err
+	}
+	if err != nil || timer.Task == "" {
+		e.d.Log.Warn("dropping a malformed signal", "message", message.ID, "error", err)
+		return nil
+	}
+	v, err := e.visit(ctx, timer.Task)
+	if err != nil {
+		return ignoreNotFound(err)
+	}
+	// The task's own timer is sent on if it came early. A redelivery may stand for a
+	// function that committed a timer and died before it sent it.
+	return ignoreNotFound(v.drive(ctx, lifecycle.Tick{}, message.Redelivered || timer.At.Equal(v.task.WakeAt)))
+}
+
+// Notice handles the cloud's news of a machine. After an error it should be
+// delivered again; if it is not, the machine's silence tells the same later.
+func (e *Engine) Notice(ctx context.Context, notice port.Notice) error {
+	v, err := e.visit(ctx, notice.Machine.Owner.Task)
+	if err != nil || v.task.UID != notice.Machine.Owner.UID {
+		return ignoreNotFound(err)
+	}
+	// This may be a redelivery too, so a live task's timer is sent once more.
+	return ignoreNotFound(v.drive(ctx, lifecycle.Noticed(notice), true))
+}
+
+func ignoreNotFound(err error) error {
+	if errors.Is(err, port.ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
+func (e *Engine) wake(ctx context.Context, id string, at time.Time) error {
+	return e.d.Signals.Send(ctx, encode(signal{current, id, at}), max(at.Sub(e.now()), 0))
+}
+
+// maxActions keeps one message within a function's time. The rest goes to the next.
+const maxActions = 64
+
+// drive applies an input, then does what is owed and feeds the answers back.
+func (v *visit) drive(ctx context.Context, in lifecycle.Input, rearm bool) error {
+	for done := 0; ; done++ {
+		if err := v.step(ctx, in); err != nil {
+			return err
+		}
+		action, owed := v.task.Owed(v.now(), v.d.Timing)
+		if !owed || done == maxActions {
+			return v.leave(ctx, rearm)
+		}
+		var err error
+		if in, err = v.perform(ctx, action); err != nil {
+			return err
+		}
+	}
+}
+
+// perform carries out an action. The cloud's errors are answers; only the store's are errors.
+func (v *visit) perform(ctx context.Context, action lifecycle.Action) (lifecycle.Input, error) {
+	switch action.Kind {
+	case lifecycle.Place:
+		return v.offer(ctx)
+	case lifecycle.Launch:
+		return v.launch(ctx, action.Machine)
+	case lifecycle.Release:
+		v.logFailure("release", v.d.Compute.Release(ctx, v.task.Ref(action.Machine)))
+		return v.inspect(ctx, action.Machine), nil
+	case lifecycle.Inspect:
+		return v.inspect(ctx, action.Machine), nil
+	default:
+		return v.tidy(ctx), nil
+	}
+}
+
+func (v *visit) logFailure(call string, err error) {
+	if err != nil {
+		v.d.Log.Warn("a call failed", "call", call, "task", v.task.Status.ID, "error", err)
+	}
+}
+
+func (v *visit) launch(ctx context.Context, m *lifecycle.Machine) (lifecycle.Input, error) {
+	spec, err := v.spec(ctx)
+	if err != nil {
+		return nil, err
+	}
+	ref := v.task.Ref(m)
+	machine, err := v.d.Compute.Launch(ctx, port.Launch{
+		Owner: ref.Owner,
+		Pool:  m.Pool,
+		Needs: port.NeedsOf(spec),
+		Boot:  port.Boot{GatewayURL: v.d.GatewayURL, Token: wire.Token(v.d.Key, ref.Owner), StopAt: m.StopAt},
+	})
+	if !errors.Is(err, port.ErrNoCapacity) {
+		v.logFailure("launch", err)
+	}
+	return lifecycle.Launched{Ref: ref, Machine: machine, Err: err}, nil
+}
+
+func (v *visit) inspect(ctx context.Context, m *lifecycle.Machine) lifecycle.Input {
+	seen := lifecycle.Observed{Launch: m.Launch, AskedAt: v.now()}
+	seen.Machine, seen.Err = v.d.Compute.Describe(ctx, v.task.Ref(m))
+	v.logFailure("describe", ignoreNotFound(seen.Err))
+	if seen.Machine.State != port.Ended && m.Silent(v.now(), v.d.Timing) {
+		seen.GatewayWorks = v.d.ProbeGateway(ctx) == nil
+	}
+	return seen
+}

@@ -1,0 +1,131 @@
+// Package orchestrator is Stint's engine: it loads a task, steps its state
+// machine, commits, and does what is then owed. It keeps nothing in memory, so any
+// number of engines may run at once and any may die at any point.
+//
+// It is wired up by Stint's own functions and worker. Programs use shared/client.
+package orchestrator
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// Engine runs the tasks of one deployment.
+type Engine struct {
+	d port.Deployment
+}
+
+// New returns an engine over a deployment's ports.
+func New(deployment port.Deployment) *Engine { return &Engine{deployment} }
+
+// Users returns the service behind the API.
+func (e *Engine) Users() wire.Users { return users{e} }
+
+// Agents returns the service behind the gateway.
+func (e *Engine) Agents() wire.Agents { return agents{e} }
+
+// now is as precise as the least precise store.
+func (e *Engine) now() time.Time { return e.d.Now().UTC().Truncate(time.Millisecond) }
+
+// visit is one call's work on one task.
+type visit struct {
+	*Engine
+	task   lifecycle.Task
+	record port.Record
+	// armed is the timer that the task had when the visit began.
+	armed      time.Time
+	troubled   []port.Pool
+	cachedSpec *task.Spec
+}
+
+func (e *Engine) visit(ctx context.Context, id string) (*visit, error) {
+	v := &visit{Engine: e}
+	if err := v.load(ctx, id); err != nil {
+		return nil, err
+	}
+	v.armed = v.task.WakeAt
+	return v, nil
+}
+
+func (v *visit) load(ctx context.Context, id string) error {
+	stored, record, err := get[storedTask](ctx, v.d.Store, port.Key{Kind: kindTask, ID: id})
+	if err != nil {
+		return err
+	}
+	if v.task.UID != "" && v.task.UID != stored.UID {
+		return port.ErrNotFound // it expired, and its id was used again
+	}
+	v.task, v.record = stored.Task, record
+	return nil
+}
+
+// maxConflicts bounds how often one input is tried against other writers.
+const maxConflicts = 16
+
+// step applies an input and commits the result. It returns the input's refusal, if any.
+func (v *visit) step(ctx context.Context, in lifecycle.Input) error {
+	for range maxConflicts {
+		out := lifecycle.Step(v.task, in, v.now(), v.d.Timing)
+		err := v.commit(ctx, out)
+		if err == nil {
+			return out.Refusal
+		}
+		if !errors.Is(err, port.ErrConflict) {
+			return err
+		}
+		if err := v.load(ctx, v.task.Status.ID); err != nil {
+			return err
+		}
+	}
+	return fmt.Errorf("task %s is busy: %w", v.task.Status.ID, port.ErrConflict)
+}
+
+// commit stores an outcome, if it changed anything, together with other writes.
+func (v *visit) commit(ctx context.Context, out lifecycle.Outcome, with ...port.Write) error {
+	record := taskRecord(out.Task, v.record.Version)
+	if bytes.Equal(record.Data, v.record.Data) {
+		return nil
+	}
+	commit := port.Commit{Writes: append([]port.Write{{Record: record}}, with...)}
+	for _, event := range out.Events {
+		commit.Events = append(commit.Events, port.Event{Stream: out.Task.UID, Seq: event.Seq, Data: encode(storedEvent{current, event})})
+	}
+	if err := v.d.Store.Commit(ctx, commit); err != nil {
+		return err
+	}
+	record.Version++
+	v.task, v.record = out.Task, record
+	v.troubled = append(v.troubled, out.Troubled...)
+	for _, ref := range out.Nudge {
+		v.d.Compute.Nudge(ctx, ref)
+	}
+	return nil
+}
+
+// leave ends a visit: it sends the task's timer if that is new or due, or if asked
+// to, and then passes on what it learned of pools.
+func (v *visit) leave(ctx context.Context, rearm bool) error {
+	var err error
+	if !v.task.Done() && (rearm || !v.task.WakeAt.Equal(v.armed) || !v.task.WakeAt.After(v.now())) {
+		err = v.wake(ctx, v.task.Status.ID, v.task.WakeAt)
+	}
+	v.reportTrouble(ctx, v.troubled)
+	return err
+}
+
+// answer is a whole visit for a caller who waits: it commits, and leaves slow work to the queue.
+func (v *visit) answer(ctx context.Context, in lifecycle.Input) error {
+	refusal := v.step(ctx, in)
+	if err := v.leave(ctx, false); err != nil {
+		return err // the caller's retry sends the timer
+	}
+	return refusal
+}

@@ -1,0 +1,47 @@
+package orchestrator
+
+import (
+	"context"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
+)
+
+const grantLasts = 15 * time.Minute
+
+// Below its prefix a key is only numbers, so it can't climb out.
+var keyTail = regexp.MustCompile(`^\d{1,12}(/\d{1,12}){0,2}$`)
+
+// grant signs a request if every key is under a prefix that is allowed for its method.
+func (e *Engine) grant(ctx context.Context, request wire.GrantRequest, allowed map[string][]string) (wire.Grants, error) {
+	if len(request.Keys) > wire.MaxGrants {
+		return wire.Grants{}, wire.Errorf(wire.CodeInvalid, "more than the limit of %d keys", wire.MaxGrants)
+	}
+	var answer wire.Grants
+	for _, key := range request.Keys {
+		if !slices.ContainsFunc(allowed[request.Method], func(prefix string) bool {
+			tail, ok := strings.CutPrefix(key, prefix)
+			return ok && keyTail.MatchString(tail)
+		}) {
+			return wire.Grants{}, wire.Errorf(wire.CodeDenied, "no grant to %.10s %.200q", request.Method, key)
+		}
+		grant, err := e.d.Bucket.Grant(ctx, request.Method, key, grantLasts)
+		if err != nil {
+			return wire.Grants{}, err
+		}
+		answer.Grants = append(answer.Grants, grant)
+	}
+	return answer, nil
+}
+
+// checkpointPrefixes are where a task's manifests and packs may be.
+func checkpointPrefixes(t *lifecycle.Task) []string {
+	if t.Origin.Upload == "" {
+		return []string{t.DataPrefix()}
+	}
+	return []string{t.DataPrefix(), lifecycle.UploadPrefix(t.Origin.Upload)}
+}

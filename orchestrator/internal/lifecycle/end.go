@@ -1,0 +1,156 @@
+package lifecycle
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// Finish is the holder's last word.
+type Finish struct {
+	Launch int
+	wire.Finish
+}
+
+func (in Finish) apply(s *step) error {
+	m, err := s.hearHolder(in.Launch)
+	if err != nil {
+		return err
+	}
+	succeeded := in.Stopped == "" && in.Failure == "" && in.ExitCode != nil && *in.ExitCode == 0
+	if succeeded && in.Saved == nil {
+		return ErrOutOfTurn // success and its outputs are one commit
+	}
+	if in.Saved != nil {
+		if err := s.commit(m, *in.Saved); err != nil {
+			return err
+		}
+	}
+	s.saveFailed(m, in.SaveFailure)
+	if in.Stopped == wire.CausePreempted && !m.Preempted {
+		s.countPreemption(m, "the machine had its notice")
+	}
+	s.endAttempt(m, min(time.Duration(in.Ran), s.now.Sub(m.StartedAt)+s.timing.Heartbeat))
+	exited := s.emit(task.EventExited, m, "attempt %d %s", m.Attempt, in.account())
+	if in.Stopped == "" {
+		exited.ExitCode = in.ExitCode
+	}
+
+	switch {
+	case s.Ending == task.ReasonCancelled:
+	case succeeded:
+		s.Status.ExitCode = in.ExitCode
+		s.end(task.StateSucceeded, "", "succeeded")
+	case in.Stopped == wire.CauseTimeout:
+		s.Ending = task.ReasonTimeout
+	case m.Preempted || in.Stopped != "":
+		// A machine that is shutting down fails scripts in ways that are not their fault.
+	case in.Failure != "" || in.ExitCode == nil:
+		s.Status.ExitCode = in.ExitCode
+		s.end(task.StateFailed, cmp.Or(in.Failure, task.ReasonLost), "%s", in.Message)
+	case s.mayRetry(*in.ExitCode):
+		s.Retries++
+		exited.Message = clip(fmt.Sprintf("%s; retry %d of %d", exited.Message, s.Retries, s.Rules.Retry.Max))
+		s.enter(task.StateProvisioning, task.ReasonRetry, exited)
+	default:
+		s.Status.ExitCode = in.ExitCode
+		s.end(task.StateFailed, task.ReasonExitCode, "the script %s", in.account())
+	}
+	s.endIfDue()
+	return nil
+}
+
+func (in Finish) account() string {
+	switch {
+	case in.Stopped != "":
+		return fmt.Sprintf("was stopped (%s)", in.Stopped)
+	case in.ExitCode == nil:
+		return "failed: " + in.Message
+	case in.Message != "":
+		return fmt.Sprintf("exited with code %d; %s", *in.ExitCode, in.Message)
+	}
+	return fmt.Sprintf("exited with code %d", *in.ExitCode)
+}
+
+func (s *step) mayRetry(code int) bool {
+	r := s.Rules.Retry
+	return s.Retries < r.Max && (len(r.OnExitCodes) == 0 || slices.Contains(r.OnExitCodes, code))
+}
+
+// endAttempt takes the lease from m, if it has it, and counts the time that it ran.
+func (s *step) endAttempt(m *Machine, ran time.Duration) {
+	if m.Phase == Working && !m.StartedAt.IsZero() {
+		s.Ran += max(ran, 0)
+	}
+	s.release(m)
+}
+
+// Cancel is the user's wish to end the task.
+type Cancel struct{}
+
+func (Cancel) apply(s *step) error {
+	s.stop(task.ReasonCancelled)
+	return nil
+}
+
+// stop ends the task, once a running script has had its grace and its last logs and
+// checkpoint are in.
+func (s *step) stop(reason task.Reason) {
+	if s.Status.State.Final() || s.Ending == reason || s.Ending == task.ReasonCancelled {
+		return
+	}
+	s.Ending = reason
+	for i := range s.Machines {
+		m := &s.Machines[i]
+		if m.Phase != Working || m.StartedAt.IsZero() {
+			s.release(m)
+			continue
+		}
+		grace := time.Duration(*cmp.Or(s.Rules.Grace, new(task.Duration(wire.StopGrace))))
+		// The agent learns of it within a heartbeat, and gives the script two thirds of its time.
+		s.orderStop(m, s.now.Add(s.timing.Heartbeat+max(grace*3/2, s.timing.Notice)))
+		s.enter(s.Status.State, reason, s.emit(task.EventStopping, m, "stopping attempt %d (%s)", m.Attempt, reason))
+	}
+	s.endIfDue()
+}
+
+// endIfDue ends a task that was only waiting for its holder, or has used up its time.
+func (s *step) endIfDue() {
+	switch {
+	case s.Holder() != nil:
+	case s.Ending == task.ReasonCancelled:
+		s.end(task.StateCancelled, task.ReasonCancelled, "cancelled")
+	case s.Ending == task.ReasonTimeout || s.Ran >= s.Rules.Timeout:
+		s.end(task.StateFailed, task.ReasonTimeout, "reached its timeout of %s", describe(s.Rules.Timeout))
+	}
+}
+
+// end puts the task in its final state, unless it has one.
+func (s *step) end(state task.State, reason task.Reason, format string, args ...any) {
+	if s.Status.State.Final() {
+		return
+	}
+	e := s.emit(task.EventType(state), nil, format, args...)
+	e.ExitCode, e.Repeats = s.Status.ExitCode, s.Search.Repeats
+	s.enter(state, reason, e)
+	s.Status.FinishedAt, s.Status.ExpiresAt = new(e.Time), new(e.Time.Add(s.timing.Retention))
+	s.Search, s.Ending, s.Garbage.NextAt = Search{}, "", s.now
+	for i := range s.Machines {
+		s.release(&s.Machines[i])
+	}
+}
+
+// Unrunnable ends a task for which something that it needs is gone for good.
+type Unrunnable struct {
+	Reason task.Reason
+	Why    string
+}
+
+func (in Unrunnable) apply(s *step) error {
+	s.end(task.StateFailed, in.Reason, "%s", in.Why)
+	return ErrOver
+}

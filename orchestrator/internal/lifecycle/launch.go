@@ -1,0 +1,122 @@
+package lifecycle
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// Launched answers Launch with what the cloud said.
+type Launched struct {
+	Ref     port.Ref
+	Machine port.Machine
+	Err     error
+}
+
+func (in Launched) apply(s *step) error {
+	m := s.Machine(in.Ref.Owner.Launch)
+	if in.Err == nil {
+		if m == nil {
+			// Another function was refused, or the launch was given up, and yet here is a machine.
+			s.adoptStray(in)
+			return nil
+		}
+		s.observe(m, in.Machine)
+		return nil
+	}
+	if m == nil || m.Phase != Launching || m.Pending {
+		return nil
+	}
+	reason := refusalReason(in.Err)
+	if reason == "" {
+		m.Unsure = m.Unsure || !errors.Is(in.Err, port.ErrThrottled)
+		s.callLater(m)
+		return nil
+	}
+	s.refused(m, reason, in.Err.Error())
+	if m.Unsure {
+		s.release(m) // this call made no machine, but the one whose answer was lost may have
+	} else {
+		s.forget(m)
+	}
+	return nil
+}
+
+func (s *step) adoptStray(in Launched) {
+	if in.Machine.State == port.Ended {
+		return
+	}
+	s.Machines = append(s.Machines, Machine{
+		Launch: in.Ref.Owner.Launch, Phase: Releasing, Pool: in.Ref.Pool, ID: in.Machine.ID,
+		AskedAt: s.now, CallAt: s.now, SettleAt: s.now.Add(s.timing.Settle),
+	})
+}
+
+// exists notes the first proof that m is a real machine, which makes it an attempt.
+func (s *step) exists(m *Machine, seen port.Machine) {
+	if m.ID == "" {
+		m.ID = seen.ID
+	}
+	if m.Attempt == 0 {
+		s.beginAttempt(m, seen)
+	}
+	if m.Attempt == s.Status.Attempts && m.Phase != Releasing {
+		if len(seen.Addresses) > 0 {
+			s.Status.Addresses = seen.Addresses
+		}
+		if seen.Scheduling != nil {
+			s.Status.Scheduling = seen.Scheduling
+		}
+	}
+}
+
+func (s *step) beginAttempt(m *Machine, seen port.Machine) {
+	s.Status.Attempts++
+	m.Attempt, m.LaunchedAt = s.Status.Attempts, seen.LaunchedAt
+	if m.LaunchedAt.IsZero() {
+		m.LaunchedAt = s.now
+	}
+	if m.Pool.Price == nil {
+		s.Status.CostUSD = nil
+	}
+	if m.Phase != Launching {
+		s.emit(task.EventLaunched, m, "a launch in %s that was given up made a machine, which is being released", m.Pool.Zone)
+		return
+	}
+	m.Phase, m.Pending, m.Unsure, m.Tries = Booting, false, false, 0
+	m.SettleAt, m.CallAt = s.now.Add(s.timing.Settle), s.now.Add(silence(s.timing))
+	s.Status.Zone, s.Status.Machine, s.Status.Provisioning = m.Pool.Zone, m.Pool.Type, m.Pool.Provisioning
+	s.Status.Addresses, s.Status.Scheduling = []string{}, nil
+
+	e := s.emit(task.EventLaunched, m, "launched attempt %d in %s (%s, %s)", m.Attempt, m.Pool.Zone, m.Pool.Type, m.Pool.Provisioning)
+	e.Repeats = s.Search.Repeats
+	s.enter(task.StateProvisioning, "", e)
+	s.Search = Search{}
+}
+
+// giveUpLaunch ends a launch that has had no definite answer for too long. Its
+// stop time is part of the request, and is running out.
+func (s *step) giveUpLaunch(m *Machine) {
+	s.refused(m, task.ReasonNoCapacity, "the cloud gave no machine within "+describe(s.timing.Boot))
+	s.release(m)
+}
+
+// release marks m as not wanted.
+func (s *step) release(m *Machine) {
+	if m.Phase == Releasing {
+		return
+	}
+	if m.Phase == Launching {
+		// A function may be making the call at this moment.
+		m.SettleAt = s.now.Add(s.timing.Settle)
+	}
+	m.Phase, m.CallAt, m.Tries = Releasing, s.now, 0
+}
+
+// forget drops m from the task. Pointers into Machines are not to be used after it.
+func (s *step) forget(m *Machine) {
+	launch := m.Launch
+	s.Machines = slices.DeleteFunc(s.Machines, func(other Machine) bool { return other.Launch == launch })
+}

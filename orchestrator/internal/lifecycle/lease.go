@@ -1,0 +1,161 @@
+package lifecycle
+
+import (
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// hear notes a call from the agent of a launch, and returns its machine if it is wanted.
+func (s *step) hear(launch int) (*Machine, error) {
+	m := s.Machine(launch)
+	if m == nil {
+		return nil, ErrOver
+	}
+	s.exists(m, port.Machine{})
+	if m.Phase == Releasing {
+		return nil, ErrOver
+	}
+	if m.Phase == Booting {
+		m.Phase, s.BootFailures = Ready, 0
+	}
+	// An agent that polls for the lease should not cost a write each time.
+	if s.now.Sub(m.HeardAt) >= s.timing.Heartbeat/2 {
+		m.HeardAt, m.Probes = s.now, 0
+	}
+	return m, nil
+}
+
+// hearHolder is hear for calls that need the lease.
+func (s *step) hearHolder(launch int) (*Machine, error) {
+	m, err := s.hear(launch)
+	if err == nil && m.Phase != Working {
+		return nil, ErrOver
+	}
+	return m, err
+}
+
+// Hello is a booted agent asking for the lease.
+type Hello struct {
+	Launch int
+	wire.Hello
+}
+
+func (in Hello) apply(s *step) error {
+	m, err := s.hear(in.Launch)
+	if err != nil {
+		return err
+	}
+	if m.Boot != "" && m.Boot != in.Boot {
+		s.lose(m, m.HeardAt, "the machine restarted")
+		return ErrOver
+	}
+	m.Boot = in.Boot
+	s.passDeadlines() // the holder may be out of grace
+	if m.Phase == Ready && s.Holder() == nil {
+		m.Phase = Working
+	}
+	if m.Phase == Releasing {
+		return ErrOver
+	}
+	return nil
+}
+
+// Start is the holder asking to run the script, after its restore.
+type Start struct {
+	Launch int
+	wire.Start
+}
+
+func (in Start) apply(s *step) error {
+	m, err := s.hearHolder(in.Launch)
+	if err != nil {
+		return err
+	}
+	if !m.StartedAt.IsZero() {
+		if m.Save == 0 {
+			m.StartedAt = s.now // the answer was lost, so the script has not begun
+		}
+		return nil
+	}
+	restored := slices.IndexFunc(s.Checkpoints, func(c Checkpoint) bool { return c.Key == in.Restored })
+	if restored < 0 && (in.Restored != "" || len(s.Checkpoints) > 0) {
+		return ErrOutOfTurn // above all, never an empty start when there is work to go on from
+	}
+	if restored > 0 {
+		for _, c := range s.Checkpoints[:restored] {
+			s.emit(task.EventCheckpointDamaged, m, "checkpoint %d is damaged, so an older one is used: %s", c.Number, in.Damage).Checkpoint = &c.Number
+		}
+		s.Checkpoints = s.Checkpoints[restored:]
+		s.madeGarbage()
+	}
+	m.StartedAt = s.now
+	if s.Status.StartedAt == nil {
+		s.Status.StartedAt = new(s.now)
+	}
+	e := s.emit(task.EventStarted, m, "attempt %d started in %s%s", m.Attempt, m.Pool.Zone, s.resumeNote())
+	if len(s.Checkpoints) > 0 {
+		e.Checkpoint = new(s.Checkpoints[0].Number)
+	}
+	s.enter(task.StateRunning, "", e)
+	return nil
+}
+
+func (s *step) resumeNote() string {
+	if len(s.Checkpoints) == 0 || s.Checkpoints[0].Number == 0 {
+		return ""
+	}
+	return ", from checkpoint " + strconv.Itoa(s.Checkpoints[0].Number)
+}
+
+// Heartbeat is an agent's sign of life, and its way to pass on a notice.
+type Heartbeat struct {
+	Launch int
+	wire.Heartbeat
+}
+
+func (in Heartbeat) apply(s *step) error {
+	m, err := s.hear(in.Launch)
+	if err != nil {
+		return err
+	}
+	s.saveFailed(m, in.Failure)
+	if in.TakenIn != nil {
+		s.preempt(m, s.now.Add(time.Duration(*in.TakenIn)), "the machine had its notice")
+	}
+	if m.Phase == Releasing {
+		return ErrOver
+	}
+	// The agent keeps the timeout itself. This backstop acts only on a machine that
+	// is heard, so that a result held through an outage is not thrown away.
+	if !m.StartedAt.IsZero() && !in.ScriptEnded && s.TimeLeft(m, s.now) <= -s.timing.Heartbeat {
+		s.stop(task.ReasonTimeout)
+	}
+	return nil
+}
+
+// TimeLeft is what remains of the timeout for the holder.
+func (t *Task) TimeLeft(m *Machine, now time.Time) time.Duration {
+	left := t.Rules.Timeout - t.Ran
+	if !m.StartedAt.IsZero() {
+		left -= now.Sub(m.StartedAt)
+	}
+	return left
+}
+
+// StopCause is why m has been told to stop, or "".
+func (t *Task) StopCause(m *Machine) wire.Cause {
+	switch {
+	case m.LeaveBy.IsZero():
+		return ""
+	case t.Ending == task.ReasonCancelled:
+		return wire.CauseCancelled
+	case t.Ending == task.ReasonTimeout:
+		return wire.CauseTimeout
+	}
+	return wire.CausePreempted
+}

@@ -1,0 +1,118 @@
+package lifecycle
+
+import (
+	"time"
+
+	"github.com/stint-run/stint/internal/port"
+)
+
+// ActionKind is a kind of work that the engine owes a task. Feeding the answer to
+// Step, a failure too, settles the debt or puts it off.
+type ActionKind string
+
+// The kinds of work, most urgent first, each with the input that answers it.
+const (
+	Launch  ActionKind = "launch"  // Launched
+	Place   ActionKind = "place"   // Offered
+	Release ActionKind = "release" // Observed
+	Inspect ActionKind = "inspect" // Observed
+	Tidy    ActionKind = "tidy"    // Tidied
+)
+
+var urgency = map[ActionKind]int{Launch: 5, Place: 4, Release: 3, Inspect: 2, Tidy: 1}
+
+// Action is work that falls due at a time.
+type Action struct {
+	Kind ActionKind
+	At   time.Time
+	// Machine is nil for Place and Tidy.
+	Machine *Machine
+}
+
+// Owed returns the most urgent action that is due, if there is one.
+func (t *Task) Owed(now time.Time, timing port.Timing) (Action, bool) {
+	var best Action
+	for _, a := range t.actions(timing) {
+		if !a.At.After(now) && urgency[a.Kind] > urgency[best.Kind] {
+			best = a
+		}
+	}
+	return best, best.Kind != ""
+}
+
+// actions returns all that is owed, now or later.
+func (t *Task) actions(timing port.Timing) []Action {
+	var all []Action
+	if t.wantsMachine() {
+		all = append(all, Action{Kind: Place, At: latest(t.Search.NextAt, t.Status.SubmittedAt)})
+	}
+	for i := range t.Machines {
+		m := &t.Machines[i]
+		switch {
+		case m.Phase == Releasing:
+			all = append(all, Action{Release, m.CallAt, m})
+		case m.Phase == Launching && !m.Pending:
+			all = append(all, Action{Launch, m.CallAt, m})
+		case m.Phase == Launching || m.Phase == Booting:
+			all = append(all, Action{Inspect, m.CallAt, m})
+		default:
+			all = append(all, Action{Inspect, latest(m.CallAt, m.silentAt(timing)), m})
+		}
+	}
+	if t.needsTidying() {
+		all = append(all, Action{Kind: Tidy, At: latest(t.Garbage.NextAt, t.Status.SubmittedAt)})
+	}
+	return all
+}
+
+// deadline is when a machine is given up without a word from anyone, or zero.
+func (m *Machine) deadline(timing port.Timing) time.Time {
+	switch m.Phase {
+	case Releasing:
+		return time.Time{}
+	case Launching:
+		return m.AskedAt.Add(timing.Boot)
+	default:
+		return earliest(m.LeaveBy, m.StopAt)
+	}
+}
+
+func (s *step) passDeadlines() {
+	for i := range s.Machines {
+		m := &s.Machines[i]
+		if at := m.deadline(s.timing); at.IsZero() || at.After(s.now) {
+			continue
+		}
+		switch {
+		case m.Phase == Launching:
+			s.giveUpLaunch(m)
+		case !m.LeaveBy.IsZero():
+			s.lose(m, m.HeardAt, "it did not finish saving in time")
+		default:
+			s.lose(m, m.HeardAt, "it reached its own time limit")
+		}
+	}
+}
+
+// setTimer keeps a timer that is set early enough. A heartbeat puts the next check
+// off, and would otherwise cost a message each time.
+func (s *step) setTimer() {
+	if s.Done() {
+		s.WakeAt = *s.Status.ExpiresAt
+		return
+	}
+	var next time.Time
+	for _, a := range s.actions(s.timing) {
+		next = earliest(next, a.At)
+	}
+	for i := range s.Machines {
+		next = earliest(next, s.Machines[i].deadline(s.timing))
+	}
+	fired := !s.WakeAt.After(s.now)
+	switch {
+	case s.WakeAt.IsZero(), !fired && next.Before(s.WakeAt):
+		s.WakeAt = latest(next, s.now)
+	case fired && next.After(s.now):
+		s.WakeAt = next
+	}
+}

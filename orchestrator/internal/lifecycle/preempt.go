@@ -1,0 +1,78 @@
+package lifecycle
+
+import (
+	"time"
+
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// Noticed is news that the cloud sent by itself.
+type Noticed port.Notice
+
+func (in Noticed) apply(s *step) error {
+	m := s.Machine(in.Machine.Owner.Launch)
+	switch {
+	case m == nil:
+	case in.TakenAt.IsZero():
+		s.observe(m, in.Machine)
+	default:
+		s.exists(m, in.Machine)
+		s.preempt(m, in.TakenAt, "the cloud gave notice")
+	}
+	return nil
+}
+
+// Drill takes a machine away at the user's wish. Attempt 0 means the active one.
+type Drill struct {
+	Attempt int
+	Hard    bool
+}
+
+func (in Drill) apply(s *step) error {
+	m := s.Active()
+	if in.Attempt > 0 {
+		m = s.find(func(m Machine) bool { return m.Attempt == in.Attempt && m.Phase != Releasing })
+	}
+	switch {
+	case m == nil && in.Attempt > 0 && in.Attempt <= s.Status.Attempts:
+		// It is gone already, perhaps by this very call.
+	case m == nil || m.Attempt == 0:
+		return ErrNoMachine
+	case in.Hard:
+		s.preempt(m, s.now, "a drill, with no notice")
+	default:
+		s.preempt(m, s.now.Add(s.timing.Notice), "a drill")
+	}
+	return nil
+}
+
+// preempt starts recovery. A machine with work to save keeps the lease until
+// takenAt, while its replacement boots.
+func (s *step) preempt(m *Machine, takenAt time.Time, why string) {
+	if m.Phase == Releasing {
+		return
+	}
+	if !m.Preempted {
+		s.countPreemption(m, why)
+	}
+	s.orderStop(m, takenAt)
+	if m.StartedAt.IsZero() || !takenAt.After(s.now) {
+		s.lose(m, latest(m.HeardAt, earliest(takenAt, m.silentAt(s.timing))), why)
+	}
+}
+
+func (s *step) countPreemption(m *Machine, why string) {
+	m.Preempted = true
+	s.Status.Preemptions++
+	s.avoid(m)
+	s.enter(task.StateProvisioning, task.ReasonPreempted,
+		s.emit(task.EventPreempted, m, "attempt %d was preempted in %s: %s", m.Attempt, m.Pool.Zone, why))
+}
+
+func (s *step) orderStop(m *Machine, by time.Time) {
+	if m.LeaveBy.IsZero() {
+		s.out.Nudge = append(s.out.Nudge, s.Ref(m))
+	}
+	m.LeaveBy = earliest(m.LeaveBy, by)
+}

@@ -1,0 +1,177 @@
+// Package lifecycle is a task's state machine. It does no I/O, reads no clock and
+// draws no random number. What must be done next is part of the state: see Owed.
+package lifecycle
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// Task is all that is known of one task, apart from its spec and its events.
+// Its size does not grow with the task's history. Its JSON is a stored format.
+type Task struct {
+	Status task.Status `json:"status"`
+	// UID names the task's data, events and machines. Unlike the id, it is never used again.
+	UID    string `json:"uid"`
+	Origin Origin `json:"origin,omitzero"`
+	Rules  Rules  `json:"rules,omitzero"`
+
+	// Machines are those asked for and not yet confirmed gone. At most one is Working.
+	Machines []Machine `json:"machines,omitempty"`
+	Launches int       `json:"launches,omitempty"`
+	Search   Search    `json:"search,omitzero"`
+
+	// Checkpoints are the ones kept, newest first.
+	Checkpoints []Checkpoint `json:"checkpoints,omitempty"`
+	Garbage     Garbage      `json:"garbage,omitzero"`
+
+	// Ran and Spent sum over attempts and machines that have ended.
+	Ran   time.Duration `json:"ran,omitempty"`
+	Spent float64       `json:"spent,omitempty"`
+	// Retries counts the script's failures that were tried again.
+	Retries int `json:"retries,omitempty"`
+	// BootFailures counts since a machine last booted, Losses since the last checkpoint.
+	BootFailures int `json:"boot_failures,omitempty"`
+	Losses       int `json:"losses,omitempty"`
+
+	// Ending is why the task will end once its working machine has stopped.
+	Ending      task.Reason `json:"ending,omitempty"`
+	LastEventAt time.Time   `json:"last_event_at"`
+	// WakeAt is the time of the task's timer. Nothing falls due before it. Once the
+	// task is Done it is the expiry, which is left to the sweep.
+	WakeAt time.Time `json:"wake_at"`
+}
+
+// Origin is what came with the submission.
+type Origin struct {
+	Upload string `json:"upload,omitempty"`
+	// HasSecrets is true until the upload's secrets are deleted.
+	HasSecrets bool `json:"has_secrets,omitempty"`
+	// RejectedBody is the bucket key of a message that was no valid task.
+	RejectedBody string `json:"rejected_body,omitempty"`
+}
+
+// Rules are the parts of the spec that the state machine reads.
+type Rules struct {
+	Timeout time.Duration  `json:"timeout"`
+	Retry   task.Retry     `json:"retry,omitzero"`
+	Grace   *task.Duration `json:"grace,omitempty"`
+}
+
+// Phase is how far a machine has come. It only moves forward.
+type Phase string
+
+// The phases, in order.
+const (
+	Launching Phase = "launching" // recorded; the cloud may or may not have it
+	Booting   Phase = "booting"   // it exists, and its agent has not called
+	Ready     Phase = "ready"     // its agent waits for the lease
+	Working   Phase = "working"   // it holds the lease
+	Releasing Phase = "releasing" // it is not wanted
+)
+
+// Machine is one launch, from before the call until the cloud says that it is gone.
+type Machine struct {
+	Launch int `json:"launch"`
+	// Attempt is given once the machine is known to exist, so refusals use no number.
+	Attempt int       `json:"attempt,omitempty"`
+	Phase   Phase     `json:"phase"`
+	Pool    port.Pool `json:"pool"`
+	ID      string    `json:"id,omitempty"`
+
+	AskedAt    time.Time `json:"asked_at"`
+	StopAt     time.Time `json:"stop_at"`
+	LaunchedAt time.Time `json:"launched_at,omitzero"`
+	// Pending is true if the cloud has accepted the launch, Unsure if an answer was lost.
+	Pending bool `json:"pending,omitempty"`
+	Unsure  bool `json:"unsure,omitempty"`
+	// SettleAt is when "not found" begins to mean that there is no machine.
+	SettleAt time.Time `json:"settle_at,omitzero"`
+
+	// CallAt is the earliest time for the next call to the cloud. Tries sets the backoff.
+	CallAt time.Time `json:"call_at,omitzero"`
+	Tries  int       `json:"tries,omitempty"`
+
+	Boot    string    `json:"boot,omitempty"`
+	HeardAt time.Time `json:"heard_at,omitzero"`
+	// Probes counts checks in a row that found the gateway working and the machine silent.
+	Probes int `json:"probes,omitempty"`
+
+	StartedAt     time.Time `json:"started_at,omitzero"`
+	FollowedUntil time.Time `json:"followed_until,omitzero"`
+	// LeaveBy is set once the machine is told to stop. It loses the lease then.
+	LeaveBy   time.Time `json:"leave_by,omitzero"`
+	Preempted bool      `json:"preempted,omitempty"`
+	// Save is the last of the attempt's saves that was committed or given up.
+	Save int `json:"save,omitempty"`
+	// FailedSaves counts those given up since the last commit.
+	FailedSaves int `json:"failed_saves,omitempty"`
+}
+
+// Checkpoint is a committed manifest.
+type Checkpoint struct {
+	Number int    `json:"number"`
+	Key    string `json:"key"`
+	SHA256 string `json:"sha256"`
+}
+
+// Ref returns what the compute port needs to find one of the task's machines.
+func (t *Task) Ref(m *Machine) port.Ref {
+	return port.Ref{Owner: port.Owner{Task: t.Status.ID, UID: t.UID, Launch: m.Launch}, Pool: m.Pool, ID: m.ID}
+}
+
+// Machine returns the live machine of a launch, or nil.
+func (t *Task) Machine(launch int) *Machine {
+	return t.find(func(m Machine) bool { return m.Launch == launch })
+}
+
+// Holder returns the machine that holds the lease, or nil.
+func (t *Task) Holder() *Machine {
+	return t.find(func(m Machine) bool { return m.Phase == Working })
+}
+
+// Active returns the machine that the task counts on to do its work, or nil.
+func (t *Task) Active() *Machine {
+	return t.find(func(m Machine) bool { return m.Phase != Releasing && !m.Preempted })
+}
+
+func (t *Task) find(match func(Machine) bool) *Machine {
+	if i := slices.IndexFunc(t.Machines, match); i >= 0 {
+		return &t.Machines[i]
+	}
+	return nil
+}
+
+// AttemptOver reports whether an attempt will write no more.
+func (t *Task) AttemptOver(attempt int) bool {
+	if attempt > t.Status.Attempts {
+		return t.Status.State.Final()
+	}
+	return t.find(func(m Machine) bool { return m.Attempt == attempt && m.Phase != Releasing }) == nil
+}
+
+// Done reports whether the task has ended and nothing is owed but its expiry.
+func (t *Task) Done() bool {
+	return t.Status.State.Final() && len(t.Machines) == 0 && !t.needsTidying()
+}
+
+// Prefix is where all of the task's objects are, apart from its upload.
+func (t *Task) Prefix() string { return "tasks/" + t.UID + "/" }
+
+// DataPrefix is where the task's checkpoints are, as <attempt>/<save>/<n>.
+func (t *Task) DataPrefix() string { return t.Prefix() + "data/" }
+
+// AttemptPrefix is where one attempt writes its checkpoints.
+func (t *Task) AttemptPrefix(attempt int) string {
+	return fmt.Sprintf("%s%d/", t.DataPrefix(), attempt)
+}
+
+// LogPrefix is where one attempt writes its logs.
+func (t *Task) LogPrefix(attempt int) string { return fmt.Sprintf("%slogs/%d/", t.Prefix(), attempt) }
+
+// UploadPrefix is where a client puts a workdir.
+func UploadPrefix(upload string) string { return "uploads/" + upload + "/" }

@@ -1,0 +1,169 @@
+package lifecycle
+
+import (
+	"cmp"
+	"errors"
+	"time"
+
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/shared/task"
+)
+
+const (
+	// probesToLose checks in a row, a heartbeat apart, make a silent machine lost.
+	probesToLose    = 5
+	maxBootFailures = 3
+	// maxLosses ends a task that kills each of its machines before it saves anything.
+	maxLosses = 10
+)
+
+func silence(timing port.Timing) time.Duration { return 3 * timing.Heartbeat }
+
+// silentAt is when m becomes suspect, unless it is heard before.
+func (m *Machine) silentAt(timing port.Timing) time.Time {
+	if m.HeardAt.IsZero() {
+		return m.LaunchedAt.Add(timing.Boot)
+	}
+	return m.HeardAt.Add(silence(timing))
+}
+
+// Silent reports whether m should have called by now. Inspecting it then includes
+// a probe of the gateway.
+func (m *Machine) Silent(now time.Time, timing port.Timing) bool {
+	return m.Phase != Launching && m.Phase != Releasing && !m.silentAt(timing).After(now)
+}
+
+// Observed answers Inspect and Release with the cloud's description of a machine.
+type Observed struct {
+	Launch  int
+	Machine port.Machine
+	Err     error
+	// AskedAt is from before the call: an answer is only as fresh as its question.
+	AskedAt time.Time
+	// GatewayWorks is true if a probe was made, and passed.
+	GatewayWorks bool
+}
+
+func (in Observed) apply(s *step) error {
+	m := s.Machine(in.Launch)
+	if m == nil {
+		return nil
+	}
+	if errors.Is(in.Err, port.ErrNotFound) && m.Phase != Launching && !m.SettleAt.After(in.AskedAt) {
+		s.gone(m, port.Machine{Detail: "the cloud no longer knows it"})
+		return nil
+	}
+	phase := m.Phase
+	if in.Err == nil {
+		s.observe(m, in.Machine)
+	}
+	if m = s.Machine(in.Launch); m == nil || m.Phase != phase || m.CallAt.After(s.now) {
+		return nil
+	}
+	switch {
+	case m.Phase == Releasing:
+		m.Tries = max(m.Tries, 3) // clouds take a while, and send word when they are done
+		s.callLater(m)
+	case m.Phase == Launching:
+		s.callLater(m)
+	case m.Silent(s.now, s.timing):
+		s.probed(m, in.GatewayWorks)
+	case m.Phase == Booting:
+		m.CallAt = earliest(s.now.Add(silence(s.timing)), m.silentAt(s.timing))
+	}
+	return nil
+}
+
+func (s *step) observe(m *Machine, seen port.Machine) {
+	switch {
+	case seen.State == port.Pending:
+		if m.Phase == Launching && !m.Pending {
+			m.ID, m.Pending, m.Tries = seen.ID, true, 0
+			s.callLater(m)
+		}
+	case seen.State == port.Alive:
+		s.exists(m, seen)
+	case seen.Refusal != nil && m.Attempt == 0:
+		if m.Phase == Launching {
+			s.refused(m, cmp.Or(refusalReason(seen.Refusal), task.ReasonNoCapacity), seen.Refusal.Error())
+		}
+		s.forget(m)
+	default:
+		s.exists(m, seen)
+		s.gone(m, seen)
+	}
+}
+
+// probed counts towards losing a silent machine only while its calls could have
+// come through. A late check starts the count again: Stint itself was down.
+func (s *step) probed(m *Machine, gatewayWorks bool) {
+	if !gatewayWorks || s.now.Sub(m.CallAt) > s.timing.Heartbeat {
+		m.Probes = 0
+	}
+	if gatewayWorks {
+		m.Probes++
+	}
+	m.CallAt = s.now.Add(s.timing.Heartbeat)
+	switch {
+	case m.Probes == 2 && m.Phase == Working:
+		s.emit(task.EventSuspect, m, "attempt %d in %s has missed its heartbeats", m.Attempt, m.Pool.Zone)
+	case m.Probes >= probesToLose && m.Phase == Booting:
+		s.lose(m, s.now, "no first heartbeat came within "+describe(s.timing.Boot))
+	case m.Probes >= probesToLose:
+		s.lose(m, m.HeardAt, "it stayed silent while the gateway worked")
+	}
+}
+
+// gone handles the cloud's word that m has ended.
+func (s *step) gone(m *Machine, seen port.Machine) {
+	if seen.Preempted {
+		s.preempt(m, s.now, "the cloud took the machine back")
+	}
+	switch {
+	case m.Phase == Releasing:
+	case seen.Refusal != nil && m.Phase == Booting:
+		s.refused(m, cmp.Or(refusalReason(seen.Refusal), task.ReasonNoCapacity), seen.Refusal.Error())
+	default:
+		s.lose(m, latest(m.HeardAt, seen.EndedAt), cmp.Or(seen.Detail, "it ended without a word"))
+	}
+	if m.Attempt > 0 {
+		// With no word of when, the machine lived until now, or until its own limit.
+		end := seen.EndedAt
+		if end.IsZero() {
+			end = earliest(s.now, m.StopAt)
+		}
+		s.Spent += m.costUntil(end)
+		s.emit(task.EventReleased, m, "the machine of attempt %d in %s is gone", m.Attempt, m.Pool.Zone)
+	}
+	if m.Attempt == s.Status.Attempts {
+		s.Status.Addresses = []string{}
+	}
+	s.forget(m)
+}
+
+// lose gives up a machine that did not finish. It worked until the given time.
+func (s *step) lose(m *Machine, until time.Time, why string) {
+	phase, expected := m.Phase, !m.LeaveBy.IsZero()
+	if phase == Working {
+		s.madeGarbage() // it may have been in the middle of a save
+	}
+	s.endAttempt(m, until.Sub(m.StartedAt))
+	switch {
+	case expected:
+	case phase == Booting:
+		s.BootFailures++
+		s.avoid(m)
+		s.enter(task.StateProvisioning, task.ReasonBoot, s.emit(task.EventLost, m, "attempt %d in %s did not boot: %s", m.Attempt, m.Pool.Zone, why))
+		if s.BootFailures >= maxBootFailures {
+			s.end(task.StateFailed, task.ReasonBoot, "%d machines in a row did not boot; the last: %s", s.BootFailures, why)
+		}
+	default:
+		s.Losses++
+		s.avoid(m)
+		s.enter(task.StateProvisioning, task.ReasonLost, s.emit(task.EventLost, m, "lost attempt %d in %s: %s", m.Attempt, m.Pool.Zone, why))
+		if s.Losses >= maxLosses {
+			s.end(task.StateFailed, task.ReasonLost, "%d machines were lost with no checkpoint between; the last: %s", s.Losses, why)
+		}
+	}
+	s.endIfDue()
+}

@@ -1,0 +1,69 @@
+package orchestrator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
+)
+
+const (
+	// maxPageBytes, with one more item, fits the 6 MB of a Lambda answer in base64.
+	maxPageBytes = 3 << 20
+	maxPageReads = 128
+)
+
+// Logs reads numbered objects until one is missing, so it never lists the bucket.
+func (u users) Logs(ctx context.Context, id string, query wire.LogQuery) (wire.LogPage, error) {
+	// The state is read first: an attempt that it shows as over has written all that it will.
+	v, err := u.find(ctx, id)
+	if err != nil {
+		return wire.LogPage{}, err
+	}
+	if query.Attempt > v.task.Status.Attempts && (!query.Follow || v.task.Status.State.Final()) {
+		return wire.LogPage{}, wire.Errorf(wire.CodeNotFound, "task %s has no attempt %d: it has had %d", id, query.Attempt, v.task.Status.Attempts)
+	}
+	attempt, segment := max(query.Attempt, 1), 0
+	if query.Cursor != "" {
+		if _, err := fmt.Sscanf(query.Cursor, "%d.%d", &attempt, &segment); err != nil || attempt < 1 || segment < 0 {
+			return wire.LogPage{}, wire.Errorf(wire.CodeInvalid, "cursor %.40q is not from a page of logs", query.Cursor)
+		}
+	}
+	page := wire.LogPage{Progress: wire.More}
+	for reads := 0; page.Progress == wire.More && reads < maxPageReads && len(page.Data) < maxPageBytes; reads++ {
+		data, err := u.readObject(ctx, v.task.LogPrefix(attempt)+strconv.Itoa(segment), wire.MaxLogSegment)
+		switch {
+		case err == nil:
+			page.Data = append(page.Data, data...)
+			segment++
+		case !errors.Is(err, port.ErrNotFound):
+			return wire.LogPage{}, err
+		case !v.task.AttemptOver(attempt):
+			page.Progress = wire.CaughtUp
+		case query.Attempt > 0, attempt >= v.task.Status.Attempts && v.task.Status.State.Final():
+			page.Progress = wire.End
+		default:
+			attempt, segment = attempt+1, 0
+		}
+	}
+	page.Cursor = fmt.Sprintf("%d.%d", attempt, segment)
+	if query.Follow && page.Progress == wire.CaughtUp && v.task.WantsFollow(u.now(), u.d.Timing) {
+		v.logFailure("follow", v.answer(ctx, lifecycle.Follow{}))
+	}
+	return page, nil
+}
+
+// readObject returns at most limit bytes: tasks write these objects, and may write anything.
+func (e *Engine) readObject(ctx context.Context, key string, limit int64) ([]byte, error) {
+	object, err := e.d.Bucket.Open(ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	defer object.Close()
+	return io.ReadAll(io.LimitReader(object, limit))
+}

@@ -1,0 +1,127 @@
+package orchestrator
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
+	"github.com/stint-run/stint/orchestrator/internal/placement"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// The kinds of record.
+const (
+	kindTask   = "task"   // by id
+	kindSpec   = "spec"   // by the task's UID
+	kindUpload = "upload" // by the client's id for it
+	kindHealth = "health" // by region
+	kindProbe  = "probe"  // when the gateway last proved that it can write
+)
+
+// versioned begins everything that the engine stores or sends to itself.
+type versioned struct {
+	Format int `json:"format"`
+}
+
+var current = versioned{Format: 1}
+
+func (v versioned) format() int { return v.Format }
+
+type stored interface{ format() int }
+
+type storedTask struct {
+	versioned
+	lifecycle.Task
+}
+
+type storedSpec struct {
+	versioned
+	Spec task.Spec `json:"spec"`
+}
+
+type storedEvent struct {
+	versioned
+	task.Event
+}
+
+type storedUpload struct {
+	versioned
+	Secrets []string `json:"secrets,omitempty"`
+	// Closed is true once a task has claimed the upload, or the sweep has.
+	Closed bool `json:"closed,omitempty"`
+}
+
+type storedHealth struct {
+	versioned
+	Pools placement.Health `json:"pools"`
+}
+
+type storedProbe struct {
+	versioned
+	At time.Time `json:"at"`
+}
+
+// signal is a task's timer.
+type signal struct {
+	versioned
+	Task string    `json:"task"`
+	At   time.Time `json:"at"`
+}
+
+func encode[T stored](v T) []byte {
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(v); err != nil {
+		panic(err) // these types hold nothing that JSON can't
+	}
+	return out.Bytes()
+}
+
+// decode refuses a newer format, which it would damage by writing it back.
+func decode[T stored](data []byte) (T, error) {
+	var v T
+	err := json.Unmarshal(data, &v)
+	if v.format() > current.Format {
+		err = fmt.Errorf("stored in format %d by a newer version of Stint", v.format())
+	}
+	return v, err
+}
+
+func get[T stored](ctx context.Context, store port.Store, key port.Key) (T, port.Record, error) {
+	var v T
+	record, err := store.Get(ctx, key)
+	if err == nil {
+		v, err = decode[T](record.Data)
+	}
+	if err != nil {
+		err = fmt.Errorf("%s %s: %w", key.Kind, key.ID, err)
+	}
+	return v, record, err
+}
+
+func taskRecord(t lifecycle.Task, version int64) port.Record {
+	return port.Record{
+		Key:     port.Key{Kind: kindTask, ID: t.Status.ID},
+		Version: version,
+		Data:    encode(storedTask{current, t}),
+		Due:     t.WakeAt,
+		Order:   fmt.Sprintf("%012x-%s", t.Status.SubmittedAt.UnixMilli(), t.UID),
+		Group:   string(t.Status.State),
+	}
+}
+
+func (v *visit) spec(ctx context.Context) (task.Spec, error) {
+	if v.cachedSpec == nil {
+		stored, _, err := get[storedSpec](ctx, v.d.Store, port.Key{Kind: kindSpec, ID: v.task.UID})
+		if err != nil {
+			return task.Spec{}, err
+		}
+		v.cachedSpec = &stored.Spec
+	}
+	return *v.cachedSpec, nil
+}

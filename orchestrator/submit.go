@@ -1,0 +1,119 @@
+package orchestrator
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
+	"github.com/stint-run/stint/shared/task"
+)
+
+func digest(parts ...string) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q", parts))
+	return fmt.Sprintf("%x", sum[:10])
+}
+
+func (u users) Submit(ctx context.Context, s wire.Submission) (task.Status, bool, error) {
+	v, created, err := u.submit(ctx, s)
+	if err != nil {
+		return task.Status{}, false, err
+	}
+	// The task exists, and the sweep would wake it. An error here would make a
+	// caller with no id of its own submit a second one.
+	if err := v.leave(ctx, false); err != nil {
+		v.logFailure("wake", v.leave(ctx, false))
+	}
+	return v.task.Status, created, nil
+}
+
+// submit makes the task, or finds that it was made before.
+func (e *Engine) submit(ctx context.Context, s wire.Submission) (v *visit, created bool, err error) {
+	s.Spec = s.Spec.WithDefaults()
+	if err := needsClient(s); err != nil {
+		return nil, false, err
+	}
+	v, err = e.create(ctx, s)
+	if err == nil {
+		return v, true, nil
+	}
+	// A claimed upload, like a taken id, may be the doing of an earlier try.
+	if !errors.Is(err, port.ErrConflict) && !wire.Is(err, wire.CodeConflict) {
+		return nil, false, err
+	}
+	v, loadErr := e.visit(ctx, s.Spec.ID)
+	if errors.Is(loadErr, port.ErrNotFound) {
+		return nil, false, err
+	} else if loadErr != nil {
+		return nil, false, loadErr
+	}
+	if s.Upload != "" && s.Upload != v.task.Origin.Upload {
+		v.logFailure("drop upload", e.dropUpload(ctx, s.Upload))
+	}
+	return v, false, v.checkSameSpec(ctx, s.Spec)
+}
+
+func (e *Engine) create(ctx context.Context, s wire.Submission) (*visit, error) {
+	uid := e.newUID(s.Spec.ID)
+	writes := []port.Write{{Record: port.Record{Key: port.Key{Kind: kindSpec, ID: uid}, Data: encode(storedSpec{current, s.Spec})}}}
+	if s.Upload != "" {
+		claim, err := e.claimUpload(ctx, s)
+		if err != nil {
+			return nil, err
+		}
+		writes = append(writes, claim)
+	}
+	v := &visit{Engine: e, cachedSpec: &s.Spec}
+	return v, v.begin(ctx, lifecycle.Submitted{
+		Spec: s.Spec, UID: uid, Workdir: s.Workdir,
+		Origin: lifecycle.Origin{Upload: s.Upload, HasSecrets: len(s.Spec.Secrets) > 0},
+	}, writes...)
+}
+
+func (e *Engine) newUID(id string) string { return digest(e.d.GatewayURL, id, e.now().String()) }
+
+func (v *visit) begin(ctx context.Context, in lifecycle.Submitted, with ...port.Write) error {
+	return v.commit(ctx, lifecycle.Step(lifecycle.Task{}, in, v.now(), v.d.Timing), with...)
+}
+
+func (v *visit) checkSameSpec(ctx context.Context, spec task.Spec) error {
+	if v.task.Origin.RejectedBody == "" {
+		first, err := v.spec(ctx)
+		if err != nil || bytes.Equal(encode(storedSpec{current, first.WithDefaults()}), encode(storedSpec{current, spec})) {
+			return err
+		}
+	}
+	return wire.Errorf(wire.CodeIDConflict, "id: %s is taken by a task with another spec (id_conflict)", spec.ID)
+}
+
+var sha256Pattern = regexp.MustCompile(`^[0-9a-f]{64}$`)
+
+// needsClient refuses fields that only mean something on the sender's computer.
+func needsClient(s wire.Submission) error {
+	var problems []task.Problem
+	refuseIf := func(given bool, field string) {
+		if given {
+			problems = append(problems, task.Problem{Field: field, Message: "needs the client: submit this task with the stint command"})
+		}
+	}
+	refuseIf(s.Spec.Workdir != "" && s.Workdir == "", "workdir")
+	refuseIf(s.Spec.ScriptFile != "", "script_file")
+	refuseIf(s.Spec.StartupScriptFile != "", "startup_script_file")
+	for _, name := range slices.Sorted(maps.Keys(s.Spec.Secrets)) {
+		refuseIf(s.Upload == "", "secrets."+name)
+	}
+	if len(problems) > 0 {
+		return &task.InvalidError{Problems: problems}
+	}
+	if s.Workdir != "" && (s.Upload == "" || !sha256Pattern.MatchString(s.Workdir)) {
+		return wire.Errorf(wire.CodeInvalid, "manifest must be the SHA-256 of an upload's manifest, in hex")
+	}
+	return nil
+}

@@ -1,0 +1,145 @@
+package orchestrator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
+)
+
+// Sweep finishes what lost messages and dead functions left. A target runs it
+// every five minutes. Its work grows with what is live or due, not with what is stored.
+func (e *Engine) Sweep(ctx context.Context) error {
+	_, err := users{e}.Sweep(ctx, false)
+	return err
+}
+
+func (u users) Sweep(ctx context.Context, dryRun bool) (wire.SweepReport, error) {
+	s := &sweep{Engine: u.Engine, dryRun: dryRun}
+	if err := s.due(ctx); err != nil {
+		return s.report, fmt.Errorf("the store can't be read, so the sweep stops: %w", err)
+	}
+	s.orphans(ctx)
+	s.deadLetters(ctx, u.d.Intake, u.Intake)
+	s.deadLetters(ctx, u.d.Signals, u.Signal)
+	if s.failures > 0 {
+		return s.report, fmt.Errorf("%d of the sweep's steps failed; the first: %w", s.failures, s.firstFailure)
+	}
+	return s.report, nil
+}
+
+type sweep struct {
+	*Engine
+	dryRun       bool
+	report       wire.SweepReport
+	failures     int
+	firstFailure error
+}
+
+// note lets the sweep go on past one item's failure.
+func (s *sweep) note(err error) {
+	if err != nil {
+		if s.failures++; s.failures == 1 {
+			s.firstFailure = err
+		}
+	}
+}
+
+// do counts a deed, and does it unless this is a dry run.
+func (s *sweep) do(counter *int, deed func() error) {
+	*counter++
+	if !s.dryRun {
+		s.note(deed())
+	}
+}
+
+func (s *sweep) due(ctx context.Context) error {
+	const pageSize = 256
+	for until, after := s.now(), (port.DueKey{}); ; {
+		page, err := s.d.Store.Due(ctx, until, after, pageSize)
+		if err != nil {
+			return err
+		}
+		for _, after = range page {
+			switch id := after.Key.ID; after.Key.Kind {
+			case kindTask:
+				s.dueTask(ctx, id)
+			case kindUpload:
+				s.do(&s.report.UploadsDeleted, func() error { return s.dropUpload(ctx, id) })
+			}
+		}
+		if len(page) < pageSize {
+			return nil
+		}
+	}
+}
+
+func (s *sweep) dueTask(ctx context.Context, id string) {
+	v, err := s.visit(ctx, id)
+	switch {
+	case err != nil:
+		s.note(ignoreNotFound(err))
+	case v.task.WakeAt.After(s.now()): // the index was stale
+	case v.task.Done():
+		s.do(&s.report.TasksDeleted, func() error { return v.expire(ctx) })
+	default:
+		s.do(&s.report.TasksWoken, func() error { return s.wake(ctx, id, v.task.WakeAt) })
+	}
+}
+
+// expire deletes a task. Its record goes last, so that a later sweep finishes the job.
+func (v *visit) expire(ctx context.Context) error {
+	err := errors.Join(v.deletePrefix(ctx, v.task.Prefix()), v.d.Store.DeleteEvents(ctx, v.task.UID))
+	if key := v.task.Origin.RejectedBody; key != "" {
+		err = errors.Join(err, v.d.Bucket.Delete(ctx, []string{key}))
+	}
+	keys := []port.Key{{Kind: kindSpec, ID: v.task.UID}}
+	if upload := v.task.Origin.Upload; upload != "" {
+		err = errors.Join(err, v.deletePrefix(ctx, lifecycle.UploadPrefix(upload)))
+		keys = append(keys, uploadKey(upload))
+	}
+	writes := []port.Write{{Record: v.record, Delete: true}}
+	for _, key := range keys {
+		record, getErr := v.d.Store.Get(ctx, key)
+		if getErr == nil {
+			writes = append(writes, port.Write{Record: record, Delete: true})
+		}
+		err = errors.Join(err, ignoreNotFound(getErr))
+	}
+	if err != nil {
+		return err
+	}
+	return v.d.Store.Commit(ctx, port.Commit{Writes: writes})
+}
+
+// orphans lists first and reads each owner afterwards. A machine is recorded before
+// it is asked for, so one that its owner does not know by then is not wanted.
+func (s *sweep) orphans(ctx context.Context) {
+	machines, err := s.d.Compute.List(ctx)
+	s.note(err)
+	for _, machine := range machines {
+		v, err := s.visit(ctx, machine.Owner.Task)
+		if ignoreNotFound(err) != nil {
+			s.note(err)
+		} else if err != nil || v.task.UID != machine.Owner.UID || v.task.Machine(machine.Owner.Launch) == nil {
+			s.do(&s.report.MachinesReleased, func() error { return s.d.Compute.Release(ctx, machine.Ref) })
+		}
+	}
+}
+
+var errDryRun = errors.New("dry run")
+
+func (s *sweep) deadLetters(ctx context.Context, queue port.Queue, handle port.Handler) {
+	s.note(queue.Redrive(ctx, func(ctx context.Context, message port.Message) error {
+		err := errDryRun
+		message.Redelivered = true
+		s.do(&s.report.DeadLetters, func() error {
+			err = handle(ctx, message)
+			return err
+		})
+		return err
+	}))
+}

@@ -1,0 +1,90 @@
+package orchestrator
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net/http"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
+)
+
+// uploadLasts is how long an upload waits for its task before the sweep deletes it.
+const uploadLasts = 24 * time.Hour
+
+var uploadID = regexp.MustCompile(`^[a-z0-9]{16,64}$`)
+
+func uploadKey(id string) port.Key { return port.Key{Kind: kindUpload, ID: id} }
+
+func (u users) OpenUpload(ctx context.Context, id string, upload wire.NewUpload) (wire.Upload, error) {
+	if !uploadID.MatchString(id) {
+		return wire.Upload{}, wire.Errorf(wire.CodeInvalid, "an upload's id is 16 to 64 random lower-case letters and digits")
+	}
+	// The record comes first, so that the sweep finds whatever follows.
+	err := u.d.Store.Commit(ctx, port.Commit{Writes: []port.Write{{Record: port.Record{
+		Key:  uploadKey(id),
+		Data: encode(storedUpload{versioned: current, Secrets: slices.Sorted(maps.Keys(upload.Secrets))}),
+		Due:  u.now().Add(uploadLasts),
+	}}}})
+	if errors.Is(err, port.ErrConflict) {
+		_, _, err = u.openUpload(ctx, id)
+	}
+	if err == nil && len(upload.Secrets) > 0 {
+		err = u.d.Secrets.Put(ctx, id, upload.Secrets)
+	}
+	return wire.Upload{Prefix: lifecycle.UploadPrefix(id)}, err
+}
+
+// openUpload reads an upload that no task has claimed.
+func (e *Engine) openUpload(ctx context.Context, id string) (storedUpload, port.Record, error) {
+	upload, record, err := get[storedUpload](ctx, e.d.Store, uploadKey(id))
+	if errors.Is(err, port.ErrNotFound) || err == nil && upload.Closed {
+		err = wire.Errorf(wire.CodeConflict, "upload %.64s is unknown, expired or used by a task", id)
+	}
+	return upload, record, err
+}
+
+func (u users) UploadGrants(ctx context.Context, id string, request wire.GrantRequest) (wire.Grants, error) {
+	if _, _, err := u.openUpload(ctx, id); err != nil {
+		return wire.Grants{}, err
+	}
+	return u.grant(ctx, request, map[string][]string{http.MethodPut: {lifecycle.UploadPrefix(id)}})
+}
+
+// claimUpload returns the write that gives an upload to a task.
+func (e *Engine) claimUpload(ctx context.Context, s wire.Submission) (port.Write, error) {
+	upload, record, err := e.openUpload(ctx, s.Upload)
+	if err != nil {
+		return port.Write{}, err
+	}
+	if !slices.Equal(upload.Secrets, slices.Sorted(maps.Keys(s.Spec.Secrets))) {
+		return port.Write{}, wire.Errorf(wire.CodeInvalid, "secrets: the upload has values for %v, which are not the task's", upload.Secrets)
+	}
+	upload.Closed = true
+	record.Data, record.Due = encode(upload), time.Time{}
+	return port.Write{Record: record}, nil
+}
+
+// dropUpload deletes an upload, unless a task has claimed it.
+func (e *Engine) dropUpload(ctx context.Context, id string) error {
+	upload, record, err := get[storedUpload](ctx, e.d.Store, uploadKey(id))
+	if err != nil || record.Due.IsZero() {
+		return ignoreNotFound(err)
+	}
+	// Closing it first keeps a task from claiming what is half deleted.
+	upload.Closed = true
+	record.Data, record.Due = encode(upload), e.now()
+	if err := e.d.Store.Commit(ctx, port.Commit{Writes: []port.Write{{Record: record}}}); err != nil {
+		return err
+	}
+	record.Version++
+	if err := errors.Join(e.d.Secrets.Delete(ctx, id), e.deletePrefix(ctx, lifecycle.UploadPrefix(id))); err != nil {
+		return err
+	}
+	return e.d.Store.Commit(ctx, port.Commit{Writes: []port.Write{{Record: record, Delete: true}}})
+}

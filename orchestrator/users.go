@@ -1,0 +1,144 @@
+package orchestrator
+
+import (
+	"context"
+	"errors"
+	"net/http"
+
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// users is the engine as the API sees it.
+type users struct{ *Engine }
+
+func (u users) find(ctx context.Context, id string) (*visit, error) {
+	err := port.ErrNotFound
+	var v *visit
+	if task.ValidID(id) {
+		v, err = u.visit(ctx, id)
+	}
+	if errors.Is(err, port.ErrNotFound) {
+		err = wire.Errorf(wire.CodeNotFound, "task %.140q not found", id)
+	}
+	return v, err
+}
+
+func (u users) Status(ctx context.Context, id string) (task.Status, error) {
+	v, err := u.find(ctx, id)
+	if err != nil {
+		return task.Status{}, err
+	}
+	return v.task.Status, nil
+}
+
+func (u users) List(ctx context.Context, state task.State, cursor string, limit int) (wire.TaskPage, error) {
+	page := wire.TaskPage{Tasks: []task.Status{}}
+	records, err := u.d.Store.List(ctx, port.Listing{Kind: kindTask, Group: string(state), Before: cursor, Limit: limit})
+	if err != nil {
+		return page, err
+	}
+	size := 0
+	for _, record := range records {
+		stored, err := decode[storedTask](record.Data)
+		if err != nil {
+			return page, err
+		}
+		page.Tasks = append(page.Tasks, stored.Status)
+		if size += len(record.Data); len(page.Tasks) == limit || size > maxPageBytes {
+			page.Next = record.Order
+			break
+		}
+	}
+	return page, nil
+}
+
+func (u users) Events(ctx context.Context, id string, after, limit int) (wire.EventPage, error) {
+	page := wire.EventPage{Events: []task.Event{}, Progress: wire.CaughtUp}
+	v, err := u.find(ctx, id)
+	if err != nil {
+		return page, err
+	}
+	events, err := u.d.Store.Events(ctx, v.task.UID, after, limit)
+	if err != nil {
+		return page, err
+	}
+	for _, event := range events {
+		stored, err := decode[storedEvent](event.Data)
+		if err != nil {
+			return page, err
+		}
+		page.Events = append(page.Events, stored.Event)
+	}
+	if len(events) == limit {
+		page.Progress = wire.More
+	} else if v.task.Status.State.Final() && len(v.task.Machines) == 0 {
+		page.Progress = wire.End
+	}
+	return page, nil
+}
+
+func (u users) Spec(ctx context.Context, id string) ([]byte, error) {
+	v, err := u.find(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	if key := v.task.Origin.RejectedBody; key != "" {
+		return u.readObject(ctx, key, maxPageBytes*4)
+	}
+	spec, err := v.spec(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return spec.MarshalJSON()
+}
+
+func (u users) Files(ctx context.Context, id string) (wire.Files, error) {
+	v, err := u.find(ctx, id)
+	if err != nil || v.task.Origin.RejectedBody != "" {
+		return wire.Files{}, err
+	}
+	spec, err := v.spec(ctx)
+	files := wire.Files{Outputs: spec.Outputs}
+	if kept := manifests(&v.task); len(kept) > 0 {
+		files.Checkpoint = &kept[0]
+	}
+	return files, err
+}
+
+func manifests(t *lifecycle.Task) []wire.Object {
+	var objects []wire.Object
+	for _, c := range t.Checkpoints {
+		objects = append(objects, wire.Object{Key: c.Key, SHA256: c.SHA256})
+	}
+	return objects
+}
+
+func (u users) FileGrants(ctx context.Context, id string, request wire.GrantRequest) (wire.Grants, error) {
+	v, err := u.find(ctx, id)
+	if err != nil {
+		return wire.Grants{}, err
+	}
+	return u.grant(ctx, request, map[string][]string{http.MethodGet: checkpointPrefixes(&v.task)})
+}
+
+func (u users) Cancel(ctx context.Context, id string) (task.Status, error) {
+	return u.tell(ctx, id, lifecycle.Cancel{})
+}
+
+func (u users) Preempt(ctx context.Context, id string, drill wire.Drill) (task.Status, error) {
+	return u.tell(ctx, id, lifecycle.Drill(drill))
+}
+
+func (u users) tell(ctx context.Context, id string, in lifecycle.Input) (task.Status, error) {
+	v, err := u.find(ctx, id)
+	if err != nil {
+		return task.Status{}, err
+	}
+	if err = v.answer(ctx, in); errors.Is(err, lifecycle.ErrNoMachine) {
+		err = wire.Errorf(wire.CodeConflict, "task %s is %s: %v", id, v.task.Status.State, err)
+	}
+	return v.task.Status, err
+}

@@ -1,0 +1,54 @@
+package task
+
+import "time"
+
+// EventType says what happened. Later versions add more.
+type EventType string
+
+// The types of event. A task has exactly one of the last four.
+const (
+	EventSubmitted         EventType = "submitted"
+	EventLaunchRefused     EventType = "launch_refused"
+	EventWaiting           EventType = "waiting" // every pool refused
+	EventLaunched          EventType = "launched"
+	EventStarted           EventType = "started"
+	EventCheckpointed      EventType = "checkpointed"
+	EventCheckpointFailed  EventType = "checkpoint_failed"
+	EventCheckpointDamaged EventType = "checkpoint_damaged"
+	EventPreempted         EventType = "preempted"
+	EventSuspect           EventType = "suspect" // the machine is silent
+	EventLost              EventType = "lost"
+	EventStopping          EventType = "stopping" // for a cancel or the timeout
+	EventExited            EventType = "exited"
+	EventReleased          EventType = "released"
+
+	EventSucceeded EventType = "succeeded"
+	EventFailed    EventType = "failed"
+	EventCancelled EventType = "cancelled"
+	EventRejected  EventType = "rejected"
+)
+
+// Event is one entry of a task's history. Events are numbered from 1 with no
+// gap, and never change.
+type Event struct {
+	Seq  int       `json:"seq"`
+	Time time.Time `json:"time"`
+	Type EventType `json:"type"`
+	// Attempt is 0 for an event about no one machine.
+	Attempt int    `json:"attempt"`
+	Message string `json:"message"`
+
+	// The details that apply to the type.
+	Reason       Reason       `json:"reason,omitempty"`
+	Zone         string       `json:"zone,omitempty"`
+	Machine      string       `json:"machine,omitempty"`
+	MachineID    string       `json:"machine_id,omitempty"`
+	Provisioning Provisioning `json:"provisioning,omitempty"`
+	ExitCode     *int         `json:"exit_code,omitempty"`
+	// Checkpoint is the one saved, restored or damaged. The submitted workdir is 0.
+	Checkpoint *int `json:"checkpoint,omitempty"`
+	// Bytes is how much a checkpoint uploaded.
+	Bytes int64 `json:"bytes,omitempty"`
+	// Repeats counts the failures before this event that had none of their own.
+	Repeats int `json:"repeats,omitempty"`
+}

@@ -1,0 +1,56 @@
+package task
+
+import (
+	"encoding/json"
+	"reflect"
+	"slices"
+
+	"github.com/google/jsonschema-go/jsonschema"
+)
+
+// Schema returns the JSON Schema of a task file, generated from Spec. It is for
+// editors; Parse checks more.
+func Schema() ([]byte, error) {
+	type schema = jsonschema.Schema
+	const duration = `(\d+(\.\d+)?(d|h|m|s|ms)?)+`
+	types := map[reflect.Type]*schema{
+		reflect.TypeFor[Duration]():     {Types: []string{"string", "number"}, Pattern: "^" + duration + "$", Minimum: new(0.0)},
+		reflect.TypeFor[Interval]():     {Types: []string{"string", "number"}, Pattern: "^(never|" + duration + ")$", ExclusiveMinimum: new(0.0)},
+		reflect.TypeFor[Size]():         {Type: "string", Pattern: sizeWithUnit.String()},
+		reflect.TypeFor[Provisioning](): {Type: "string", Enum: []any{Spot, OnDemand, nil}},
+	}
+	root, err := jsonschema.For[Spec](&jsonschema.ForOptions{TypeSchemas: types})
+	if err != nil {
+		return nil, err
+	}
+	root.Schema, root.Title = "https://json-schema.org/draft/2020-12/schema", "Stint task"
+	fields := root.Properties
+	fields["$schema"] = &schema{Type: "string"}
+	fields["id"].Pattern = idPattern.String()
+	fields["machine"].Items = &schema{Type: "string"}
+	allow(fields["machine"], "string", "array")
+	allow(fields["region"], "string")
+	allow(fields["zone"], "string")
+	allow(fields["env"].AdditionalProperties, "number", "boolean", "null")
+	allow(fields["labels"].AdditionalProperties, "number", "boolean", "null")
+	allow(fields["secrets"].AdditionalProperties, "null")
+	allowNullFields(root)
+	for _, name := range []string{"script", "script_base64", "script_file"} {
+		root.OneOf = append(root.OneOf, &schema{Required: []string{name}, Properties: map[string]*schema{name: {Type: "string"}}})
+	}
+	return json.MarshalIndent(root, "", "  ")
+}
+
+func allow(s *jsonschema.Schema, types ...string) {
+	if s.Type != "" {
+		s.Type, s.Types = "", []string{s.Type}
+	}
+	s.Types = slices.Compact(slices.Sorted(slices.Values(slices.Concat(s.Types, types))))
+}
+
+func allowNullFields(s *jsonschema.Schema) {
+	for _, field := range s.Properties {
+		allow(field, "null")
+		allowNullFields(field)
+	}
+}

@@ -1,0 +1,128 @@
+// Package task defines what users give to Stint and what they read back: the
+// spec, its status and its events.
+package task
+
+import (
+	"bytes"
+	"encoding/json"
+	"time"
+)
+
+// MaxBytes is the most that one task may take, as written and with its scripts inlined.
+const MaxBytes = 256 << 10
+
+// Spec is a task as its user wrote it. Only a script is required.
+type Spec struct {
+	ID     string            `json:"id,omitempty" jsonschema:"Letters, digits, dot, underscore and hyphen, up to 128. The same id and spec is the same task."`
+	Name   string            `json:"name,omitempty" jsonschema:"Any text."`
+	Labels map[string]string `json:"labels,omitempty" strict:"scalar" jsonschema:"Any text, by key."`
+
+	Script              string `json:"script,omitempty" jsonschema:"The script. With no #! line, bash runs it with -e."`
+	ScriptBase64        string `json:"script_base64,omitempty" jsonschema:"The script in base64."`
+	ScriptFile          string `json:"script_file,omitempty" jsonschema:"A file with the script, relative to the task file."`
+	StartupScript       string `json:"startup_script,omitempty" jsonschema:"Prepares each new machine, after the restore and before the script."`
+	StartupScriptBase64 string `json:"startup_script_base64,omitempty" jsonschema:"The startup script in base64."`
+	StartupScriptFile   string `json:"startup_script_file,omitempty" jsonschema:"A file with the startup script, relative to the task file."`
+
+	Env     map[string]string `json:"env,omitempty" strict:"scalar" jsonschema:"Environment variables."`
+	Secrets map[string]string `json:"secrets,omitempty" jsonschema:"Environment variables that are masked in logs, each a reference such as env:NAME."`
+
+	Workdir string   `json:"workdir,omitempty" jsonschema:"The folder to upload, relative to the task file."`
+	Exclude []string `json:"exclude,omitempty" jsonschema:"gitignore-style patterns that are neither uploaded nor checkpointed."`
+	Outputs []string `json:"outputs,omitempty" jsonschema:"Paths or globs in the workdir to bring back. They override exclude."`
+
+	Machine    Machine    `json:"machine,omitzero" jsonschema:"A size, a cloud's type, a list of those, or least needs."`
+	VMImage    string     `json:"vm_image,omitempty" jsonschema:"ubuntu, nvidia or the cloud's image id."`
+	Disk       Size       `json:"disk,omitempty" jsonschema:"The size of the machine's disk."`
+	Container  string     `json:"container,omitempty" jsonschema:"A container image to run the script in."`
+	Region     []string   `json:"region,omitempty" strict:"one" jsonschema:"Regions or zones to run in."`
+	Zone       []string   `json:"zone,omitempty" strict:"one" jsonschema:"Zones to run in."`
+	Scheduling Scheduling `json:"scheduling,omitzero" jsonschema:"How machines are bought."`
+
+	Timeout    Duration   `json:"timeout,omitempty" jsonschema:"Running time summed over attempts. 24h by default."`
+	Retry      Retry      `json:"retry,omitzero" jsonschema:"Retries for the script's own failures. None by default."`
+	Checkpoint Checkpoint `json:"checkpoint,omitzero" jsonschema:"When the workdir is saved."`
+}
+
+// unsupportedFields are names that the task format reserves for features to come.
+var unsupportedFields = []string{
+	"inputs", "publish", "identity", "kubernetes", "estimate", "deadline", "budget_usd",
+	"array", "after", "quota", "flavors", "priority", "scheduling.fallback_after",
+}
+
+// Machine is either a list of acceptable types or a set of least needs.
+type Machine struct {
+	// Types are sizes or a cloud's types. A task file gives them in place of the object.
+	Types []string `json:"-" strict:"short"`
+
+	CPUs      int    `json:"cpus,omitempty" jsonschema:"The least number of CPUs."`
+	Memory    Size   `json:"memory,omitempty" jsonschema:"The least memory."`
+	GPU       string `json:"gpu,omitempty" jsonschema:"A GPU model, such as L4."`
+	GPUs      int    `json:"gpus,omitempty" jsonschema:"The least number of GPUs."`
+	GPUMemory Size   `json:"gpu_memory,omitempty" jsonschema:"The least memory of each GPU."`
+	Arch      string `json:"arch,omitempty" jsonschema:"amd64 (x86_64) or arm64 (aarch64)."`
+}
+
+// MarshalJSON writes the types as a list, or else the needs as an object.
+func (m Machine) MarshalJSON() ([]byte, error) {
+	if len(m.Types) > 0 {
+		return json.Marshal(m.Types)
+	}
+	type needs Machine
+	return json.Marshal(needs(m))
+}
+
+// Provisioning is how a machine is bought.
+type Provisioning string
+
+// The ways to buy a machine.
+const (
+	Spot     Provisioning = "spot"
+	OnDemand Provisioning = "on_demand"
+)
+
+// Scheduling is what a spec asks of its machines, and in a status what the cloud reports.
+type Scheduling struct {
+	Provisioning      Provisioning `json:"provisioning,omitempty" jsonschema:"spot (the default) or on_demand."`
+	MaxPrice          *float64     `json:"max_price,omitempty" jsonschema:"The most to pay, in USD an hour."`
+	AutomaticRestart  *bool        `json:"automatic_restart,omitempty" jsonschema:"Whether the cloud restarts a machine that it stopped."`
+	OnHostMaintenance string       `json:"on_host_maintenance,omitempty" jsonschema:"What the cloud does to the machine during maintenance."`
+}
+
+// Retry says which of the script's own failures are tried again. Preemptions
+// and waiting for capacity use no retries.
+type Retry struct {
+	Max         int   `json:"max,omitempty" jsonschema:"How many times to try again."`
+	OnExitCodes []int `json:"on_exit_codes,omitempty" jsonschema:"The exit codes to try again. All by default."`
+}
+
+// Checkpoint says when the workdir is saved.
+type Checkpoint struct {
+	Every Interval  `json:"every,omitempty" jsonschema:"The time between checkpoints (1m by default), or never."`
+	Grace *Duration `json:"grace,omitempty" jsonschema:"The time that the script has between SIGTERM and SIGKILL."`
+}
+
+// WithDefaults returns the spec with the defaults that hold on every target filled in.
+func (s Spec) WithDefaults() Spec {
+	if s.Timeout == 0 {
+		s.Timeout = Duration(24 * time.Hour)
+	}
+	if s.Checkpoint.Every == 0 {
+		s.Checkpoint.Every = Interval(time.Minute)
+	}
+	if s.Scheduling.Provisioning == "" {
+		s.Scheduling.Provisioning = Spot
+	}
+	return s
+}
+
+// MarshalJSON leaves <, > and & as they are: scripts are full of them, and
+// escapes would count against MaxBytes.
+func (s Spec) MarshalJSON() ([]byte, error) {
+	type fields Spec
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(fields(s))
+	return bytes.TrimSpace(out.Bytes()), err
+}

@@ -1,0 +1,96 @@
+package task
+
+import "time"
+
+// State is where a task stands. A task that reaches a final state stays there.
+type State string
+
+// The states of a task.
+const (
+	StateQueued       State = "queued"       // waiting for a machine
+	StateProvisioning State = "provisioning" // a machine is booting or restoring, or the task is moving
+	StateRunning      State = "running"
+	StateSucceeded    State = "succeeded"
+	StateFailed       State = "failed"
+	StateCancelled    State = "cancelled"
+	StateRejected     State = "rejected" // it could never run
+)
+
+// States returns every state, the final ones last.
+func States() []State {
+	return []State{StateQueued, StateProvisioning, StateRunning, StateSucceeded, StateFailed, StateCancelled, StateRejected}
+}
+
+// Final reports whether the task has ended.
+func (s State) Final() bool {
+	return s == StateSucceeded || s == StateFailed || s == StateCancelled || s == StateRejected
+}
+
+// Reason is a code for why a task is in its state. Later versions add more.
+type Reason string
+
+// Why a task waits or moves.
+const (
+	ReasonNoCapacity Reason = "no_capacity"
+	ReasonQuota      Reason = "quota"
+	ReasonNotOffered Reason = "not_offered"
+	ReasonDenied     Reason = "denied"
+	ReasonPreempted  Reason = "preempted"
+	ReasonRetry      Reason = "retry"
+)
+
+// Why a task ended.
+const (
+	ReasonExitCode      Reason = "exit_code"
+	ReasonTimeout       Reason = "timeout"
+	ReasonStartupScript Reason = "startup_script"
+	ReasonMissingOutput Reason = "missing_output"
+	ReasonBoot          Reason = "boot"       // machines did not start
+	ReasonLost          Reason = "lost"       // machines died without a preemption
+	ReasonRestore       Reason = "restore"    // no checkpoint could be restored
+	ReasonCheckpoint    Reason = "checkpoint" // the result could not be saved
+	ReasonDiskFull      Reason = "disk_full"
+	ReasonSecret        Reason = "secret" // a secret's value is gone
+	ReasonCancelled     Reason = "cancelled"
+	ReasonInvalid       Reason = "invalid"
+	ReasonIDConflict    Reason = "id_conflict"
+	ReasonNoPool        Reason = "no_pool" // no machine could ever serve it
+)
+
+// Status is a task's present. Its history is in its events.
+type Status struct {
+	ID     string            `json:"id"`
+	Name   string            `json:"name"`
+	Labels map[string]string `json:"labels"`
+	// Seq is the number of the last event.
+	Seq      int    `json:"seq"`
+	State    State  `json:"state"`
+	Reason   Reason `json:"reason"`
+	Message  string `json:"message"`
+	ExitCode *int   `json:"exit_code"`
+
+	// Attempts counts machines that were launched, Refusals launches that were refused.
+	Attempts    int `json:"attempts"`
+	Preemptions int `json:"preemptions"`
+	Refusals    int `json:"refusals"`
+	// LiveMachines counts those not yet confirmed gone. It may be above zero for a while after the end.
+	LiveMachines int `json:"live_machines"`
+
+	// These describe the newest attempt's machine.
+	Zone         string       `json:"zone"`
+	Machine      string       `json:"machine"`
+	Provisioning Provisioning `json:"provisioning"`
+	Addresses    []string     `json:"addresses"`
+	Scheduling   *Scheduling  `json:"scheduling"`
+
+	Checkpoints int `json:"checkpoints"`
+	// CostUSD is the time that machines lived, at their price. It is nil once a price is unknown.
+	CostUSD *float64 `json:"cost_usd"`
+
+	SubmittedAt      time.Time  `json:"submitted_at"`
+	StartedAt        *time.Time `json:"started_at"`
+	LastCheckpointAt *time.Time `json:"last_checkpoint_at"`
+	FinishedAt       *time.Time `json:"finished_at"`
+	// ExpiresAt is when a finished task and its data are deleted.
+	ExpiresAt *time.Time `json:"expires_at"`
+}
