@@ -77,7 +77,7 @@ func (e *Engine) create(ctx context.Context, s wire.Submission) (*visit, error) 
 	}, writes...)
 }
 
-func (e *Engine) newUID(id string) string { return digest(e.d.GatewayURL, id, e.now().String()) }
+func (e *Engine) newUID(id string) string { return digest(string(e.d.Key), id, e.now().String()) }
 
 func (v *visit) begin(ctx context.Context, in lifecycle.Submitted, with ...port.Write) error {
 	return v.commit(ctx, lifecycle.Step(lifecycle.Task{}, in, v.now(), v.d.Timing), with...)

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
+	"time"
 
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/internal/wire"
@@ -57,24 +59,57 @@ func (s *sweep) do(counter *int, deed func() error) {
 }
 
 func (s *sweep) due(ctx context.Context) error {
-	const pageSize = 256
-	for until, after := s.now(), (port.DueKey{}); ; {
-		page, err := s.d.Store.Due(ctx, until, after, pageSize)
-		if err != nil {
+	for key, err := range s.dueKeys(ctx, s.now()) {
+		switch {
+		case err != nil:
 			return err
-		}
-		for _, after = range page {
-			switch id := after.Key.ID; after.Key.Kind {
-			case kindTask:
-				s.dueTask(ctx, id)
-			case kindUpload:
-				s.do(&s.report.UploadsDeleted, func() error { return s.dropUpload(ctx, id) })
-			}
-		}
-		if len(page) < pageSize {
-			return nil
+		case key.Kind == kindTask:
+			s.dueTask(ctx, key.ID)
+		case key.Kind == kindUpload:
+			s.do(&s.report.UploadsDeleted, func() error { return s.dropUpload(ctx, key.ID) })
 		}
 	}
+	return nil
+}
+
+// dueKeys pages through the due index. An error is its last item.
+func (e *Engine) dueKeys(ctx context.Context, until time.Time) iter.Seq2[port.Key, error] {
+	const pageSize = 256
+	return func(yield func(port.Key, error) bool) {
+		for after := (port.DueKey{}); ; {
+			page, err := e.d.Store.Due(ctx, until, after, pageSize)
+			if err != nil {
+				yield(port.Key{}, err)
+				return
+			}
+			for _, after = range page {
+				if !yield(after.Key, nil) {
+					return
+				}
+			}
+			if len(page) < pageSize {
+				return
+			}
+		}
+	}
+}
+
+// Busy reports whether any task is live, or has a machine or tidying left.
+func (e *Engine) Busy(ctx context.Context) (bool, error) {
+	// No live task's timer is further off than this.
+	for key, err := range e.dueKeys(ctx, e.now().Add(e.d.Timing.Boot+e.d.Timing.Prune)) {
+		if err != nil {
+			return false, err
+		}
+		if key.Kind != kindTask {
+			continue
+		}
+		v, err := e.visit(ctx, key.ID)
+		if ignoreNotFound(err) != nil || err == nil && !v.task.Done() {
+			return err == nil, err
+		}
+	}
+	return false, nil
 }
 
 func (s *sweep) dueTask(ctx context.Context, id string) {

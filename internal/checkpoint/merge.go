@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/stint-run/stint/internal/disk"
 )
 
 // RestoreInto is Restore for a user's folder, which may hold other things. Files
@@ -27,7 +29,7 @@ func RestoreInto(ctx context.Context, objects Objects, m *Manifest, folder strin
 	if err = Restore(ctx, objects, plain, staging, progress); err == nil {
 		err = merge(staging, folder)
 	}
-	return errors.Join(err, RemoveAll(staging))
+	return errors.Join(err, disk.RemoveAll(staging))
 }
 
 func merge(from, to string) error {
@@ -69,18 +71,4 @@ func mergeFolder(source, target string, exists bool) error {
 		return merge(source, target)
 	}
 	return errors.Join(os.Chmod(target, 0o700), merge(source, target), os.Chmod(target, info.Mode()))
-}
-
-// RemoveAll is os.RemoveAll that also gets through read-only folders, such as Go's module cache.
-func RemoveAll(folder string) error {
-	if err := os.RemoveAll(folder); !errors.Is(err, fs.ErrPermission) {
-		return err
-	}
-	_ = filepath.WalkDir(folder, func(path string, d fs.DirEntry, err error) error {
-		if err == nil && d.IsDir() {
-			_ = os.Chmod(path, 0o700) // the second removal reports what is left
-		}
-		return nil
-	})
-	return os.RemoveAll(folder)
 }

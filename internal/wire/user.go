@@ -118,15 +118,8 @@ type SweepReport struct {
 // The routes that only the local worker has.
 const (
 	LocalIntakePath = "/local/intake"
-	LocalOutagePath = "/local/outage"
 	LocalRetirePath = "/local/retire"
 )
-
-// Outage takes a local zone's capacity away, or gives it back.
-type Outage struct {
-	Zone string `json:"zone"`
-	End  bool   `json:"end,omitempty"`
-}
 
 // Enqueued names a message that was put on the local intake queue.
 type Enqueued struct {

@@ -1,0 +1,227 @@
+// Package agent is the program on a task's machine. It restores the workdir, runs
+// the script, ships logs, checkpoints and heartbeats.
+package agent
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/transfer"
+	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// Host is what differs between the kinds of machine.
+type Host struct {
+	// Machine is the name that marks the script's processes.
+	Machine string
+	HTTP    *http.Client
+	// Dir is for the agent's own files. Its path is short and safe unquoted in a shell.
+	Dir string
+	// Workdir makes the task's empty workdir, at the same path on each of its machines.
+	Workdir func(uid string) (string, error)
+	// Notices brings the time that is left before the machine is taken away.
+	Notices <-chan time.Duration
+	// Nudges asks for a heartbeat now.
+	Nudges <-chan struct{}
+	Log    *slog.Logger
+}
+
+const (
+	callLimit = 30 * time.Second
+	// ownNotice is the warning that the agent gives itself of its machine's stop time.
+	ownNotice = 2 * time.Minute
+)
+
+var (
+	errOver     = errors.New("the attempt is over")
+	errStopTime = errors.New("the machine has reached its stop time")
+)
+
+type agent struct {
+	host     Host
+	gateway  wire.Endpoint
+	powerOff context.CancelCauseFunc
+	stop     *stopper
+
+	// heartbeat is a time.Duration. Retries are paced by it.
+	heartbeat atomic.Int64
+	beatNow   chan struct{}
+
+	mu   sync.Mutex
+	news wire.Heartbeat
+	logs *logShipper
+}
+
+// Run does one attempt. When it returns, the machine is to power off; the error
+// says why, unless the attempt was finished and reported.
+func Run(ctx context.Context, boot port.Boot, host Host) error {
+	ctx, cancel := context.WithDeadlineCause(ctx, boot.StopAt, errStopTime)
+	defer cancel()
+	ctx, powerOff := context.WithCancelCause(ctx)
+	var background sync.WaitGroup
+	defer background.Wait()
+	defer powerOff(nil)
+
+	a := &agent{
+		host:     host,
+		gateway:  wire.Endpoint{HTTP: host.HTTP, URL: boot.GatewayURL, Token: boot.Token},
+		powerOff: powerOff,
+		stop:     newStopper(ctx, powerOff),
+		beatNow:  make(chan struct{}, 1),
+	}
+	a.heartbeat.Store(int64(5 * time.Second))
+	background.Go(func() { a.watchNotices(ctx, boot.StopAt) })
+	background.Go(func() { a.beat(ctx) })
+
+	work, err := a.awaitLease(ctx)
+	if err == nil {
+		err = a.attempt(ctx, work)
+	}
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+func (a *agent) interval() time.Duration { return time.Duration(a.heartbeat.Load()) }
+
+// retry tries several times in a heartbeat, so that a gateway that works hears the agent.
+func (a *agent) retry() wire.Retry { return wire.Retry{MaxPause: a.interval() / 5} }
+
+// callOnce powers the machine off if the answer is that it is not wanted.
+func callOnce[Answer, Request any](ctx context.Context, a *agent, path string, request Request) (Answer, error) {
+	ctx, cancel := context.WithTimeout(ctx, callLimit)
+	defer cancel()
+	answer, err := wire.Post[Answer](ctx, a.gateway, path, request)
+	if wire.Is(err, wire.CodeOver) {
+		a.powerOff(errOver)
+	}
+	return answer, err
+}
+
+// call keeps trying for as long as the gateway is down.
+func call[Answer, Request any](ctx context.Context, a *agent, path string, request Request) (answer Answer, err error) {
+	err = a.retry().Do(ctx, func() error {
+		answer, err = callOnce[Answer](ctx, a, path, request)
+		return err
+	})
+	return answer, err
+}
+
+func (a *agent) awaitLease(ctx context.Context) (*wire.Assignment, error) {
+	hello := wire.Hello{Boot: wire.RandomID()}
+	for began := time.Now(); ; {
+		welcome, err := call[wire.Welcome](ctx, a, wire.HelloPath, hello)
+		if err != nil {
+			return nil, err
+		}
+		if welcome.Heartbeat > 0 {
+			a.heartbeat.Store(int64(welcome.Heartbeat))
+		}
+		if welcome.Assignment != nil {
+			return welcome.Assignment, nil
+		}
+		// The old machine is saving. The longer that takes, the less a moment matters.
+		if !sleep(ctx, min(max(time.Since(began)/4, a.interval()/500), a.interval()/15)) {
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func (a *agent) objects() *transfer.Client {
+	return &transfer.Client{
+		HTTP: a.host.HTTP, Retry: a.retry(),
+		Grants: func(ctx context.Context, request wire.GrantRequest) (wire.Grants, error) {
+			return callOnce[wire.Grants](ctx, a, wire.GrantsPath, request)
+		},
+	}
+}
+
+func (a *agent) watchNotices(ctx context.Context, stopAt time.Time) {
+	nearStop := time.After(time.Until(stopAt) - min(ownNotice, time.Until(stopAt)/2))
+	for {
+		var left time.Duration
+		select {
+		case <-ctx.Done():
+			return
+		case left = <-a.host.Notices:
+		case <-nearStop:
+			left = time.Until(stopAt)
+		}
+		a.stop.notice(left)
+		signal(a.beatNow)
+	}
+}
+
+func (a *agent) beat(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(a.interval()):
+		case <-a.beatNow:
+		case <-a.host.Nudges:
+		}
+		err := a.retry().Do(ctx, func() error {
+			orders, err := callOnce[wire.Orders](ctx, a, wire.HeartbeatPath, a.report())
+			a.obey(orders)
+			return err
+		})
+		if err != nil && ctx.Err() == nil {
+			a.host.Log.Warn("a heartbeat was refused", "error", err)
+		}
+	}
+}
+
+func (a *agent) report() wire.Heartbeat {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	news := a.news
+	if _, takenAt := a.stop.deadlines(); !takenAt.IsZero() {
+		news.TakenIn = new(task.Duration(max(time.Until(takenAt), 0)))
+	}
+	return news
+}
+
+// tell changes what the next heartbeats say.
+func (a *agent) tell(change func(*wire.Heartbeat)) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	change(&a.news)
+}
+
+func (a *agent) obey(orders wire.Orders) {
+	if orders.Stop != "" {
+		a.stop.order(orders.Stop, time.Duration(orders.StopIn))
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.logs != nil && orders.LogsEvery > 0 {
+		a.logs.setPace(time.Duration(orders.LogsAtFirst), time.Duration(orders.LogsEvery))
+	}
+}
+
+// signal wakes whoever waits on a channel with room for one.
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// sleep reports whether it slept to the end.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}

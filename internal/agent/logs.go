@@ -1,0 +1,209 @@
+package agent
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/stint-run/stint/internal/checkpoint"
+	"github.com/stint-run/stint/internal/wire"
+)
+
+// segmentsInMemory wait for upload there. More wait on disk, so that the script goes
+// on while the bucket is out of reach.
+const segmentsInMemory = 4
+
+// logShipper uploads the script's output as numbered objects, in order.
+type logShipper struct {
+	objects     checkpoint.Objects
+	prefix, dir string
+	masker      *masker
+	began       time.Time
+	wake        chan struct{}
+
+	mu      sync.Mutex
+	changed *sync.Cond
+	open    []byte
+	// Segments from shipped up to sealed wait: in waiting, or else in a file.
+	shipped, sealed  int
+	waiting          map[int][]byte
+	atFirst, atMost  time.Duration
+	lastSeal         time.Time
+	closed, finished bool
+	// failures counts uploads that the bucket refused, and failure is the last.
+	failures int
+	failure  error
+}
+
+func newLogShipper(objects checkpoint.Objects, prefix, dir string, secrets []string) *logShipper {
+	l := &logShipper{
+		objects: objects, prefix: prefix, dir: dir, masker: newMasker(secrets),
+		began: time.Now(), wake: make(chan struct{}, 1), waiting: map[int][]byte{},
+		atFirst: time.Second, atMost: time.Second,
+	}
+	l.changed = sync.NewCond(&l.mu)
+	return l
+}
+
+// masked is for text that goes into events, such as the name of a file.
+func (l *logShipper) masked(text string) string {
+	return string((&masker{secrets: l.masker.secrets}).write([]byte(text), true))
+}
+
+func (l *logShipper) setPace(atFirst, atMost time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.atFirst, l.atMost = atFirst, atMost
+	signal(l.wake)
+}
+
+// write takes output from one goroutine. It waits only if both memory and disk are full.
+func (l *logShipper) write(p []byte) {
+	p = l.masker.write(p, false)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.append(p)
+}
+
+func (l *logShipper) append(p []byte) {
+	for len(p) > 0 {
+		if len(l.open) == 0 {
+			signal(l.wake)
+		}
+		n := min(len(p), wire.MaxLogSegment-len(l.open))
+		if l.open == nil && n >= 4<<10 {
+			l.open = make([]byte, 0, wire.MaxLogSegment)
+		}
+		if l.open, p = append(l.open, p[:n]...), p[n:]; len(l.open) == wire.MaxLogSegment {
+			l.seal()
+			l.awaitRoom()
+		}
+	}
+}
+
+// awaitRoom holds the script back while its output has nowhere to go. If the bucket
+// is full as well, it drops the newest segment, or the script would hang for ever.
+func (l *logShipper) awaitRoom() {
+	for len(l.waiting) > 2*segmentsInMemory && !l.finished {
+		if l.failure != nil {
+			l.sealed--
+			delete(l.waiting, l.sealed)
+			l.open = []byte("\nstint: output was dropped here, as the disk and the bucket are full\n")
+			return
+		}
+		l.changed.Wait()
+	}
+}
+
+func (l *logShipper) file(segment int) string {
+	return filepath.Join(l.dir, "log-"+strconv.Itoa(segment))
+}
+
+// seal fixes the open segment's content, since an upload may be repeated.
+func (l *logShipper) seal() {
+	if len(l.open) == 0 {
+		return
+	}
+	if len(l.waiting) < segmentsInMemory || os.WriteFile(l.file(l.sealed), l.open, 0o600) != nil {
+		l.waiting[l.sealed] = l.open
+	}
+	l.sealed++
+	l.open, l.lastSeal = nil, time.Now()
+	signal(l.wake)
+}
+
+// hurry uploads what there is now.
+func (l *logShipper) hurry() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.seal()
+}
+
+// close follows the last write.
+func (l *logShipper) close() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.closed {
+		l.closed = true
+		l.append(l.masker.write(nil, true))
+		l.seal()
+	}
+}
+
+// flush waits until all is uploaded, or until the bucket has refused twice more.
+func (l *logShipper) flush(ctx context.Context) error {
+	defer context.AfterFunc(ctx, func() { l.update(func() {}) })()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for giveUp := l.failures + 2; l.shipped < l.sealed; l.changed.Wait() {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if l.failures >= giveUp {
+			return l.failure
+		}
+	}
+	return nil
+}
+
+func (l *logShipper) update(change func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	change()
+	l.changed.Broadcast()
+}
+
+func (l *logShipper) run(ctx context.Context) {
+	defer l.update(func() { l.finished = true })
+	for ctx.Err() == nil {
+		segment, data, wait := l.next()
+		if segment < 0 {
+			select {
+			case <-ctx.Done():
+			case <-l.wake:
+			case <-wait:
+			}
+		} else if err := l.ship(ctx, segment, data); err != nil {
+			l.update(func() { l.failures, l.failure = l.failures+1, err })
+			sleep(ctx, time.Second)
+		}
+	}
+}
+
+// next returns the segment to upload, or -1 and what to wait for.
+func (l *logShipper) next() (segment int, data []byte, wait <-chan time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.shipped == l.sealed {
+		if len(l.open) == 0 {
+			return -1, nil, nil
+		}
+		pace := min(max(time.Since(l.began)/wire.LogPaceDivisor, l.atFirst), l.atMost)
+		if left := pace - time.Since(l.lastSeal); left > 0 {
+			return -1, nil, time.After(left)
+		}
+		l.seal()
+	}
+	return l.shipped, l.waiting[l.shipped], nil
+}
+
+func (l *logShipper) ship(ctx context.Context, segment int, data []byte) error {
+	if data == nil {
+		var err error
+		if data, err = os.ReadFile(l.file(segment)); err != nil {
+			data = []byte("\nstint: output was lost here: " + err.Error() + "\n")
+		}
+	}
+	if err := l.objects.Put(ctx, l.prefix+strconv.Itoa(segment), data); err != nil {
+		return err
+	}
+	_ = os.Remove(l.file(segment)) // most never had one
+	l.update(func() {
+		delete(l.waiting, segment)
+		l.shipped, l.failure = segment+1, nil
+	})
+	return nil
+}

@@ -1,0 +1,92 @@
+package agent
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+)
+
+const (
+	mask = "***"
+	// minMaskedLine keeps the braces of a secret in JSON from being masked everywhere.
+	minMaskedLine = 8
+)
+
+// masker replaces secrets in a stream, also where one is split between writes.
+type masker struct {
+	secrets [][]byte
+	// held may be the beginning of a secret. Its first covered bytes are part of
+	// one that has been replaced already.
+	held    []byte
+	covered int
+}
+
+func newMasker(values []string) *masker {
+	m := &masker{}
+	for _, value := range values {
+		if value = strings.TrimSpace(value); value != "" {
+			m.secrets = append(m.secrets, []byte(value))
+		}
+		// Scripts also print a secret of many lines one by one, or joined by spaces.
+		for line := range strings.Lines(value) {
+			if line = strings.TrimSpace(line); len(line) >= minMaskedLine && line != value {
+				m.secrets = append(m.secrets, []byte(line))
+			}
+		}
+	}
+	return m
+}
+
+// write returns what may now be shown. With last set it holds nothing back.
+func (m *masker) write(p []byte, last bool) []byte {
+	if len(m.secrets) == 0 {
+		return p
+	}
+	text := slices.Concat(m.held, p)
+	ready := len(text)
+	if !last {
+		ready = m.firstPossibleStart(text)
+	}
+	var out []byte
+	end := m.covered
+	for _, found := range m.find(text, ready) {
+		if found.start >= end {
+			out = append(append(out, text[end:found.start]...), mask...)
+		}
+		end = max(end, found.end)
+	}
+	out = append(out, text[min(end, ready):ready]...)
+	m.held, m.covered = text[ready:], max(end-ready, 0)
+	return out
+}
+
+// firstPossibleStart returns where a secret may begin that runs past the end of text.
+func (m *masker) firstPossibleStart(text []byte) int {
+	first := len(text)
+	for _, secret := range m.secrets {
+		for at := max(0, len(text)-len(secret)+1); at < first; at++ {
+			if bytes.HasPrefix(secret, text[at:]) {
+				first = at
+			}
+		}
+	}
+	return first
+}
+
+type span struct{ start, end int }
+
+// find returns every secret that starts before limit, overlapping ones too, in order.
+func (m *masker) find(text []byte, limit int) []span {
+	var spans []span
+	for _, secret := range m.secrets {
+		for at := 0; ; at++ {
+			next := bytes.Index(text[at:], secret)
+			if at += next; next < 0 || at >= limit {
+				break
+			}
+			spans = append(spans, span{at, at + len(secret)})
+		}
+	}
+	slices.SortFunc(spans, func(a, b span) int { return a.start - b.start })
+	return spans
+}

@@ -1,0 +1,150 @@
+package agent
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/stint-run/stint/internal/proc"
+	"github.com/stint-run/stint/internal/script"
+	"github.com/stint-run/stint/internal/wire"
+)
+
+const (
+	// In a shutdown the script may get its signal a moment before the agent gets the
+	// notice. An exit is believed only if no notice follows within these.
+	doubtAnyExit    = 20 * time.Millisecond
+	doubtSignalExit = 500 * time.Millisecond
+)
+
+// runner runs the scripts of one attempt, with their output going to the logs.
+type runner struct {
+	*attempt
+	family         proc.Family
+	output, reader *os.File
+	drained        chan struct{}
+}
+
+func (t *attempt) newRunner() (*runner, error) {
+	r := &runner{attempt: t, family: proc.Family{Machine: t.host.Machine}, drained: make(chan struct{})}
+	var err error
+	// One pipe for both streams keeps their lines in order.
+	if r.reader, r.output, err = os.Pipe(); err != nil {
+		return nil, err
+	}
+	go r.drain()
+	return r, nil
+}
+
+func (r *runner) environment() []string {
+	env := append(os.Environ(), "PYTHONUNBUFFERED=1") // or Python's logs come late, and die with the machine
+	for _, variables := range []map[string]string{r.work.Env, r.work.Secrets} {
+		for name, value := range variables {
+			env = append(env, name+"="+value)
+		}
+	}
+	return append(env,
+		"PWD="+r.workdir,
+		"STINT_TASK_ID="+r.work.Task,
+		"STINT_ATTEMPT="+strconv.Itoa(r.work.Attempt),
+		"STINT_ZONE="+r.work.Zone,
+		"STINT_WORKDIR="+r.workdir,
+		"STINT_CHECKPOINT="+filepath.Join(r.host.Dir, HelperName),
+		proc.MarkerVariable+"="+r.host.Machine)
+}
+
+// run returns a script's exit code, and the cause if it was stopped.
+func (r *runner) run(name string, body []byte) (code int, stopped wire.Cause, err error) {
+	path := filepath.Join(r.host.Dir, name)
+	if err := os.WriteFile(path, body, 0o700); err != nil {
+		return 0, "", err
+	}
+	args := script.Command(body, path)
+	cmd := exec.Command(args[0], args[1:]...)
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = r.workdir, r.environment(), r.output, r.output
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if err := cmd.Start(); err != nil {
+		// As a shell would say it.
+		_, _ = fmt.Fprintf(r.output, "stint: can't run the %s with %s: %v\n", name, args[0], err)
+		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, exec.ErrNotFound) {
+			return 127, "", nil
+		}
+		return 126, "", nil
+	}
+	r.family.Group = cmd.Process.Pid
+	exited := make(chan struct{})
+	go func() {
+		_ = cmd.Wait() // the code is in ProcessState
+		close(exited)
+	}()
+	select {
+	case <-exited:
+		if code = exitCode(cmd.ProcessState); !r.noticeFollows(code) {
+			return code, "", nil
+		}
+	case <-r.stop.asked.Done():
+	}
+	// Bash dies at once, while its child may still be saving: wait for them all.
+	r.family.Signal(syscall.SIGTERM)
+	if !r.family.Wait(r.stop.forced) {
+		r.family.Kill()
+	}
+	select {
+	case <-exited:
+		code = exitCode(cmd.ProcessState)
+	case <-time.After(time.Second): // it is stuck in the kernel
+	}
+	return code, cmp.Or(r.stop.why(), wire.CausePreempted), nil
+}
+
+func exitCode(state *os.ProcessState) int {
+	if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		return 128 + int(status.Signal())
+	}
+	return state.ExitCode()
+}
+
+func (r *runner) noticeFollows(code int) bool {
+	doubt := doubtAnyExit
+	switch syscall.Signal(code - 128) {
+	case syscall.SIGTERM, syscall.SIGKILL, syscall.SIGHUP:
+		doubt = doubtSignalExit
+	}
+	sleep(r.stop.asked, doubt)
+	_, takenAt := r.stop.deadlines()
+	return !takenAt.IsZero()
+}
+
+// close ends whatever the scripts left running, and returns once their output is in the logs.
+func (r *runner) close() {
+	r.family.Kill()
+	_ = r.output.Close()
+	// A process that escaped may hold the pipe open, so the end of it is not waited for.
+	_ = r.reader.SetReadDeadline(time.Now())
+	<-r.drained
+	_ = r.reader.Close()
+}
+
+func (r *runner) drain() {
+	defer close(r.drained)
+	buffer := make([]byte, 64<<10)
+	for {
+		n, err := r.reader.Read(buffer)
+		if r.logs.write(buffer[:n]); err != nil {
+			break
+		}
+	}
+	// What is left is read in one call, which no pipe's size can outgrow.
+	buffer = make([]byte, 1<<20)
+	if r.reader.SetReadDeadline(time.Now().Add(time.Second)) == nil {
+		n, _ := r.reader.Read(buffer)
+		r.logs.write(buffer[:n])
+	}
+}

@@ -1,0 +1,131 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/stint-run/stint/internal/checkpoint"
+	"github.com/stint-run/stint/internal/disk"
+	"github.com/stint-run/stint/internal/proc"
+	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// saver restores the workdir and makes its checkpoints, one at a time.
+type saver struct {
+	*attempt
+	objects checkpoint.Objects
+
+	turn  sync.Mutex
+	saves int
+	// parent is the task's last checkpoint: the only one whose packs may be shared.
+	parent    *checkpoint.Manifest
+	parentKey string
+}
+
+// restore falls back past damaged checkpoints, but never to an empty start.
+func (s *saver) restore(ctx context.Context) (wire.Start, error) {
+	var start wire.Start
+	var err error
+	for _, c := range s.work.Checkpoints {
+		var m *checkpoint.Manifest
+		if m, err = checkpoint.Load(ctx, s.objects, c.Key, c.SHA256); err == nil {
+			err = checkpoint.Restore(ctx, s.objects, m, s.workdir, nil)
+		}
+		if err == nil {
+			m.Adopt(s.workdir)
+			s.parent, s.parentKey, start.Restored = m, c.Key, c.Key
+		}
+		if !errors.Is(err, checkpoint.ErrDamaged) {
+			break
+		}
+		start.Damage = s.logs.masked(err.Error())
+		if err := emptyFolder(s.workdir); err != nil {
+			return start, err
+		}
+	}
+	return start, err
+}
+
+func emptyFolder(folder string) error {
+	children, err := os.ReadDir(folder)
+	for _, child := range children {
+		err = errors.Join(err, disk.RemoveAll(filepath.Join(folder, child.Name())))
+	}
+	return err
+}
+
+// upload puts a checkpoint in the bucket. Unless always is set, it returns nil for
+// a workdir that has not changed.
+func (s *saver) upload(ctx context.Context, always bool) (*wire.Saved, *checkpoint.Snapshot, error) {
+	s.saves++
+	snapshot, err := checkpoint.Save(ctx, s.objects, fmt.Sprintf("%s%d/", s.work.DataPrefix, s.saves), checkpoint.Folder{
+		Path:   s.workdir,
+		Filter: checkpoint.NewFilter(s.work.Exclude, s.work.Outputs),
+		Live:   true,
+		Mapped: proc.Family{Machine: s.host.Machine}.Mapped(),
+	}, s.parent)
+	if err != nil {
+		return nil, nil, err
+	}
+	if !snapshot.Changed && !always {
+		if snapshot.Uploaded == 0 {
+			s.saves-- // nothing was written under this number
+			s.parent = snapshot.Manifest
+		}
+		return nil, snapshot, nil
+	}
+	saved := &wire.Saved{Save: s.saves, Parent: s.parentKey, Unsettled: len(snapshot.Unsettled)}
+	if _, saved.SHA256, err = snapshot.Seal(ctx); err != nil {
+		return nil, nil, err
+	}
+	saved.Files, _ = snapshot.Manifest.Size()
+	saved.Uploaded = snapshot.Uploaded
+	return saved, snapshot, nil
+}
+
+func (s *saver) failure(err error) *wire.SaveFailure {
+	return &wire.SaveFailure{Save: s.saves, Message: s.logs.masked(err.Error())}
+}
+
+// save makes and commits a checkpoint. The end of wanted stops an upload but not a
+// commit, whose outcome the next checkpoint must know.
+func (s *saver) save(ctx, wanted context.Context, always bool) error {
+	s.turn.Lock()
+	defer s.turn.Unlock()
+	s.logs.hurry() // so that the logs reach as far as the work that is saved
+	saved, snapshot, err := s.upload(wanted, always)
+	if saved != nil {
+		var orders wire.Orders
+		if orders, err = call[wire.Orders](ctx, s.agent, wire.CommitPath, saved); err == nil {
+			s.parent, s.parentKey = snapshot.Manifest, fmt.Sprintf("%s%d/0", s.work.DataPrefix, saved.Save)
+			s.obey(orders)
+		}
+	}
+	if err != nil && wanted.Err() == nil {
+		s.tell(func(news *wire.Heartbeat) { news.Failure = s.failure(err) })
+		signal(s.beatNow)
+	}
+	return err
+}
+
+// saveEvery makes timed checkpoints until it is stopped or the script is told to
+// stop. The script is then writing its own state, and the last checkpoint follows.
+func (s *saver) saveEvery(ctx context.Context, every task.Interval) (stop func()) {
+	wanted, cancel := context.WithCancel(s.stop.asked)
+	var loop sync.WaitGroup
+	loop.Go(func() {
+		for every > 0 && sleep(wanted, time.Duration(every)) {
+			_ = s.save(ctx, wanted, false) // the next heartbeat tells of a failure
+		}
+	})
+	return func() {
+		cancel()
+		loop.Wait()
+	}
+}

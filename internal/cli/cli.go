@@ -1,0 +1,155 @@
+// Package cli is the stint command.
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stint-run/stint/internal/agent"
+	"github.com/stint-run/stint/internal/ui"
+	"github.com/stint-run/stint/shared/client"
+)
+
+const (
+	exitWaitExpired = 124
+	// exitNotTheScript is the failure of a command that otherwise exits with the script's code.
+	exitNotTheScript = 125
+	exitInterrupted  = 130
+)
+
+// exitCode ends the command with nothing more to say.
+type exitCode int
+
+func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
+
+type app struct {
+	screen *ui.Screen
+	// target is empty unless the user named one.
+	target string
+}
+
+// Main runs the command line of this process, and returns its exit code.
+func Main() int {
+	if filepath.Base(os.Args[0]) == agent.HelperName {
+		return agent.RunHelper(os.Args[0], os.Stderr)
+	}
+	a := &app{screen: ui.New(os.Stdout, os.Stderr)}
+	cmd, err := a.root().ExecuteC()
+	a.screen.Live("")
+	if code, ok := errors.AsType[exitCode](err); ok || err == nil {
+		return int(code)
+	}
+	if errors.Is(err, context.Canceled) {
+		return exitInterrupted
+	}
+	for line := range strings.Lines(err.Error()) {
+		if line = strings.TrimRight(ui.Plain(line), " "); line != "" {
+			a.screen.Note("%s", line)
+		}
+	}
+	if cmd.Name() == "run" || cmd.Name() == "wait" {
+		return exitNotTheScript
+	}
+	return 1
+}
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "stint",
+		Short:         "Run a script to completion on machines that may be taken away",
+		Version:       version(),
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.PersistentFlags().StringVar(&a.target, "target", os.Getenv("STINT_TARGET"), "the deployment to use, or set STINT_TARGET (local if neither)")
+	_ = root.RegisterFlagCompletionFunc("target", completeTargets) // the flag exists
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
+	})
+	root.AddCommand(
+		a.runCommand(), a.submitCommand(), a.validateCommand(), a.schemaCommand(),
+		a.lsCommand(), a.statusCommand(), a.eventsCommand(), a.logsCommand(),
+		a.waitCommand(), a.cancelCommand(), a.pullCommand(), a.preemptCommand(), a.sweepCommand(),
+		a.localCommand(), a.serveCommand(), a.targetCommand(), a.versionCommand(),
+	)
+	return root
+}
+
+// arguments checks their number, and shows the usage line if it is wrong.
+func arguments(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || len(args) > most {
+			return fmt.Errorf("usage: %s", cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+// group makes a command that only holds others, and fails on a name that it lacks.
+func group(use, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+func interruptible(cmd *cobra.Command) (context.Context, context.CancelFunc) {
+	signalled, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+	// The signal's own cause would hide context.Canceled, and a second signal should kill.
+	ctx, cancel := context.WithCancel(cmd.Context())
+	context.AfterFunc(signalled, func() { cancel(); stop() })
+	return ctx, stop
+}
+
+// withClient makes a command's action, with a client of the target and a context that Ctrl-C ends.
+func (a *app) withClient(do func(ctx context.Context, c *client.Client, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		c, err := a.client()
+		if err != nil {
+			return err
+		}
+		ctx, stop := interruptible(cmd)
+		defer stop()
+		return do(ctx, c, args)
+	}
+}
+
+// taskCommand makes a command whose one argument is a task's id.
+func (a *app) taskCommand(use, short string, do func(ctx context.Context, c *client.Client, id string) error) *cobra.Command {
+	return &cobra.Command{
+		Use: use, Short: short, Args: arguments(1, 1), ValidArgsFunction: a.completeIDs,
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error { return do(ctx, c, args[0]) }),
+	}
+}
+
+func (a *app) completeIDs(cmd *cobra.Command, args []string, prefix string) (ids []string, _ cobra.ShellCompDirective) {
+	c, err := a.client()
+	if err != nil || len(args) > 0 {
+		return nil, cobra.ShellCompDirectiveDefault
+	}
+	seen := 0
+	for status, err := range c.List(cmd.Context(), client.ListOptions{}) {
+		if err == nil && strings.HasPrefix(status.ID, prefix) {
+			ids = append(ids, cobra.CompletionWithDesc(status.ID, string(status.State)+" "+ui.Plain(status.Name)))
+		}
+		if seen++; seen == 100 {
+			break
+		}
+	}
+	return ids, cobra.ShellCompDirectiveNoFileComp
+}
+
+func printJSON[T any](a *app, v T, indent string) error {
+	encoder := json.NewEncoder(a.screen)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", indent)
+	return encoder.Encode(v)
+}

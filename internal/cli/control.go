@@ -1,0 +1,165 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+	"github.com/spf13/cobra"
+
+	"github.com/stint-run/stint/internal/ui"
+	"github.com/stint-run/stint/shared/client"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// await returns once the task has ended and, if that is soon after, its machines are gone.
+func (a *app) await(ctx context.Context, c *client.Client, status task.Status) (task.Status, error) {
+	live := a.startLiveLine(status)
+	defer live.stop()
+	watching, stop := context.WithCancel(ctx)
+	defer stop()
+	ended := status.State.Final()
+	if ended {
+		time.AfterFunc(releaseWait, stop)
+	}
+	for event, err := range c.Events(watching, status.ID, client.EventOptions{After: status.Seq, Follow: true}) {
+		if err != nil && !ended {
+			return status, cmp.Or(ctx.Err(), err)
+		}
+		if task.State(event.Type).Final() {
+			ended = true
+			time.AfterFunc(releaseWait, stop)
+		}
+		live.update(watching, c, event)
+	}
+	return c.Status(context.WithoutCancel(ctx), status.ID)
+}
+
+func (a *app) waitCommand() *cobra.Command {
+	var timeout string
+	cmd := a.taskCommand("wait ID", "Wait for a task to end, and exit with its script's code", func(ctx context.Context, c *client.Client, id string) error {
+		status, err := c.Status(ctx, id)
+		if err != nil {
+			return err
+		}
+		if timeout != "" {
+			var limit task.Duration
+			if err := limit.UnmarshalText([]byte(timeout)); err != nil {
+				return prefixed("--timeout", err)
+			}
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, time.Duration(limit))
+			defer cancel()
+		}
+		if status, err = a.await(ctx, c, status); errors.Is(err, context.DeadlineExceeded) {
+			a.screen.Note("task %s has not ended after %s; it goes on", id, timeout)
+			return exitCode(exitWaitExpired)
+		} else if err != nil {
+			return err
+		}
+		return cmp.Or(a.screen.Printf("%s\n", summary(a.screen.Style(), status)), exitFor(status))
+	})
+	cmd.Long = "Wait for a task to end. It exits with the script's code, 124 if the wait expires, or 125 for any other failure."
+	cmd.Flags().StringVar(&timeout, "timeout", "", "give up after this `duration`")
+	return cmd
+}
+
+func (a *app) cancelCommand() *cobra.Command {
+	var noWait bool
+	cmd := a.taskCommand("cancel ID", "Cancel a task, whatever its state", func(ctx context.Context, c *client.Client, id string) error {
+		status, err := c.Cancel(ctx, id)
+		if err == nil && !noWait {
+			status, err = a.await(ctx, c, status)
+		}
+		switch {
+		case err != nil:
+			return err
+		case !status.State.Final():
+			return a.screen.Printf("task %s is stopping\n", id)
+		case status.State != task.StateCancelled:
+			a.screen.Note("task %s had already ended", id)
+		}
+		return a.screen.Printf("%s\n", summary(a.screen.Style(), status))
+	})
+	cmd.Flags().BoolVar(&noWait, "no-wait", false, "return while the script is still stopping")
+	return cmd
+}
+
+func (a *app) preemptCommand() *cobra.Command {
+	var options client.PreemptOptions
+	cmd := a.taskCommand("preempt ID", "A drill: take a task's machine away", func(ctx context.Context, c *client.Client, id string) error {
+		status, err := c.Preempt(ctx, id, options)
+		if err != nil {
+			return err
+		}
+		return a.screen.Printf("task %s: %s\n", id, ui.Plain(status.Message))
+	})
+	cmd.Flags().BoolVar(&options.Hard, "hard", false, "give no notice")
+	return cmd
+}
+
+func (a *app) pullCommand() *cobra.Command {
+	var all bool
+	cmd := &cobra.Command{
+		Use: "pull ID DIR", Short: "Bring a task's outputs from its last checkpoint", Args: arguments(2, 2), ValidArgsFunction: a.completeIDs,
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
+			pulled, err := a.pull(ctx, c, args[0], args[1], all)
+			switch {
+			case err != nil || pulled.Found:
+				return err
+			case all || len(pulled.Missing) > 0:
+				return fmt.Errorf("task %s has saved nothing of that so far", args[0])
+			}
+			return fmt.Errorf("task %s names no outputs; --all brings its whole workdir", args[0])
+		}),
+	}
+	cmd.Flags().BoolVar(&all, "all", false, "bring the whole workdir")
+	return cmd
+}
+
+func (a *app) pull(ctx context.Context, c *client.Client, id, dir string, all bool) (client.Pulled, error) {
+	pulled, err := c.Pull(ctx, id, dir, client.PullOptions{All: all, Progress: a.screen.Bar("downloading")})
+	a.screen.Live("")
+	if len(pulled.Missing) > 0 && !all {
+		a.screen.Note("not among the saved files: %s", ui.Plain(strings.Join(pulled.Missing, ", ")))
+	}
+	if pulled.Found {
+		a.screen.Note("brought %s (%s) to %s", english.Plural(pulled.Files, "file", ""), humanize.IBytes(uint64(pulled.Bytes)), dir)
+	}
+	return pulled, err
+}
+
+func (a *app) sweepCommand() *cobra.Command {
+	var options client.SweepOptions
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use: "sweep", Short: "Clean up now: overdue tasks, dead letters, stray machines and expired data", Args: arguments(0, 0),
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, _ []string) error {
+			report, err := c.Sweep(ctx, options)
+			switch {
+			case err != nil:
+				return err
+			case asJSON:
+				return printJSON(a, report, "  ")
+			case options.DryRun:
+				a.screen.Note("a dry run: this is what a sweep would do")
+			}
+			return a.screen.Table([][]string{
+				{"overdue tasks woken", strconv.Itoa(report.TasksWoken)},
+				{"dead letters retried", strconv.Itoa(report.DeadLetters)},
+				{"stray machines released", strconv.Itoa(report.MachinesReleased)},
+				{"expired tasks deleted", strconv.Itoa(report.TasksDeleted)},
+				{"unused uploads deleted", strconv.Itoa(report.UploadsDeleted)},
+			})
+		}),
+	}
+	cmd.Flags().BoolVar(&options.DryRun, "dry-run", false, "only count")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print the counts as JSON")
+	return cmd
+}

@@ -1,0 +1,185 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stint-run/stint/internal/script"
+	"github.com/stint-run/stint/internal/ui"
+	"github.com/stint-run/stint/shared/client"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// releaseWait is how long a command stays to see a finished task's machines go.
+const releaseWait = 2 * time.Second
+
+type runFlags struct {
+	overrides
+	output       string
+	preemptEvery string
+	drills       drills
+}
+
+func (a *app) runCommand() *cobra.Command {
+	var flags runFlags
+	cmd := &cobra.Command{
+		Use:   "run {FILE | -- COMMAND [ARG...]}",
+		Short: "Submit a task, follow its logs, and bring back its outputs",
+		Long: "Submit a task, follow its logs, and bring back its outputs.\n\n" +
+			"It exits with the script's code, or 125 for any other failure. Ctrl-C leaves the task running.",
+		Example: "  stint run task.yaml --env LR=0.01\n  stint run --workdir . --outputs model -- python train.py",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			file, err := taskToRun(cmd, args)
+			if err == nil && flags.preemptEvery != "" {
+				flags.drills.every, err = positiveDuration("--preempt-every", flags.preemptEvery)
+			} else if err == nil && flags.drills.most != 0 {
+				err = errors.New("--preempt-times needs --preempt-every")
+			}
+			if err == nil {
+				err = a.prepare(file, &flags.overrides)
+			}
+			if err != nil {
+				return err
+			}
+			return a.withClient(func(ctx context.Context, c *client.Client, _ []string) error {
+				return a.run(ctx, c, file, &flags)
+			})(cmd, args)
+		},
+	}
+	flags.register(cmd)
+	cmd.Flags().StringVarP(&flags.output, "output", "o", "", "the `folder` to bring the outputs to (default stint-outputs/ID)")
+	cmd.Flags().StringVar(&flags.preemptEvery, "preempt-every", "", "a drill: take each machine away after it has run for this `duration`")
+	cmd.Flags().UintVar(&flags.drills.most, "preempt-times", 0, "end the drill after this many preemptions")
+	return cmd
+}
+
+func taskToRun(cmd *cobra.Command, args []string) (*taskFile, error) {
+	switch dash := cmd.ArgsLenAtDash(); {
+	case dash == 0 && len(args) > 0:
+		name := []rune(strings.ToValidUTF8(strings.Join(args, " "), "?"))
+		return &taskFile{specs: []task.Spec{{Name: string(name[:min(len(name), 60)]), Script: script.Quote(args)}}}, nil
+	case dash >= 0 || len(args) != 1:
+		return nil, fmt.Errorf("usage: %s", cmd.UseLine())
+	}
+	file, err := readTasks(args[0])
+	if err == nil && len(file.specs) > 1 {
+		err = fmt.Errorf("%s has %d tasks, and run takes one; use stint submit", file.name, len(file.specs))
+	}
+	return file, err
+}
+
+func (a *app) run(ctx context.Context, c *client.Client, file *taskFile, flags *runFlags) error {
+	status, err := a.submit(ctx, c, file, 0)
+	if err != nil {
+		return err
+	}
+	id := status.ID
+	if status.State.Final() {
+		a.screen.Note("task %s was submitted before, and has ended; these are its logs", id)
+	} else {
+		a.screen.Note("task %s", id)
+	}
+	if status, err = a.follow(ctx, c, status, &flags.drills); ctx.Err() != nil {
+		a.screen.Note("task %s is still running. Follow it with '%s', or end it with '%s'.",
+			id, a.commandLine("logs", id, "--follow"), a.commandLine("cancel", id))
+		return ctx.Err()
+	} else if err != nil {
+		return err
+	}
+	var pullErr error
+	if len(file.specs[0].Outputs) > 0 && status.StartedAt != nil {
+		dir := cmp.Or(flags.output, filepath.Join("stint-outputs", id))
+		if _, pullErr = a.pull(ctx, c, id, dir, false); pullErr != nil {
+			pullErr = fmt.Errorf("%w\nthe outputs are kept; try again with '%s'", pullErr, a.commandLine("pull", id, "DIR"))
+		}
+	}
+	a.screen.Note("%s", summary(a.screen.NoteStyle(), status))
+	return cmp.Or(pullErr, exitFor(status))
+}
+
+func (a *app) commandLine(args ...string) string {
+	if a.target != "" {
+		args = append(args, "--target", a.target)
+	}
+	return "stint " + strings.Join(args, " ")
+}
+
+// follow shows logs and events until the task has ended.
+func (a *app) follow(ctx context.Context, c *client.Client, status task.Status, drills *drills) (task.Status, error) {
+	watching, stop := context.WithCancel(ctx)
+	var watchers sync.WaitGroup
+	live := a.startLiveLine(status)
+	watchers.Go(func() {
+		// An error here shows in the logs' own calls.
+		for event, err := range c.Events(watching, status.ID, client.EventOptions{Follow: true}) {
+			if err == nil {
+				a.announce(event)
+				live.update(watching, c, event)
+				drills.consider(watching, a, c, status.ID, event)
+			}
+		}
+	})
+	err := c.Logs(ctx, status.ID, a.screen, client.LogOptions{Follow: true})
+	if err != nil {
+		stop()
+	}
+	defer time.AfterFunc(releaseWait, stop).Stop()
+	watchers.Wait()
+	stop()
+	live.stop()
+	if err != nil {
+		return status, err
+	}
+	return c.Wait(ctx, status.ID)
+}
+
+// announce tells of what would otherwise look like a freeze or a mystery.
+func (a *app) announce(e task.Event) {
+	switch e.Type {
+	case task.EventStarted, task.EventPreempted, task.EventLaunchRefused, task.EventWaiting, task.EventSuspect, task.EventLost,
+		task.EventStopping, task.EventCheckpointFailed, task.EventCheckpointDamaged:
+	default:
+		if e.Reason != task.ReasonRetry {
+			return
+		}
+	}
+	a.screen.Note("%s", a.screen.NoteStyle().Event(e.Type, ui.Plain(e.Message)))
+}
+
+// exitFor is the exit code of a command that saw a task end.
+func exitFor(s task.Status) error {
+	switch {
+	case s.State == task.StateSucceeded:
+		return nil
+	case s.Reason == task.ReasonExitCode && s.ExitCode != nil:
+		return exitCode(*s.ExitCode)
+	}
+	return exitCode(exitNotTheScript)
+}
+
+// drills preempts attempts a while after they start.
+type drills struct {
+	every       time.Duration
+	most, begun uint
+}
+
+func (d *drills) consider(ctx context.Context, a *app, c *client.Client, id string, e task.Event) {
+	if e.Type != task.EventStarted || d.every == 0 || d.most > 0 && d.begun == d.most {
+		return
+	}
+	d.begun++
+	timer := time.AfterFunc(d.every, func() {
+		if _, err := c.Preempt(ctx, id, client.PreemptOptions{Attempt: e.Attempt}); err != nil && ctx.Err() == nil {
+			a.screen.Note("the drill failed: %s", ui.Plain(err.Error()))
+		}
+	})
+	context.AfterFunc(ctx, func() { timer.Stop() })
+}

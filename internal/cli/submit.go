@@ -1,0 +1,142 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stint-run/stint/internal/config"
+	"github.com/stint-run/stint/internal/ui"
+	"github.com/stint-run/stint/shared/client"
+	"github.com/stint-run/stint/shared/task"
+)
+
+func (a *app) submitCommand() *cobra.Command {
+	var flags overrides
+	cmd := &cobra.Command{
+		Use:   "submit FILE",
+		Short: "Submit tasks, and print an id a line",
+		Long:  "Submit the tasks in FILE, which is JSON, JSON Lines or YAML, or - for standard input.\nAll are checked before the first is submitted.",
+		Args:  arguments(1, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			file, err := readTasks(args[0])
+			if err != nil {
+				return err
+			}
+			if err := a.prepare(file, &flags); err != nil {
+				return err
+			}
+			return a.withClient(func(ctx context.Context, c *client.Client, _ []string) error {
+				for i := range file.specs {
+					status, err := a.submit(ctx, c, file, i)
+					if err == nil {
+						err = a.screen.Printf("%s\n", status.ID)
+					}
+					if err != nil {
+						return err
+					}
+				}
+				return nil
+			})(cmd, args)
+		},
+	}
+	flags.register(cmd)
+	return cmd
+}
+
+func (a *app) submit(ctx context.Context, c *client.Client, file *taskFile, index int) (task.Status, error) {
+	defer a.screen.Live("")
+	options := file.options
+	options.Progress = a.screen.Bar("uploading")
+	status, err := c.Submit(ctx, file.specs[index], options)
+	if ctx.Err() != nil && err != nil {
+		return status, ctx.Err()
+	}
+	return status, prefixed(file.where(index), err)
+}
+
+func (a *app) validateCommand() *cobra.Command {
+	var asJSON, isConfig bool
+	cmd := &cobra.Command{
+		Use:   "validate FILE",
+		Short: "Check a task file, or a deployment's configuration",
+		Args:  arguments(1, 1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			if isConfig {
+				return a.validateConfig(args[0])
+			}
+			return a.validateTasks(args[0], asJSON)
+		},
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print the task with its defaults filled in (several as an array)")
+	cmd.Flags().BoolVar(&isConfig, "config", false, "FILE is a deployment's configuration")
+	cmd.MarkFlagsMutuallyExclusive("json", "config")
+	return cmd
+}
+
+func (a *app) validateConfig(path string) error {
+	data, err := readInput(path, task.MaxBytes)
+	if err != nil {
+		return err
+	}
+	if _, err := config.Parse(data); err != nil {
+		return prefixed(path, err)
+	}
+	return a.screen.Printf("valid\n")
+}
+
+func (a *app) validateTasks(path string, asJSON bool) error {
+	file, err := readTasks(path)
+	if err != nil {
+		return err
+	}
+	for i, spec := range file.specs {
+		err = errors.Join(err, prefixed(file.where(i), a.forgiveSecrets(client.Check(spec, file.options))))
+		file.specs[i] = spec.WithDefaults()
+	}
+	switch err = errors.Join(err, file.checkIDs()); {
+	case err != nil:
+		return err
+	case !asJSON:
+		return a.screen.Printf("valid\n")
+	case len(file.specs) == 1:
+		return printJSON(a, file.specs[0], "  ")
+	}
+	return printJSON(a, file.specs, "  ")
+}
+
+// forgiveSecrets only mentions secrets that are not set: a file is often checked
+// where they rightly are not.
+func (a *app) forgiveSecrets(err error) error {
+	invalid, ok := errors.AsType[*task.InvalidError](err)
+	if !ok {
+		return err
+	}
+	invalid.Problems = slices.DeleteFunc(invalid.Problems, func(p task.Problem) bool {
+		forgiven := strings.HasPrefix(p.Field, "secrets.")
+		if forgiven {
+			a.screen.Note("note: %s", ui.Plain(p.String()))
+		}
+		return forgiven
+	})
+	if len(invalid.Problems) == 0 {
+		return nil
+	}
+	return invalid
+}
+
+func (a *app) schemaCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "schema", Short: "Print the JSON Schema of a task", Args: arguments(0, 0),
+		RunE: func(*cobra.Command, []string) error {
+			schema, err := task.Schema()
+			if err != nil {
+				return err
+			}
+			return a.screen.Printf("%s\n", schema)
+		},
+	}
+}

@@ -1,0 +1,97 @@
+package machines
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+
+	"github.com/stint-run/stint/internal/disk"
+	"github.com/stint-run/stint/internal/local/home"
+	"github.com/stint-run/stint/internal/port"
+)
+
+// Every region exists here, with zones a, b and c, named as its cloud would name
+// them: us-west-2a, us-central1-a, local-a.
+var (
+	awsRegion = regexp.MustCompile(`-\d+$`)
+	zoneName  = regexp.MustCompile(`^(?:([\w.-]+-\d+)-?|([\w.-]+)-)([a-z])$`)
+)
+
+func zonesOf(region string) []string {
+	if !awsRegion.MatchString(region) {
+		region += "-"
+	}
+	return []string{region + "a", region + "b", region + "c"}
+}
+
+// splitZone returns "" for a name that is not shaped like a zone.
+func splitZone(name string) (region string, letter byte) {
+	if m := zoneName.FindStringSubmatch(name); m != nil {
+		return m[1] + m[2], m[3][0]
+	}
+	return "", 0
+}
+
+// expand returns the zones that the names stand for.
+func expand(names []string) []string {
+	var zones []string
+	for _, name := range names {
+		found := zonesOf(name)
+		if region, letter := splitZone(name); region != "" {
+			found = slices.DeleteFunc(zonesOf(region), func(zone string) bool { return zone[len(zone)-1] != letter })
+		}
+		for _, zone := range found {
+			if !slices.Contains(zones, zone) {
+				zones = append(zones, zone)
+			}
+		}
+	}
+	return zones
+}
+
+// Pools implements port.Compute. Every pool is this computer, and free.
+func (c *Compute) Pools(_ context.Context, needs port.Needs) ([]port.Pool, error) {
+	zones := expand(needs.Zones)
+	switch regions := expand(needs.Regions); {
+	case len(needs.Zones) == 0 && len(needs.Regions) == 0:
+		zones = expand(c.regions)
+	case len(needs.Zones) == 0:
+		zones = regions
+	case len(needs.Regions) > 0:
+		zones = slices.DeleteFunc(zones, func(zone string) bool { return !slices.Contains(regions, zone) })
+	}
+	var pools []port.Pool
+	for _, zone := range zones {
+		if region, _ := splitZone(zone); region != "" {
+			pools = append(pools, port.Pool{
+				Region: region, Zone: zone, Type: "local", Provisioning: needs.Scheduling.Provisioning, Price: new(0.0),
+			})
+		}
+	}
+	if len(pools) == 0 {
+		return nil, fmt.Errorf("%w: region %q and zone %q leave no zone; each local region has zones a, b and c",
+			port.ErrInvalid, needs.Regions, needs.Zones)
+	}
+	return pools, nil
+}
+
+// SetOutage makes a zone, or all of a region's, refuse launches, or accept them
+// again. It returns the zones.
+func SetOutage(h home.Home, name string, out bool) ([]string, error) {
+	zones := expand([]string{name})
+	if len(zones) == 0 || !zoneName.MatchString(zones[0]) {
+		return nil, fmt.Errorf("%q is no local zone: each region has a, b and c, such as local-a", name)
+	}
+	err := errors.Join(h.Prepare(), os.MkdirAll(h.Local("outages"), 0o700))
+	for _, zone := range zones {
+		if out {
+			err = errors.Join(err, os.WriteFile(h.Local("outages", zone), nil, 0o600))
+		} else {
+			err = errors.Join(err, disk.IgnoreMissing(os.Remove(h.Local("outages", zone))))
+		}
+	}
+	return zones, err
+}

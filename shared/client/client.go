@@ -1,0 +1,155 @@
+// Package client submits and follows Stint tasks, on this computer or on a deployment.
+//
+// Calls wait out passing failures for a few seconds, and are safe to repeat.
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/stint-run/stint/internal/local/home"
+	"github.com/stint-run/stint/internal/transfer"
+	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// Errors to test for with errors.Is. A task that is not valid gives a *task.InvalidError.
+var (
+	ErrNotFound   = errors.New("not found")
+	ErrIDConflict = errors.New("the id is taken by another task")
+)
+
+// Options say where a Client's tasks run. The zero value is the local target.
+type Options struct {
+	// URL is a deployment's API, or empty for the local target.
+	URL string
+	// Sign, unless nil, adds the caller's credentials to each request to the API.
+	// Requests to the bucket never pass through it.
+	Sign func(*http.Request) error
+
+	// Home stands in for STINT_HOME.
+	Home string
+	// Program is the stint program that runs the local target. By default it is found on the PATH.
+	Program string
+}
+
+// Client calls one target. It is safe for concurrent use.
+type Client struct {
+	api    wire.Endpoint
+	bucket *http.Client
+	home   home.Home
+	retry  wire.Retry
+	// Followers ask again after a pause that grows from the one to the other.
+	firstPause, lastPause time.Duration
+}
+
+// New returns a client. It makes no call, and starts no worker before the first.
+func New(options Options) (*Client, error) {
+	h, err := home.Find(options.Home)
+	c := &Client{home: h, retry: wire.Retry{MaxPause: time.Second, Patience: 10 * time.Second}}
+	if options.URL == "" {
+		c.bucket = home.Client(func(ctx context.Context) (net.Conn, error) { return h.Connect(ctx, options.Program) })
+		c.api = wire.Endpoint{HTTP: c.bucket, URL: home.URL}
+		c.firstPause, c.lastPause = 5*time.Millisecond, 200*time.Millisecond
+		return c, err
+	}
+	if u, err := url.Parse(options.URL); err != nil || u.Host == "" || u.Scheme != "https" && u.Scheme != "http" || u.RawQuery+u.Fragment != "" {
+		return nil, fmt.Errorf("%q is not the http or https URL of a deployment", options.URL)
+	}
+	c.bucket = &http.Client{}
+	c.api = wire.Endpoint{HTTP: &http.Client{Transport: signer(options.Sign)}, URL: strings.TrimRight(options.URL, "/")}
+	// A redirect would have the caller's credentials signed for another host.
+	c.api.HTTP.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	c.firstPause, c.lastPause = 250*time.Millisecond, 2*time.Second
+	return c, nil
+}
+
+type signer func(*http.Request) error
+
+func (sign signer) RoundTrip(request *http.Request) (*http.Response, error) {
+	if sign != nil {
+		request = request.Clone(request.Context())
+		if err := sign(request); err != nil {
+			return nil, wire.Errorf(wire.CodeDenied, "signing the request: %v", err)
+		}
+	}
+	return http.DefaultTransport.RoundTrip(request)
+}
+
+// callLimit ends a call whose connection has died silently.
+const callLimit = 2 * time.Minute
+
+func (c *Client) do(ctx context.Context, method, path string, body []byte) (answer []byte, header http.Header, err error) {
+	err = c.retry.Do(ctx, func() error {
+		ctx, cancel := context.WithTimeout(ctx, callLimit)
+		defer cancel()
+		answer, header, err = c.api.Do(ctx, method, path, body)
+		if foreign, ok := errors.AsType[*wire.ForeignError](err); ok && foreign.Status < 500 && foreign.Status != http.StatusTooManyRequests {
+			return wire.Errorf(wire.CodeDenied, "%s answered %v", c.api.URL, err)
+		}
+		return err
+	})
+	return answer, header, publicError(err)
+}
+
+type kindError struct {
+	error
+	kind error
+}
+
+func (e kindError) Is(target error) bool { return target == e.kind }
+
+func publicError(err error) error {
+	e, ok := errors.AsType[*wire.Error](err)
+	switch {
+	case !ok:
+		return err
+	case len(e.Problems) > 0:
+		return &task.InvalidError{Problems: e.Problems}
+	case e.Code == wire.CodeNotFound:
+		return kindError{e, ErrNotFound}
+	case e.Code == wire.CodeIDConflict:
+		return kindError{e, ErrIDConflict}
+	}
+	return e
+}
+
+func fetch[Answer any](ctx context.Context, c *Client, method, path string, body []byte) (answer Answer, err error) {
+	if body, _, err = c.do(ctx, method, path, body); err == nil {
+		err = json.Unmarshal(body, &answer)
+	}
+	return answer, err
+}
+
+func post[Answer, Request any](ctx context.Context, c *Client, path string, request Request) (answer Answer, err error) {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return answer, err
+	}
+	return fetch[Answer](ctx, c, http.MethodPost, path, body)
+}
+
+// objects moves data by the grants that a route of the API gives.
+func (c *Client) objects(grantsPath string) *transfer.Client {
+	return &transfer.Client{
+		HTTP: c.bucket, Retry: wire.Retry{MaxPause: c.retry.MaxPause, Patience: time.Minute},
+		Grants: func(ctx context.Context, request wire.GrantRequest) (wire.Grants, error) {
+			return wire.Post[wire.Grants](ctx, c.api, grantsPath, request)
+		},
+	}
+}
+
+// taskPath escapes dots too, or an id of ".." would name another route.
+func taskPath(id string) string {
+	if id == "" {
+		id = " "
+	}
+	return "/v1/tasks/" + strings.ReplaceAll(url.PathEscape(id), ".", "%2E")
+}

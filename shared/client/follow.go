@@ -1,0 +1,115 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// callerError is a failure on this side, which no patience with the target will mend.
+type callerError struct{ error }
+
+// poll calls read until it reaches the end, or without follow the present. Once the
+// target has answered, a follower waits out an outage of any length.
+func (c *Client) poll(ctx context.Context, follow bool, read func() (progress wire.Progress, fresh bool, err error)) error {
+	pause, answered := c.firstPause, false
+	for {
+		progress, fresh, err := read()
+		if own, ok := errors.AsType[callerError](err); ok {
+			return own.error
+		}
+		switch {
+		case err == nil && progress == wire.More:
+			continue
+		case err == nil && (progress == wire.End || !follow):
+			return nil
+		case err != nil && (!answered || errors.Is(err, ErrNotFound) || !wire.Is(err, wire.CodeUnavailable)):
+			return err
+		case fresh:
+			pause = c.firstPause
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(pause):
+		}
+		pause, answered = min(pause*5/4, c.lastPause), true
+	}
+}
+
+// Wait returns a task's status once it is final. If ctx ends first it returns the
+// last one seen, with the context's error.
+func (c *Client) Wait(ctx context.Context, id string) (last task.Status, err error) {
+	err = c.poll(ctx, true, func() (wire.Progress, bool, error) {
+		status, err := c.Status(ctx, id)
+		if err != nil {
+			return "", false, err
+		}
+		fresh := status.Seq != last.Seq
+		if last = status; status.State.Final() {
+			return wire.End, fresh, nil
+		}
+		return wire.CaughtUp, fresh, nil
+	})
+	return last, err
+}
+
+// EventOptions say which events to read.
+type EventOptions struct {
+	// After is the number of the last event already seen.
+	After int
+	// Follow goes on until the task has ended and its machines are gone.
+	Follow bool
+}
+
+// Events yields a task's history in order. An error is its last item.
+func (c *Client) Events(ctx context.Context, id string, options EventOptions) iter.Seq2[task.Event, error] {
+	return func(yield func(task.Event, error) bool) {
+		after := options.After
+		err := c.poll(ctx, options.Follow, func() (wire.Progress, bool, error) {
+			page, err := fetch[wire.EventPage](ctx, c, http.MethodGet, fmt.Sprintf("%s/events?limit=1000&after=%d", taskPath(id), after), nil)
+			for _, event := range page.Events {
+				if after = event.Seq; !yield(event, nil) {
+					return wire.End, true, nil
+				}
+			}
+			return page.Progress, len(page.Events) > 0, err
+		})
+		if err != nil {
+			yield(task.Event{}, err)
+		}
+	}
+}
+
+// LogOptions say which logs to read.
+type LogOptions struct {
+	// Attempt, unless 0, is the one attempt to read.
+	Attempt int
+	// Follow goes on until the task, or that attempt, has ended.
+	Follow bool
+}
+
+// Logs writes the script's output to w, every attempt in order.
+func (c *Client) Logs(ctx context.Context, id string, w io.Writer, options LogOptions) error {
+	query := url.Values{"attempt": {strconv.Itoa(options.Attempt)}, "follow": {strconv.FormatBool(options.Follow)}}
+	return c.poll(ctx, options.Follow, func() (wire.Progress, bool, error) {
+		data, header, err := c.do(ctx, http.MethodGet, taskPath(id)+"/logs?"+query.Encode(), nil)
+		if err != nil {
+			return "", false, err
+		}
+		if _, err := w.Write(data); err != nil {
+			return "", false, callerError{err}
+		}
+		query.Set("cursor", header.Get(wire.CursorHeader))
+		return wire.Progress(header.Get(wire.ProgressHeader)), len(data) > 0, nil
+	})
+}

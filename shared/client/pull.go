@@ -1,0 +1,75 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/stint-run/stint/internal/checkpoint"
+	"github.com/stint-run/stint/internal/wire"
+)
+
+// PullOptions say what to bring.
+type PullOptions struct {
+	// All brings the whole workdir, not only the outputs.
+	All bool
+	// Progress, unless nil, is told how many bytes are done.
+	Progress func(done, total int64)
+}
+
+// Pulled says what Pull brought.
+type Pulled struct {
+	// Found is false if there was nothing to bring, and dir was not touched.
+	Found bool
+	Files int
+	Bytes int64
+	// Missing holds the outputs that the task has not saved.
+	Missing []string
+}
+
+// Pull brings a task's outputs from its last checkpoint to dir, under their own
+// paths. It replaces files of the same name, once all have arrived, and leaves others.
+func (c *Client) Pull(ctx context.Context, id, dir string, options PullOptions) (Pulled, error) {
+	var pulled Pulled
+	var lastKey string
+	var lastErr error
+	// A running task may prune a checkpoint while it is read; then there is a newer one.
+	for range 5 {
+		files, err := fetch[wire.Files](ctx, c, http.MethodGet, taskPath(id)+"/files", nil)
+		if err != nil || files.Checkpoint == nil {
+			return Pulled{Missing: files.Outputs}, err
+		}
+		if files.Checkpoint.Key == lastKey {
+			break
+		}
+		lastKey = files.Checkpoint.Key
+		if pulled, lastErr = c.pull(ctx, id, dir, files, options); !errors.Is(lastErr, checkpoint.ErrDamaged) {
+			break
+		}
+	}
+	if lastErr != nil {
+		return Pulled{}, fmt.Errorf("pulling %s: %w", id, lastErr)
+	}
+	return pulled, nil
+}
+
+func (c *Client) pull(ctx context.Context, id, dir string, files wire.Files, options PullOptions) (pulled Pulled, err error) {
+	if len(files.Outputs) == 0 && !options.All {
+		return pulled, nil
+	}
+	objects := c.objects(taskPath(id) + "/grants")
+	manifest, err := checkpoint.Load(ctx, objects, files.Checkpoint.Key, files.Checkpoint.SHA256)
+	if err != nil {
+		return pulled, err
+	}
+	if !options.All {
+		manifest, pulled.Missing = manifest.Select(files.Outputs)
+		if len(pulled.Missing) == len(files.Outputs) {
+			return pulled, nil
+		}
+	}
+	pulled.Found = true
+	pulled.Files, pulled.Bytes = manifest.Size()
+	return pulled, checkpoint.RestoreInto(ctx, objects, manifest, dir, options.Progress)
+}

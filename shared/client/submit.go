@@ -1,0 +1,179 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/stint-run/stint/internal/checkpoint"
+	"github.com/stint-run/stint/internal/disk"
+	"github.com/stint-run/stint/internal/script"
+	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// maxSecretBytes is the most that Secrets Manager and Secret Manager take for one value.
+const maxSecretBytes = 64 << 10
+
+// SubmitOptions say where a spec's files and secrets are found.
+type SubmitOptions struct {
+	// Dir is what the spec's workdir and script files are relative to. By default it is the current folder.
+	Dir string
+	// LookupEnv finds the values of env: secrets. By default it is os.LookupEnv.
+	LookupEnv func(name string) (string, bool)
+	// Progress, unless nil, is told how many of the workdir's bytes are done.
+	Progress func(done, total int64)
+}
+
+// Check finds what Submit would refuse before it sends anything: mistakes in the
+// spec, and files and secrets that are not there. Its error is a *task.InvalidError.
+func Check(spec task.Spec, options SubmitOptions) error {
+	_, err := gather(spec, options)
+	return err
+}
+
+// Submit uploads the workdir and secrets, and returns once the task exists. A spec
+// with no id gets one. The same id and spec is the same task, whatever is in the workdir.
+func (c *Client) Submit(ctx context.Context, spec task.Spec, options SubmitOptions) (task.Status, error) {
+	spec.ID = cmp.Or(spec.ID, wire.NewTaskID())
+	p, err := gather(spec, options)
+	if err != nil {
+		return task.Status{}, err
+	}
+	query := url.Values{}
+	if p.workdir != "" || len(p.secrets) > 0 {
+		if query, err = c.upload(ctx, p, options.Progress); err != nil {
+			return task.Status{}, err
+		}
+	}
+	body, err := p.spec.MarshalJSON()
+	if err != nil {
+		return task.Status{}, err
+	}
+	return fetch[task.Status](ctx, c, http.MethodPost, "/v1/tasks?"+query.Encode(), body)
+}
+
+// upload returns the parameters that hand the upload to its task.
+func (c *Client) upload(ctx context.Context, p *parcel, progress func(done, total int64)) (url.Values, error) {
+	id := wire.RandomID()
+	query := url.Values{"upload": {id}}
+	upload, err := post[wire.Upload](ctx, c, "/v1/uploads/"+id, wire.NewUpload{Secrets: p.secrets})
+	if err != nil || p.workdir == "" {
+		return query, err
+	}
+	snapshot, err := checkpoint.Save(ctx, c.objects("/v1/uploads/"+id+"/grants"), upload.Prefix, checkpoint.Folder{
+		Path: p.workdir, Filter: checkpoint.NewUploadFilter(p.spec.Exclude, p.spec.Outputs), Skip: c.home.Local(), Progress: progress,
+	}, nil)
+	if err == nil && len(snapshot.Unsettled) > 0 {
+		err = fmt.Errorf("%s keeps changing; stop what writes to it, or exclude it", snapshot.Unsettled[0])
+	}
+	if err == nil {
+		var sum string
+		_, sum, err = snapshot.Seal(ctx)
+		query.Set("manifest", sum)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("workdir: %w", err)
+	}
+	return query, nil
+}
+
+// parcel is a spec that no longer refers to this computer, and what it referred to.
+type parcel struct {
+	spec     task.Spec
+	workdir  string
+	secrets  map[string]string
+	problems []task.Problem
+}
+
+func gather(spec task.Spec, options SubmitOptions) (*parcel, error) {
+	if err := spec.Validate(); err != nil {
+		return nil, err
+	}
+	p := &parcel{spec: spec, secrets: map[string]string{}}
+	s := &p.spec
+	p.inline("script_file", options.Dir, &s.ScriptFile, &s.Script, &s.ScriptBase64)
+	p.inline("startup_script_file", options.Dir, &s.StartupScriptFile, &s.StartupScript, &s.StartupScriptBase64)
+	p.findWorkdir(options.Dir)
+	if options.LookupEnv == nil {
+		options.LookupEnv = os.LookupEnv
+	}
+	p.readSecrets(options.LookupEnv)
+	if len(p.problems) > 0 {
+		return nil, &task.InvalidError{Problems: p.problems}
+	}
+	return p, s.Validate() // it may have grown too large
+}
+
+func (p *parcel) note(field string, err error) {
+	if err != nil {
+		p.problems = append(p.problems, task.Problem{Field: field, Message: err.Error()})
+	}
+}
+
+func resolve(dir, path string) string {
+	if rest, ok := strings.CutPrefix(path, "~/"); ok {
+		if user, err := os.UserHomeDir(); err == nil {
+			return filepath.Join(user, rest)
+		}
+	}
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(dir, path)
+}
+
+func (p *parcel) inline(field, dir string, file, text, encoded *string) {
+	if *file == "" {
+		return
+	}
+	body, err := disk.ReadAtMost(resolve(dir, *file), task.MaxBytes+1)
+	if len(body) > task.MaxBytes {
+		err = fmt.Errorf("%s is larger than the size limit of %d KiB; put it in the workdir", *file, task.MaxBytes>>10)
+	} else if body = script.Mend(body); err == nil && strings.TrimSpace(string(body)) == "" {
+		err = fmt.Errorf("%s is empty", *file)
+	}
+	p.note(field, err)
+	if *file = ""; utf8.Valid(body) {
+		*text = string(body)
+	} else {
+		*encoded = base64.StdEncoding.EncodeToString(body)
+	}
+}
+
+func (p *parcel) findWorkdir(dir string) {
+	if p.spec.Workdir == "" {
+		return
+	}
+	p.workdir, p.spec.Workdir = resolve(dir, p.spec.Workdir), ""
+	info, err := os.Stat(p.workdir)
+	if err == nil && !info.IsDir() {
+		err = fmt.Errorf("%s is not a folder", p.workdir)
+	} else if errors.Is(err, os.ErrNotExist) {
+		err = fmt.Errorf("%s does not exist", p.workdir)
+	}
+	p.note("workdir", err)
+}
+
+func (p *parcel) readSecrets(lookup func(string) (string, bool)) {
+	for _, name := range slices.Sorted(maps.Keys(p.spec.Secrets)) {
+		variable := strings.TrimPrefix(p.spec.Secrets[name], "env:")
+		value, set := lookup(variable)
+		if !set {
+			p.note("secrets."+name, fmt.Errorf("the environment variable %s is not set", variable))
+		} else if !utf8.ValidString(value) || strings.ContainsRune(value, 0) || len(value) > maxSecretBytes {
+			p.note("secrets."+name, fmt.Errorf("%s must be UTF-8 text within the limit of %d KiB", variable, maxSecretBytes>>10))
+		}
+		p.secrets[name] = value
+	}
+}

@@ -1,0 +1,103 @@
+package client
+
+import (
+	"context"
+	"iter"
+	"net/http"
+	"net/url"
+	"strconv"
+
+	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// Status returns a task's present.
+func (c *Client) Status(ctx context.Context, id string) (task.Status, error) {
+	return fetch[task.Status](ctx, c, http.MethodGet, taskPath(id), nil)
+}
+
+// Submitted returns a task's JSON as it was accepted. For a queue message that was
+// rejected it returns the body, whatever that is.
+func (c *Client) Submitted(ctx context.Context, id string) ([]byte, error) {
+	body, _, err := c.do(ctx, http.MethodGet, taskPath(id)+"/spec", nil)
+	return body, err
+}
+
+// ListOptions narrow a list of tasks.
+type ListOptions struct {
+	// State, unless empty, is the one state to list.
+	State task.State
+}
+
+// List yields tasks, newest first. An error is its last item.
+func (c *Client) List(ctx context.Context, options ListOptions) iter.Seq2[task.Status, error] {
+	return func(yield func(task.Status, error) bool) {
+		query := url.Values{"state": {string(options.State)}}
+		for {
+			page, err := fetch[wire.TaskPage](ctx, c, http.MethodGet, "/v1/tasks?"+query.Encode(), nil)
+			if err != nil {
+				yield(task.Status{}, err)
+				return
+			}
+			for _, status := range page.Tasks {
+				if !yield(status, nil) {
+					return
+				}
+			}
+			if page.Next == "" {
+				return
+			}
+			query.Set("cursor", page.Next)
+			query.Set("limit", "1000")
+		}
+	}
+}
+
+// Cancel ends a task from any state. A running script first gets its grace, so the
+// status may not be final yet. A task that has ended stays as it is.
+func (c *Client) Cancel(ctx context.Context, id string) (task.Status, error) {
+	return fetch[task.Status](ctx, c, http.MethodPost, taskPath(id)+"/cancel", nil)
+}
+
+// PreemptOptions shape a drill.
+type PreemptOptions struct {
+	// Attempt is the one whose machine goes. By default it is the newest.
+	Attempt int
+	// Hard gives no notice.
+	Hard bool
+}
+
+// Preempt takes a task's machine away, as a drill.
+func (c *Client) Preempt(ctx context.Context, id string, options PreemptOptions) (task.Status, error) {
+	if options.Attempt == 0 {
+		// Naming the attempt keeps a repeated call from taking a second machine.
+		status, err := c.Status(ctx, id)
+		if err != nil {
+			return status, err
+		}
+		if status.State == task.StateRunning || status.State == task.StateProvisioning {
+			options.Attempt = status.Attempts
+		}
+	}
+	return post[task.Status](ctx, c, taskPath(id)+"/preempt", wire.Drill{Attempt: options.Attempt, Hard: options.Hard})
+}
+
+// SweepOptions shape a sweep.
+type SweepOptions struct {
+	// DryRun only counts.
+	DryRun bool
+}
+
+// SweepReport counts what a sweep did, or would do.
+type SweepReport struct {
+	TasksWoken       int `json:"tasks_woken"`
+	DeadLetters      int `json:"dead_letters"`
+	MachinesReleased int `json:"machines_released"`
+	TasksDeleted     int `json:"tasks_deleted"`
+	UploadsDeleted   int `json:"uploads_deleted"`
+}
+
+// Sweep cleans up now, as the target does by itself every five minutes.
+func (c *Client) Sweep(ctx context.Context, options SweepOptions) (SweepReport, error) {
+	return fetch[SweepReport](ctx, c, http.MethodPost, "/v1/sweep?dry_run="+strconv.FormatBool(options.DryRun), nil)
+}
