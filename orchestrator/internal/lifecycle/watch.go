@@ -160,7 +160,7 @@ func (s *step) lose(m *Machine, until time.Time, why string) {
 	default:
 		s.Losses++
 		s.avoid(m)
-		s.enter(task.StateProvisioning, task.ReasonLost, s.emit(task.EventLost, m, "lost attempt %d in %s: %s", m.Attempt, m.Pool.Zone, why))
+		s.enter(task.StateProvisioning, task.ReasonLost, s.emit(task.EventLost, m, "attempt %d in %s was lost: %s", m.Attempt, m.Pool.Zone, why))
 		if s.Losses >= maxLosses {
 			s.end(task.StateFailed, task.ReasonLost, "%d machines were lost with no checkpoint between; the last: %s", s.Losses, why)
 		}

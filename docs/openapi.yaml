@@ -1,0 +1,321 @@
+openapi: 3.0.3
+info:
+  title: Stint
+  version: "1"
+  description: |
+    The API of a Stint deployment. The target guards it: on the local target it is the Unix
+    socket STINT_HOME/local/worker.sock, which exists while the worker runs (see `stint serve`).
+    Every call may be repeated, a submission only if it has an id. Later versions add fields,
+    reasons and event types.
+paths:
+  /v1/tasks:
+    post:
+      operationId: submit
+      summary: Submit a task
+      parameters:
+        - {name: upload, in: query, description: The upload with the task's workdir and secrets., schema: {type: string}}
+        - {name: manifest, in: query, description: The SHA-256 of the upload's manifest in hex., schema: {type: string}}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {type: object, description: A task. `stint schema` prints its JSON Schema.}
+      responses:
+        "201": {$ref: "#/components/responses/Status"}
+        "200":
+          description: The same id and spec was submitted before.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}
+        default: {$ref: "#/components/responses/Error"}
+    get:
+      operationId: list
+      summary: List tasks, newest first
+      description: The list may be a moment behind.
+      parameters:
+        - {name: state, in: query, schema: {$ref: "#/components/schemas/State"}}
+        - {$ref: "#/components/parameters/cursor"}
+        - {$ref: "#/components/parameters/limit"}
+      responses:
+        "200":
+          description: A page.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [tasks]
+                properties:
+                  tasks: {type: array, items: {$ref: "#/components/schemas/Status"}}
+                  next: {type: string, description: The next page's cursor. Absent at the end.}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/tasks/{id}:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: status
+      summary: Read a task's status
+      responses:
+        "200": {$ref: "#/components/responses/Status"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/tasks/{id}/events:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: events
+      summary: Read a task's history
+      parameters:
+        - {name: after, in: query, description: The last seq already seen., schema: {type: integer, minimum: 0}}
+        - {$ref: "#/components/parameters/limit"}
+      responses:
+        "200":
+          description: A page.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [events, progress]
+                properties:
+                  events: {type: array, items: {$ref: "#/components/schemas/Event"}}
+                  progress: {$ref: "#/components/schemas/Progress"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/tasks/{id}/logs:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: logs
+      summary: Read the script's output, every attempt in order
+      parameters:
+        - {name: attempt, in: query, description: Only this attempt., schema: {type: integer, minimum: 0}}
+        - {name: follow, in: query, description: Have the machine upload more often for a while., schema: {type: boolean}}
+        - {$ref: "#/components/parameters/cursor"}
+      responses:
+        "200":
+          description: Up to 4 MiB.
+          headers:
+            Stint-Cursor: {required: true, description: Where to go on from., schema: {type: string}}
+            Stint-Progress: {required: true, schema: {$ref: "#/components/schemas/Progress"}}
+          content: {application/octet-stream: {}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/tasks/{id}/spec:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: spec
+      summary: Read the task as it was accepted, or the message that was rejected
+      responses:
+        "200":
+          description: The task's JSON, or the message's body.
+          content: {application/octet-stream: {}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/tasks/{id}/files:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: files
+      summary: Find the task's last checkpoint
+      description: formats.md says how to read one.
+      responses:
+        "200":
+          description: The manifest, if anything is saved, and the task's outputs.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  checkpoint:
+                    type: object
+                    required: [key, sha256]
+                    properties: {key: {type: string}, sha256: {type: string}}
+                  outputs: {type: array, items: {type: string}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/tasks/{id}/grants:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: fileGrants
+      summary: Get grants to GET the task's manifests and packs
+      requestBody: {$ref: "#/components/requestBodies/Grants"}
+      responses:
+        "200": {$ref: "#/components/responses/Grants"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/tasks/{id}/cancel:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: cancel
+      summary: Cancel a task
+      description: A running script first gets its grace. A task that has ended stays as it is.
+      responses:
+        "200": {$ref: "#/components/responses/Status"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/tasks/{id}/preempt:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: preempt
+      summary: Take the task's machine away, as a drill
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                attempt: {type: integer, description: The attempt to preempt. Without it a repeated call takes the next machine too.}
+                hard: {type: boolean, description: Give no notice.}
+      responses:
+        "200": {$ref: "#/components/responses/Status"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/uploads/{id}:
+    parameters: [{$ref: "#/components/parameters/upload"}]
+    post:
+      operationId: openUpload
+      summary: Begin an upload of a workdir and secrets
+      description: It is deleted unless a task claims it within a day.
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                secrets: {type: object, description: "Values, by their names in the task's secrets.", additionalProperties: {type: string}}
+      responses:
+        "200":
+          description: Where the workdir's objects go.
+          content:
+            application/json:
+              schema: {type: object, required: [prefix], properties: {prefix: {type: string}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/uploads/{id}/grants:
+    parameters: [{$ref: "#/components/parameters/upload"}]
+    post:
+      operationId: uploadGrants
+      summary: Get grants to PUT the upload's objects
+      requestBody: {$ref: "#/components/requestBodies/Grants"}
+      responses:
+        "200": {$ref: "#/components/responses/Grants"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/sweep:
+    post:
+      operationId: sweep
+      summary: Clean up now
+      parameters:
+        - {name: dry_run, in: query, description: Only count., schema: {type: boolean}}
+      responses:
+        "200":
+          description: What was done.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [tasks_woken, dead_letters, machines_released, tasks_deleted, uploads_deleted]
+                properties:
+                  tasks_woken: {type: integer}
+                  dead_letters: {type: integer}
+                  machines_released: {type: integer}
+                  tasks_deleted: {type: integer}
+                  uploads_deleted: {type: integer}
+        default: {$ref: "#/components/responses/Error"}
+components:
+  parameters:
+    id: {name: id, in: path, required: true, schema: {type: string}}
+    upload: {name: id, in: path, required: true, description: 16 to 64 random lower-case letters and digits., schema: {type: string}}
+    cursor: {name: cursor, in: query, description: From the last page., schema: {type: string}}
+    limit: {name: limit, in: query, schema: {type: integer, default: 100, maximum: 1000}}
+  requestBodies:
+    Grants:
+      required: true
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [method, keys]
+            properties:
+              method: {type: string, enum: [GET, PUT]}
+              keys: {type: array, maxItems: 64, items: {type: string}}
+  responses:
+    Status:
+      description: The task's status.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}
+    Grants:
+      description: A grant for each key, in order. A PUT answers 412 if the object exists.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [grants]
+            properties:
+              grants:
+                type: array
+                nullable: true
+                items:
+                  type: object
+                  required: [url, expires]
+                  properties:
+                    url: {type: string}
+                    headers: {type: object, additionalProperties: {type: string}}
+                    expires: {type: string, format: date-time}
+    Error:
+      description: 400 invalid, 403 denied, 404 not_found, 409 id_conflict or conflict, 413 too_large, or 503 unavailable, which is worth a retry.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [code, message]
+            properties:
+              code: {type: string}
+              message: {type: string}
+              problems:
+                type: array
+                items:
+                  type: object
+                  required: [message]
+                  properties: {field: {type: string}, line: {type: integer}, message: {type: string}}
+  schemas:
+    State: {type: string, enum: [queued, provisioning, running, succeeded, failed, cancelled, rejected]}
+    Progress:
+      type: string
+      enum: [more, caught_up, end]
+      description: Ask again now; more may come; nothing more will.
+    Status:
+      type: object
+      description: tasks.md explains the fields. All are always present.
+      properties:
+        id: {type: string}
+        name: {type: string}
+        labels: {type: object, additionalProperties: {type: string}}
+        seq: {type: integer}
+        state: {$ref: "#/components/schemas/State"}
+        reason: {type: string}
+        message: {type: string}
+        exit_code: {type: integer, nullable: true}
+        attempts: {type: integer}
+        preemptions: {type: integer}
+        refusals: {type: integer}
+        live_machines: {type: integer}
+        zone: {type: string}
+        machine: {type: string}
+        provisioning: {type: string}
+        addresses: {type: array, items: {type: string}}
+        scheduling:
+          type: object
+          nullable: true
+          properties:
+            provisioning: {type: string}
+            max_price: {type: number}
+            automatic_restart: {type: boolean}
+            on_host_maintenance: {type: string}
+        checkpoints: {type: integer}
+        cost_usd: {type: number, nullable: true}
+        submitted_at: {type: string, format: date-time}
+        started_at: {type: string, format: date-time, nullable: true}
+        last_checkpoint_at: {type: string, format: date-time, nullable: true}
+        finished_at: {type: string, format: date-time, nullable: true}
+        expires_at: {type: string, format: date-time, nullable: true}
+    Event:
+      type: object
+      required: [seq, time, type, attempt, message]
+      properties:
+        seq: {type: integer}
+        time: {type: string, format: date-time}
+        type: {type: string}
+        attempt: {type: integer}
+        message: {type: string}
+        reason: {type: string}
+        zone: {type: string}
+        machine: {type: string}
+        machine_id: {type: string}
+        provisioning: {type: string}
+        exit_code: {type: integer}
+        checkpoint: {type: integer}
+        bytes: {type: integer}
+        repeats: {type: integer}

@@ -1,0 +1,150 @@
+package fake
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/stint-run/stint/internal/port"
+)
+
+// Cloud is a port.Compute with the habits of real ones.
+type Cloud struct {
+	Now     func() time.Time
+	Offered []port.Pool
+	// Refuse holds the answer of each zone that has no machine to give.
+	Refuse map[string]error
+	// Hidden is how long a new machine is not found, and Ending how long a released one lives on.
+	Hidden, Ending time.Duration
+	// Deciding, unless 0, is how long a launch is pending before it is granted or refused.
+	Deciding time.Duration
+
+	// OnLaunch and OnRelease, unless nil, see each machine once.
+	OnLaunch, OnRelease func(*VM)
+	// Misuse collects requests that a cloud would punish.
+	Misuse []string
+
+	mu sync.Mutex
+	// VMs holds every machine that there ever was, in order.
+	VMs      []*VM
+	byName   map[string]*VM
+	requests map[string]port.Launch
+}
+
+// VM is one machine.
+type VM struct {
+	port.Launch
+	ID                  string
+	AskedAt, LaunchedAt time.Time
+	// EndsAt begins as the machine's own stop time.
+	EndsAt              time.Time
+	Preempted, Released bool
+	Refusal             error
+}
+
+// NewCloud returns a cloud with one pool in each zone. A zone's name is its region's and one letter.
+func NewCloud(now func() time.Time, zones ...string) *Cloud {
+	c := &Cloud{Now: now, Refuse: map[string]error{}, byName: map[string]*VM{}, requests: map[string]port.Launch{}}
+	for _, zone := range zones {
+		c.Offered = append(c.Offered, port.Pool{Region: zone[:len(zone)-1], Zone: zone, Type: "m", Price: new(1.0)})
+	}
+	return c
+}
+
+// End makes the machine end no later than at.
+func (vm *VM) End(at time.Time) {
+	if at.Before(vm.EndsAt) {
+		vm.EndsAt = at
+	}
+}
+
+// Seen is the cloud's description of the machine at a time.
+func (vm *VM) Seen(now time.Time) port.Machine {
+	m := port.Machine{Ref: port.Ref{Owner: vm.Owner, Pool: vm.Pool, ID: vm.ID}, State: port.Alive, LaunchedAt: vm.LaunchedAt}
+	switch {
+	case !now.Before(vm.EndsAt):
+		m.State, m.EndedAt, m.Preempted, m.Refusal = port.Ended, vm.EndsAt, vm.Preempted, vm.Refusal
+	case now.Before(vm.LaunchedAt):
+		m.State = port.Pending
+	}
+	return m
+}
+
+func (c *Cloud) Pools(_ context.Context, needs port.Needs) ([]port.Pool, error) {
+	var pools []port.Pool
+	for _, pool := range c.Offered {
+		if pool.Provisioning = needs.Scheduling.Provisioning; len(needs.Zones) == 0 || slices.Contains(needs.Zones, pool.Zone) {
+			pools = append(pools, pool)
+		}
+	}
+	if len(pools) == 0 {
+		return nil, fmt.Errorf("%w: no such zone", port.ErrInvalid)
+	}
+	return pools, nil
+}
+
+func (c *Cloud) Launch(_ context.Context, launch port.Launch) (port.Machine, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	name, now := launch.Owner.Name(), c.Now()
+	if first, seen := c.requests[name]; seen && !reflect.DeepEqual(first, launch) {
+		c.Misuse = append(c.Misuse, "the token "+name+" came with two different requests")
+	}
+	c.requests[name] = launch
+	if vm := c.byName[name]; vm != nil {
+		return vm.Seen(now), nil
+	}
+	refusal := c.Refuse[launch.Pool.Zone]
+	if refusal != nil && c.Deciding == 0 {
+		return port.Machine{}, refusal
+	}
+	vm := &VM{Launch: launch, ID: fmt.Sprintf("vm%d", len(c.VMs)+1), AskedAt: now, LaunchedAt: now.Add(c.Deciding), EndsAt: launch.Boot.StopAt}
+	c.VMs, c.byName[name] = append(c.VMs, vm), vm
+	if vm.Refusal = refusal; refusal != nil {
+		vm.EndsAt = vm.LaunchedAt
+	} else if c.OnLaunch != nil {
+		c.OnLaunch(vm)
+	}
+	return vm.Seen(now), nil
+}
+
+func (c *Cloud) visible(vm *VM) bool { return vm != nil && c.Now().Sub(vm.AskedAt) >= c.Hidden }
+
+func (c *Cloud) Describe(_ context.Context, ref port.Ref) (port.Machine, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	vm := c.byName[ref.Owner.Name()]
+	if !c.visible(vm) || c.Now().Sub(vm.EndsAt) > time.Hour {
+		return port.Machine{}, port.ErrNotFound
+	}
+	return vm.Seen(c.Now()), nil
+}
+
+func (c *Cloud) Release(_ context.Context, ref port.Ref) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if vm := c.byName[ref.Owner.Name()]; c.visible(vm) && !vm.Released {
+		vm.Released = true
+		if vm.End(c.Now().Add(c.Ending)); c.OnRelease != nil {
+			c.OnRelease(vm)
+		}
+	}
+	return nil
+}
+
+func (c *Cloud) List(context.Context) ([]port.Machine, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var machines []port.Machine
+	for _, vm := range c.VMs {
+		if c.visible(vm) && c.Now().Before(vm.EndsAt) {
+			machines = append(machines, vm.Seen(c.Now()))
+		}
+	}
+	return machines, nil
+}
+
+func (c *Cloud) Nudge(context.Context, port.Ref) {}

@@ -1,0 +1,33 @@
+package fake
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/stint-run/stint/internal/port"
+)
+
+// Deployment is all the ports, with the clouds' timing.
+type Deployment struct {
+	Store           *Store
+	Signals, Intake *Queue
+	Bucket          *Bucket
+	Cloud           *Cloud
+	Secrets         Secrets
+}
+
+// NewDeployment returns empty ports. Its queues drop what is sent until OnSend is set.
+func NewDeployment(now func() time.Time, zones ...string) *Deployment {
+	drop := func([]byte, time.Duration) {}
+	return &Deployment{NewStore(), &Queue{OnSend: drop}, &Queue{OnSend: drop}, NewBucket(), NewCloud(now, zones...), Secrets{}}
+}
+
+// Ports returns the deployment as the engine takes it.
+func (d *Deployment) Ports() port.Deployment {
+	return port.Deployment{
+		Store: d.Store, Signals: d.Signals, Intake: d.Intake, Bucket: d.Bucket, Compute: d.Cloud, Secrets: d.Secrets,
+		Key: []byte("key"), GatewayURL: "https://gateway.invalid", ProbeGateway: func(context.Context) error { return nil },
+		Timing: port.CloudTiming(), Now: d.Cloud.Now, Log: slog.New(slog.DiscardHandler),
+	}
+}

@@ -1,0 +1,23 @@
+package fake
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/port/porttest"
+)
+
+func TestStore(t *testing.T) { porttest.Store(t, func(*testing.T) port.Store { return NewStore() }) }
+
+func TestSecrets(t *testing.T) { porttest.Secrets(t, Secrets{}) }
+
+func TestCloud(t *testing.T) {
+	for _, deciding := range []time.Duration{0, time.Millisecond} {
+		porttest.Compute(t, func(*testing.T) porttest.Cloud {
+			c := NewCloud(time.Now, "east-a", "east-b")
+			c.Deciding = deciding
+			return porttest.Cloud{Compute: c, Exhaust: func(zone string) { c.Refuse[zone] = port.ErrNoCapacity }}
+		})
+	}
+}

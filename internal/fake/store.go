@@ -1,0 +1,125 @@
+// Package fake holds the ports in memory, on a clock that tests move. No program links it.
+package fake
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/stint-run/stint/internal/port"
+)
+
+// Store is a port.Store.
+type Store struct {
+	// OnCommit, unless nil, sees each commit that is applied.
+	OnCommit func(port.Commit)
+
+	mu      sync.Mutex
+	records map[port.Key]port.Record
+	events  map[string][]port.Event
+}
+
+// NewStore returns an empty store.
+func NewStore() *Store {
+	return &Store{records: map[port.Key]port.Record{}, events: map[string][]port.Event{}}
+}
+
+// Len returns the number of records of a kind.
+func (s *Store) Len(kind string) (n int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for key := range s.records {
+		if key.Kind == kind {
+			n++
+		}
+	}
+	return n
+}
+
+func (s *Store) Get(_ context.Context, key port.Key) (port.Record, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	record, ok := s.records[key]
+	if !ok {
+		return record, port.ErrNotFound
+	}
+	return record, nil
+}
+
+func (s *Store) Commit(_ context.Context, commit port.Commit) error {
+	if err := s.apply(commit); err != nil {
+		return err
+	}
+	if s.OnCommit != nil {
+		s.OnCommit(commit)
+	}
+	return nil
+}
+
+func (s *Store) apply(commit port.Commit) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, w := range commit.Writes {
+		if s.records[w.Key].Version != w.Version {
+			return port.ErrConflict
+		}
+	}
+	for _, w := range commit.Writes {
+		if w.Version++; w.Delete {
+			delete(s.records, w.Key)
+		} else {
+			s.records[w.Key] = w.Record
+		}
+	}
+	for _, e := range commit.Events {
+		s.events[e.Stream] = append(s.events[e.Stream], e)
+	}
+	return nil
+}
+
+func (s *Store) Events(_ context.Context, stream string, after, limit int) ([]port.Event, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	events := s.events[stream]
+	events = events[min(after, len(events)):]
+	return events[:min(limit, len(events))], nil
+}
+
+func (s *Store) DeleteEvents(_ context.Context, stream string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.events, stream)
+	return nil
+}
+
+func (s *Store) List(_ context.Context, l port.Listing) ([]port.Record, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var found []port.Record
+	for _, r := range s.records {
+		if r.Key.Kind == l.Kind && r.Order != "" && (l.Group == "" || r.Group == l.Group) && (l.Before == "" || r.Order < l.Before) {
+			found = append(found, r)
+		}
+	}
+	slices.SortFunc(found, func(a, b port.Record) int { return strings.Compare(b.Order, a.Order) })
+	return found[:min(l.Limit, len(found))], nil
+}
+
+func (s *Store) Due(_ context.Context, until time.Time, after port.DueKey, limit int) ([]port.DueKey, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	compare := func(a, b port.DueKey) int {
+		return cmp.Or(a.Due.Compare(b.Due), strings.Compare(a.Key.Kind, b.Key.Kind), strings.Compare(a.Key.ID, b.Key.ID))
+	}
+	var found []port.DueKey
+	for _, r := range s.records {
+		if key := (port.DueKey{Key: r.Key, Due: r.Due}); !r.Due.IsZero() && !r.Due.After(until) && compare(key, after) > 0 {
+			found = append(found, key)
+		}
+	}
+	slices.SortFunc(found, compare)
+	return found[:min(limit, len(found))], nil
+}

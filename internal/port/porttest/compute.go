@@ -1,0 +1,123 @@
+package porttest
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stint-run/stint/internal/port"
+	. "github.com/stint-run/stint/internal/testkit"
+	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// Cloud is a compute with no machines and pools in at least two zones.
+type Cloud struct {
+	port.Compute
+	// Exhaust takes a zone's capacity away.
+	Exhaust func(zone string)
+}
+
+// Compute tests the clouds that open returns.
+func Compute(t *testing.T, open func(*testing.T) Cloud) {
+	for name, test := range map[string]func(*testing.T, Cloud){
+		"pools": pools, "a machine's life": machineLife, "racing launches": racingLaunches, "no capacity": noCapacity,
+	} {
+		t.Run(name, func(t *testing.T) { test(t, open(t)) })
+	}
+}
+
+var spot = port.Needs{Scheduling: task.Scheduling{Provisioning: task.Spot}}
+
+func request(t *testing.T, c Cloud, pool port.Pool) (port.Launch, port.Ref) {
+	// The longest id, with characters that no cloud allows in a label.
+	owner := port.Owner{Task: "Task_1." + strings.Repeat("x", 121), UID: wire.RandomID()[:20], Launch: 1}
+	boot := port.Boot{GatewayURL: "http://127.0.0.1:9", Token: "token", StopAt: time.Now().Add(time.Hour)}
+	ref := port.Ref{Owner: owner, Pool: pool}
+	t.Cleanup(func() { OK(t, c.Release(context.Background(), ref)) })
+	return port.Launch{Owner: owner, Pool: pool, Needs: spot, Boot: boot}, ref
+}
+
+func await(t *testing.T, c Cloud, ref port.Ref, state port.MachineState) (m port.Machine) {
+	Eventually(t, "the machine's state", func() bool {
+		m, _ = c.Describe(t.Context(), ref)
+		return m.State == state
+	})
+	return m
+}
+
+func pools(t *testing.T, c Cloud) {
+	all := Must(c.Pools(t.Context(), spot))
+	narrow := spot
+	narrow.Zones = []string{all[len(all)-1].Zone}
+	narrow.Scheduling.Provisioning = task.OnDemand
+	chosen := Must(c.Pools(t.Context(), narrow))
+	if len(chosen) == 0 || len(chosen) >= len(all) {
+		t.Fatalf("%d pools in one zone, %d in all", len(chosen), len(all))
+	}
+	for _, pool := range chosen {
+		Equal(t, pool.Zone, narrow.Zones[0])
+		Equal(t, pool.Provisioning, task.OnDemand)
+	}
+	narrow.Zones = []string{"nowhere-z"}
+	_, err := c.Pools(t.Context(), narrow)
+	Is(t, err, port.ErrInvalid)
+}
+
+func machineLife(t *testing.T, c Cloud) {
+	launch, ref := request(t, c, Must(c.Pools(t.Context(), spot))[0])
+	_, err := c.Describe(t.Context(), ref)
+	Is(t, err, port.ErrNotFound)
+	OK(t, c.Release(t.Context(), ref))
+
+	first := Must(c.Launch(t.Context(), launch))
+	seen := await(t, c, ref, port.Alive) // found without its id, as after a lost answer
+	Equal(t, seen.ID, first.ID)
+	Equal(t, seen.Owner, launch.Owner)
+	listed := Must(c.List(t.Context()))
+	Equal(t, len(listed), 1)
+	Equal(t, listed[0].Owner, launch.Owner)
+	c.Nudge(t.Context(), seen.Ref)
+	Equal(t, Must(c.Describe(t.Context(), seen.Ref)).State, port.Alive)
+
+	OK(t, c.Release(t.Context(), listed[0].Ref))
+	Equal(t, await(t, c, ref, port.Ended).Preempted, false)
+	OK(t, c.Release(t.Context(), seen.Ref))
+	Equal(t, Must(c.Launch(t.Context(), launch)).State, port.Ended)
+	Equal(t, len(Must(c.List(t.Context()))), 0)
+}
+
+func racingLaunches(t *testing.T, c Cloud) {
+	launch, ref := request(t, c, Must(c.Pools(t.Context(), spot))[0])
+	var racers sync.WaitGroup
+	for range 4 {
+		racers.Go(func() {
+			if _, err := c.Launch(t.Context(), launch); err != nil && !errors.Is(err, port.ErrThrottled) {
+				t.Error(err)
+			}
+		})
+	}
+	racers.Wait()
+	await(t, c, ref, port.Alive)
+	Equal(t, len(Must(c.List(t.Context()))), 1)
+}
+
+func noCapacity(t *testing.T, c Cloud) {
+	all := Must(c.Pools(t.Context(), spot))
+	c.Exhaust(all[0].Zone)
+	launch, ref := request(t, c, all[0])
+	m, err := c.Launch(t.Context(), launch)
+	if err == nil { // some clouds say so only later
+		Equal(t, m.State, port.Pending)
+		err = await(t, c, ref, port.Ended).Refusal
+	}
+	Is(t, err, port.ErrNoCapacity)
+	Equal(t, len(Must(c.List(t.Context()))), 0)
+
+	launch, ref = request(t, c, all[len(all)-1])
+	Must(c.Launch(t.Context(), launch))
+	await(t, c, ref, port.Alive)
+}

@@ -1,0 +1,169 @@
+package orchestrator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stint-run/stint/internal/fake"
+	"github.com/stint-run/stint/internal/port"
+	. "github.com/stint-run/stint/internal/testkit"
+	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// rig is the real engine over fakes, on a clock that only the test moves.
+type rig struct {
+	*fake.Deployment
+	t      testing.TB
+	ctx    context.Context
+	engine *Engine
+	now    time.Time
+
+	queue []queued
+	// around, unless nil, stands around every call to a port.
+	around         fake.Around
+	beforeDelivery func()
+	// beating holds the machines whose agents send heartbeats as time passes.
+	beating           map[*fake.VM]bool
+	down, gatewayDown bool
+	saves             map[*fake.VM]int
+	lastKey           map[*fake.VM]string
+}
+
+type queued struct {
+	port.Message
+	at     time.Time
+	handle port.Handler
+}
+
+var (
+	epoch   = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+	errDown = errors.New("down")
+)
+
+func newRig(t testing.TB) *rig {
+	r := &rig{t: t, ctx: t.Context(), now: epoch, beating: map[*fake.VM]bool{}, saves: map[*fake.VM]int{}, lastKey: map[*fake.VM]string{}}
+	r.Deployment = fake.NewDeployment(func() time.Time { return r.now }, "east-a", "east-b", "west-a")
+	ports := r.Ports()
+	ports.ProbeGateway = func(context.Context) error {
+		if r.gatewayDown {
+			return errDown
+		}
+		return nil
+	}
+	r.engine = New(fake.Intercept(ports, func(call string, do func() error) error {
+		if r.around != nil {
+			return r.around(call, do)
+		}
+		return do()
+	}))
+	r.Signals.OnSend = func(body []byte, delay time.Duration) {
+		r.queue = append(r.queue, queued{port.Message{ID: "signal", Body: body}, r.now.Add(delay), r.engine.Signal})
+	}
+	t.Cleanup(func() { Equal(t, r.Cloud.Misuse, nil) })
+	return r
+}
+
+// deliver hands over the messages that are due. One that fails comes again half a minute later.
+func (r *rig) deliver() {
+	for !r.down {
+		i := slices.IndexFunc(r.queue, func(q queued) bool { return !q.at.After(r.now) })
+		if i < 0 {
+			return
+		}
+		q := r.queue[i]
+		r.queue = slices.Delete(r.queue, i, i+1)
+		if r.beforeDelivery != nil {
+			r.beforeDelivery()
+		}
+		if q.handle(r.ctx, q.Message) != nil {
+			q.at, q.Redelivered = r.now.Add(30*time.Second), true
+			r.queue = append(r.queue, q)
+		}
+	}
+}
+
+func (r *rig) wait(d time.Duration) {
+	for end := r.now.Add(d); r.now.Before(end); {
+		r.now = r.now.Add(time.Second)
+		for _, vm := range r.Cloud.VMs {
+			if r.now.Second()%30 == 0 && r.beating[vm] && r.now.Before(vm.EndsAt) && !r.down && !r.gatewayDown {
+				_, err := r.engine.Agents().Heartbeat(r.ctx, vm.Owner, wire.Heartbeat{})
+				r.beating[vm] = !wire.Is(err, wire.CodeOver)
+			}
+		}
+		r.deliver()
+	}
+}
+
+func (r *rig) submit(text string) (task.Status, error) {
+	spec := Must(task.Parse([]byte(text)))
+	spec.ID = cmp.Or(spec.ID, "t")
+	status, _, err := r.engine.Users().Submit(r.ctx, wire.Submission{Spec: spec})
+	return status, err
+}
+
+// peek reads past the test's faults.
+func (r *rig) peek() wire.Users { return New(r.Ports()).Users() }
+
+func (r *rig) status(id string) task.Status { return Must(r.peek().Status(r.ctx, id)) }
+
+// hello reports whether the machine got the lease.
+func (r *rig) hello(vm *fake.VM, boot string) (bool, error) {
+	welcome, err := r.engine.Agents().Hello(r.ctx, vm.Owner, wire.Hello{Boot: boot})
+	r.beating[vm] = err == nil
+	if welcome.Assignment != nil && len(welcome.Assignment.Checkpoints) > 0 && r.saves[vm] == 0 {
+		r.lastKey[vm] = welcome.Assignment.Checkpoints[0].Key
+	}
+	return welcome.Assignment != nil, err
+}
+
+func (r *rig) start(vm *fake.VM) error {
+	_, err := r.engine.Agents().Start(r.ctx, vm.Owner, wire.Start{Restored: r.lastKey[vm]})
+	return err
+}
+
+var anySum = strings.Repeat("0", 64)
+
+func (r *rig) nextSave(vm *fake.VM) *wire.Saved {
+	return &wire.Saved{Save: r.saves[vm] + 1, Parent: r.lastKey[vm], SHA256: anySum, Files: 1}
+}
+
+func (r *rig) commit(vm *fake.VM) error {
+	_, err := r.engine.Agents().Commit(r.ctx, vm.Owner, *r.nextSave(vm))
+	if err == nil {
+		r.saves[vm]++
+		r.lastKey[vm] = Must(r.peek().Files(r.ctx, vm.Owner.Task)).Checkpoint.Key
+	}
+	return err
+}
+
+func (r *rig) finish(vm *fake.VM, code int, stopped wire.Cause, ran time.Duration) error {
+	_, err := r.engine.Agents().Finish(r.ctx, vm.Owner, wire.Finish{ExitCode: &code, Stopped: stopped, Saved: r.nextSave(vm), Ran: task.Duration(ran)})
+	return err
+}
+
+func (r *rig) notice(vm *fake.VM, takenIn time.Duration) {
+	vm.Preempted = true
+	vm.End(r.now.Add(takenIn))
+	notice := port.Notice{Machine: vm.Seen(r.now), TakenAt: vm.EndsAt}
+	r.queue = append(r.queue, queued{at: r.now, handle: func(ctx context.Context, _ port.Message) error { return r.engine.Notice(ctx, notice) }})
+}
+
+// running submits a task and takes it as far as its script running.
+func (r *rig) running(id string) *fake.VM {
+	Must(r.submit(fmt.Sprintf(`{"id": %q, "script": "x"}`, id)))
+	r.deliver()
+	vm := r.Cloud.VMs[len(r.Cloud.VMs)-1]
+	Must(r.hello(vm, "boot"))
+	OK(r.t, r.start(vm))
+	return vm
+}
+
+func (r *rig) liveMachines() int { return len(Must(r.Cloud.List(r.ctx))) }

@@ -1,0 +1,178 @@
+package orchestrator
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stint-run/stint/internal/fake"
+	"github.com/stint-run/stint/internal/port"
+	. "github.com/stint-run/stint/internal/testkit"
+	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// TestScenarios plays each file of testdata/scenarios. A line at the margin is a
+// command or a comment, and the indented lines after it are what must follow.
+func TestScenarios(t *testing.T) {
+	for _, path := range Must(filepath.Glob("testdata/scenarios/*.txt")) {
+		t.Run(filepath.Base(path), func(t *testing.T) {
+			s := &scenario{rig: newRig(t), faults: map[string][]string{}, startedAt: map[*fake.VM]time.Time{}, states: map[string]string{}}
+			s.beforeDelivery = func() { s.dead = false } // each delivery is a new function
+			s.around, s.Store.OnCommit = s.inject, s.showCommit
+			for line := range strings.Lines(string(Must(os.ReadFile(path)))) {
+				if strings.HasPrefix(line, " ") {
+					continue
+				}
+				s.out.WriteString(line)
+				if words := strings.Fields(line); len(words) > 0 && words[0] != "#" {
+					if err := s.play(words); err != nil {
+						s.say("refused: %v", err)
+					}
+					s.dead = false
+					s.deliver()
+				}
+			}
+			Golden(t, path, s.out.String())
+		})
+	}
+}
+
+type scenario struct {
+	*rig
+	out strings.Builder
+	// faults holds what is to befall the next calls of each name.
+	faults    map[string][]string
+	dead      bool
+	startedAt map[*fake.VM]time.Time
+	states    map[string]string
+}
+
+func (s *scenario) say(format string, args ...any) {
+	fmt.Fprintf(&s.out, "    %-8s %s\n", task.Duration(s.now.Sub(epoch)), fmt.Sprintf(format, args...))
+}
+
+func (s *scenario) showCommit(commit port.Commit) {
+	for _, e := range commit.Events {
+		event := Must(decode[storedEvent](e.Data))
+		s.say("%s: %s", event.Type, event.Message)
+	}
+	if w := commit.Writes[0]; w.Key.Kind == kindTask && !w.Delete {
+		status := Must(decode[storedTask](w.Data)).Status
+		if state := strings.TrimSpace(fmt.Sprint(status.State, " ", status.Reason)); state != s.states[status.ID] {
+			s.states[status.ID] = state
+			s.say("=> %s is %s", status.ID, state)
+		}
+	}
+}
+
+var namedErrors = map[string]error{
+	"no-capacity": port.ErrNoCapacity, "quota": port.ErrQuota, "not-offered": port.ErrNotOffered,
+	"denied": port.ErrDenied, "throttled": port.ErrThrottled, "error": errDown,
+}
+
+func (s *scenario) inject(call string, do func() error) error {
+	if s.dead {
+		return errDown
+	}
+	fault := ""
+	if next := s.faults[call]; len(next) > 0 {
+		fault, s.faults[call] = next[0], next[1:]
+		s.say("(%s: %s)", call, fault)
+	}
+	switch fault {
+	case "":
+		return do()
+	case "lose-answer", "crash-after":
+		s.dead = fault == "crash-after"
+		_ = do()
+		return errDown
+	}
+	return namedErrors[fault]
+}
+
+func (s *scenario) play(words []string) (err error) {
+	users, rest := s.engine.Users(), words[1:]
+	switch words[0] {
+	case "submit":
+		_, err = s.submit(strings.Join(rest, " "))
+	case "enqueue": // MESSAGE-ID BODY
+		s.queue = append(s.queue, queued{port.Message{ID: rest[0], Body: []byte(strings.Join(rest[1:], " "))}, s.now, s.engine.Intake})
+	case "wait":
+		s.wait(Must(time.ParseDuration(rest[0])))
+	case "cancel":
+		_, err = users.Cancel(s.ctx, "t")
+	case "drill":
+		_, err = users.Preempt(s.ctx, "t", wire.Drill{Hard: len(rest) > 0})
+	case "sweep":
+		var report wire.SweepReport
+		report, err = users.Sweep(s.ctx, len(rest) > 0)
+		s.say("%+v", report)
+	case "status":
+		var status task.Status
+		if status, err = users.Status(s.ctx, "t"); err == nil {
+			s.say("%s, attempts %d, preemptions %d, refusals %d, checkpoints %d, live machines %d, cost $%.2f", status.State,
+				status.Attempts, status.Preemptions, status.Refusals, status.Checkpoints, status.LiveMachines, *status.CostUSD)
+		}
+	case "machines":
+		s.say("the cloud made %d, and %d live", len(s.Cloud.VMs), s.liveMachines())
+	case "next": // CALL FAULT...
+		s.faults[rest[0]] = rest[1:]
+	case "zone": // ZONE ERROR
+		s.Cloud.Refuse[rest[0]] = namedErrors[rest[1]]
+	case "cloud":
+		*map[string]*time.Duration{"hides-new": &s.Cloud.Hidden, "ends-in": &s.Cloud.Ending, "decides-in": &s.Cloud.Deciding}[rest[0]] = Must(time.ParseDuration(rest[1]))
+	case "stint", "gateway":
+		*map[string]*bool{"stint": &s.down, "gateway": &s.gatewayDown}[words[0]] = rest[0] == "down"
+	case "lose-timers":
+		s.queue = nil
+	case "plant-orphan":
+		owner := port.Owner{Task: rest[0], UID: "old-" + rest[0], Launch: 1}
+		_, err = s.Cloud.Launch(s.ctx, port.Launch{Owner: owner, Pool: s.Cloud.Offered[0], Boot: port.Boot{StopAt: s.now.Add(time.Hour)}})
+	default:
+		err = s.playMachine(s.Cloud.VMs[Must(strconv.Atoi(strings.TrimPrefix(words[0], "vm")))-1], rest)
+	}
+	return err
+}
+
+func (s *scenario) playMachine(vm *fake.VM, words []string) error {
+	switch words[0] {
+	case "boots", "reboots": // and starts the script, if it gets the lease
+		leased, err := s.hello(vm, words[0])
+		if err == nil && !leased {
+			s.say("%s waits for the lease", vm.ID)
+		} else if err == nil {
+			s.startedAt[vm], err = s.now, s.start(vm)
+		}
+		return err
+	case "starts-empty":
+		Must(s.hello(vm, "boots"))
+		_, err := s.engine.Agents().Start(s.ctx, vm.Owner, wire.Start{})
+		return err
+	case "commits":
+		return s.commit(vm)
+	case "exits": // CODE
+		return s.finish(vm, Must(strconv.Atoi(words[1])), "", s.now.Sub(s.startedAt[vm]))
+	case "stops": // CAUSE: the script left with code 0 after SIGTERM
+		return s.finish(vm, 0, wire.Cause(words[1]), s.now.Sub(s.startedAt[vm]))
+	case "gets-notice":
+		s.notice(vm, 2*time.Minute)
+	case "vanishes":
+		vm.End(s.now)
+	case "is-cut-off":
+		s.beating[vm] = false
+	case "beats":
+		orders, err := s.engine.Agents().Heartbeat(s.ctx, vm.Owner, wire.Heartbeat{})
+		if s.beating[vm] = err == nil; orders.Stop != "" {
+			s.say("%s is told to stop (%s) within %s", vm.ID, orders.Stop, orders.StopIn)
+		}
+		return err
+	default:
+		s.t.Fatalf("unknown command %q", words)
+	}
+	return nil
+}
