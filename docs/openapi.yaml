@@ -15,6 +15,7 @@ paths:
       parameters:
         - {name: upload, in: query, description: The upload with the task's workdir and secrets., schema: {type: string}}
         - {name: manifest, in: query, description: The SHA-256 of the upload's manifest in hex., schema: {type: string}}
+        - {name: search_path, in: query, description: The script's PATH unless the task sets one. The client sends its own to the local target., schema: {type: string}}
       requestBody:
         required: true
         content:

@@ -56,7 +56,7 @@ func (v *visit) assignment(ctx context.Context, m *lifecycle.Machine) (*wire.Ass
 	}
 	work := &wire.Assignment{
 		Task: v.task.Status.ID, UID: v.task.UID, Attempt: m.Attempt, Zone: m.Pool.Zone,
-		Env: spec.Env, Exclude: spec.Exclude, Outputs: spec.Outputs,
+		Env: spec.Env, SearchPath: v.cachedSpec.SearchPath, Exclude: spec.Exclude, Outputs: spec.Outputs,
 		CheckpointEvery: spec.Checkpoint.Every, Grace: spec.Checkpoint.Grace, Checkpoints: manifests(&v.task),
 		DataPrefix: v.task.AttemptPrefix(m.Attempt), LogPrefix: v.task.LogPrefix(m.Attempt),
 	}

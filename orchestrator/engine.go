@@ -15,7 +15,6 @@ import (
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/internal/wire"
 	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
-	"github.com/stint-run/stint/shared/task"
 )
 
 // Engine runs the tasks of one deployment.
@@ -43,7 +42,7 @@ type visit struct {
 	// armed is the timer that the task had when the visit began.
 	armed      time.Time
 	troubled   []port.Pool
-	cachedSpec *task.Spec
+	cachedSpec *storedSpec
 }
 
 func (e *Engine) visit(ctx context.Context, id string) (*visit, error) {

@@ -40,7 +40,8 @@ type storedTask struct {
 
 type storedSpec struct {
 	versioned
-	Spec task.Spec `json:"spec"`
+	Spec       task.Spec `json:"spec"`
+	SearchPath string    `json:"search_path,omitempty"`
 }
 
 type storedEvent struct {
@@ -121,7 +122,7 @@ func (v *visit) spec(ctx context.Context) (task.Spec, error) {
 		if err != nil {
 			return task.Spec{}, err
 		}
-		v.cachedSpec = &stored.Spec
+		v.cachedSpec = &stored
 	}
-	return *v.cachedSpec, nil
+	return v.cachedSpec.Spec, nil
 }

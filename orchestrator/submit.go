@@ -9,6 +9,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/internal/wire"
@@ -61,8 +62,8 @@ func (e *Engine) submit(ctx context.Context, s wire.Submission) (v *visit, creat
 }
 
 func (e *Engine) create(ctx context.Context, s wire.Submission) (*visit, error) {
-	uid := e.newUID(s.Spec.ID)
-	writes := []port.Write{{Record: port.Record{Key: port.Key{Kind: kindSpec, ID: uid}, Data: encode(storedSpec{current, s.Spec})}}}
+	uid, spec := e.newUID(s.Spec.ID), storedSpec{current, s.Spec, s.SearchPath}
+	writes := []port.Write{{Record: port.Record{Key: port.Key{Kind: kindSpec, ID: uid}, Data: encode(spec)}}}
 	if s.Upload != "" {
 		claim, err := e.claimUpload(ctx, s)
 		if err != nil {
@@ -70,7 +71,7 @@ func (e *Engine) create(ctx context.Context, s wire.Submission) (*visit, error) 
 		}
 		writes = append(writes, claim)
 	}
-	v := &visit{Engine: e, cachedSpec: &s.Spec}
+	v := &visit{Engine: e, cachedSpec: &spec}
 	return v, v.begin(ctx, lifecycle.Submitted{
 		Spec: s.Spec, UID: uid, Workdir: s.Workdir,
 		Origin: lifecycle.Origin{Upload: s.Upload, HasSecrets: len(s.Spec.Secrets) > 0},
@@ -86,12 +87,14 @@ func (v *visit) begin(ctx context.Context, in lifecycle.Submitted, with ...port.
 func (v *visit) checkSameSpec(ctx context.Context, spec task.Spec) error {
 	if v.task.Origin.RejectedBody == "" {
 		first, err := v.spec(ctx)
-		if err != nil || bytes.Equal(encode(storedSpec{current, first.WithDefaults()}), encode(storedSpec{current, spec})) {
+		if err != nil || bytes.Equal(encode(storedSpec{Spec: first.WithDefaults()}), encode(storedSpec{Spec: spec})) {
 			return err
 		}
 	}
 	return wire.Errorf(wire.CodeIDConflict, "id: %s is taken by a task with another spec (id_conflict)", spec.ID)
 }
+
+const maxSearchPath = 16 << 10
 
 var sha256Pattern = regexp.MustCompile(`^[0-9a-f]{64}$`)
 
@@ -111,6 +114,9 @@ func needsClient(s wire.Submission) error {
 	}
 	if len(problems) > 0 {
 		return &task.InvalidError{Problems: problems}
+	}
+	if len(s.SearchPath) > maxSearchPath || strings.ContainsRune(s.SearchPath, 0) {
+		return wire.Errorf(wire.CodeInvalid, "search_path must be text within the limit of %d KiB", maxSearchPath>>10)
 	}
 	if s.Workdir != "" && (s.Upload == "" || !sha256Pattern.MatchString(s.Workdir)) {
 		return wire.Errorf(wire.CodeInvalid, "manifest must be the SHA-256 of an upload's manifest, in hex")

@@ -147,26 +147,34 @@ func (t *attempt) runScripts(ctx context.Context) bool {
 
 // saveLast makes the checkpoint that is committed with the result.
 func (t *attempt) saveLast(ctx context.Context) {
-	saved, snapshot, err := t.saver.upload(ctx, t.succeeded())
-	t.result.Saved = saved
-	switch {
-	case err != nil:
+	why := atStop
+	if t.succeeded() {
+		why = atSuccess
+	}
+	saved, snapshot, err := t.saver.upload(ctx, why)
+	if t.result.Saved = saved; err != nil {
 		t.result.SaveFailure = t.saver.failure(err)
-		if t.succeeded() {
-			t.fail(task.ReasonCheckpoint, "the result could not be saved", err)
-		}
-	case !t.succeeded():
-	case len(snapshot.Unsettled) > 0:
-		t.fail(task.ReasonCheckpoint, "the result could not be saved", fmt.Errorf("something still writes to %q", snapshot.Unsettled[0]))
-	default:
-		t.checkOutputs(snapshot.Manifest)
+	}
+	if why == atSuccess && err == nil {
+		err = t.checkOutputs(snapshot)
+	}
+	if why == atSuccess {
+		t.fail(task.ReasonCheckpoint, "the result could not be saved", err)
 	}
 }
 
-func (t *attempt) checkOutputs(m *checkpoint.Manifest) {
-	if _, missing := m.Select(t.work.Outputs); len(missing) > 0 {
+// checkOutputs fails the task for an output that is not there, and returns an error
+// for one that could not be saved.
+func (t *attempt) checkOutputs(snapshot *checkpoint.Snapshot) error {
+	for _, skipped := range snapshot.Skipped {
+		if checkpoint.NewFilter(nil, t.work.Outputs).InOutputs(skipped.Path) {
+			return skipped
+		}
+	}
+	if _, missing := snapshot.Manifest.Select(t.work.Outputs); len(missing) > 0 {
 		t.result.Failure, t.result.Message = task.ReasonMissingOutput, "outputs are missing: "+strings.Join(missing, ", ")
 	}
+	return nil
 }
 
 // noteFullDisk says so in the result, and frees the workdir, which is saved by now if

@@ -57,7 +57,7 @@ func (s *saver) serve(ctx context.Context) (stop func(), err error) {
 	loop.Go(func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 			answer := committed
-			if err := s.save(ctx, wanted, true); err != nil {
+			if err := s.save(ctx, wanted, requested); err != nil {
 				answer = err.Error()
 			}
 			_, _ = io.WriteString(conn, answer) // the helper may have been killed

@@ -45,6 +45,9 @@ func (t *attempt) newRunner() (*runner, error) {
 
 func (r *runner) environment() []string {
 	env := append(os.Environ(), "PYTHONUNBUFFERED=1") // or Python's logs come late, and die with the machine
+	if r.work.SearchPath != "" {
+		env = append(env, "PATH="+r.work.SearchPath)
+	}
 	for _, variables := range []map[string]string{r.work.Env, r.work.Secrets} {
 		for name, value := range variables {
 			env = append(env, name+"="+value)

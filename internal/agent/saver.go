@@ -60,27 +60,50 @@ func emptyFolder(folder string) error {
 	return err
 }
 
-// upload puts a checkpoint in the bucket. Unless always is set, it returns nil for
-// a workdir that has not changed.
-func (s *saver) upload(ctx context.Context, always bool) (*wire.Saved, *checkpoint.Snapshot, error) {
+// occasion is why a checkpoint is made.
+type occasion int
+
+const (
+	timed     occasion = iota
+	requested          // by the script, which says that its files agree
+	atStop
+	atSuccess
+)
+
+// upload puts a checkpoint in the bucket. It returns nil for one that is not worth a commit.
+func (s *saver) upload(ctx context.Context, why occasion) (*wire.Saved, *checkpoint.Snapshot, error) {
 	s.saves++
 	snapshot, err := checkpoint.Save(ctx, s.objects, fmt.Sprintf("%s%d/", s.work.DataPrefix, s.saves), checkpoint.Folder{
 		Path:   s.workdir,
 		Filter: checkpoint.NewFilter(s.work.Exclude, s.work.Outputs),
 		Live:   true,
+		AtRest: why != timed,
 		Mapped: proc.Family{Machine: s.host.Machine}.Mapped(),
 	}, s.parent)
 	if err != nil {
 		return nil, nil, err
 	}
-	if !snapshot.Changed && !always {
-		if snapshot.Uploaded == 0 {
-			s.saves-- // nothing was written under this number
-			s.parent = snapshot.Manifest
-		}
-		return nil, snapshot, nil
+	var skipped error
+	if len(snapshot.Skipped) > 0 {
+		skipped = snapshot.Skipped[0]
 	}
-	saved := &wire.Saved{Save: s.saves, Parent: s.parentKey, Unsettled: len(snapshot.Unsettled)}
+	if more := len(snapshot.Skipped) - 1; more > 0 {
+		skipped = fmt.Errorf("%w (and %d more)", skipped, more)
+	}
+	switch {
+	case why == requested && skipped != nil:
+		return nil, nil, fmt.Errorf("%w; exclude what need not be saved", skipped)
+	case !snapshot.Changed && (why == timed || why == atStop):
+		s.parent = snapshot.Manifest
+		if snapshot.Uploaded == 0 && skipped == nil {
+			s.saves-- // nothing was written or said under this number
+		}
+		return nil, nil, skipped
+	}
+	saved := &wire.Saved{Save: s.saves, Parent: s.parentKey}
+	if skipped != nil {
+		saved.Warning = s.logs.masked(skipped.Error())
+	}
 	if _, saved.SHA256, err = snapshot.Seal(ctx); err != nil {
 		return nil, nil, err
 	}
@@ -95,11 +118,11 @@ func (s *saver) failure(err error) *wire.SaveFailure {
 
 // save makes and commits a checkpoint. The end of wanted stops an upload but not a
 // commit, whose outcome the next checkpoint must know.
-func (s *saver) save(ctx, wanted context.Context, always bool) error {
+func (s *saver) save(ctx, wanted context.Context, why occasion) error {
 	s.turn.Lock()
 	defer s.turn.Unlock()
 	s.logs.hurry() // so that the logs reach as far as the work that is saved
-	saved, snapshot, err := s.upload(wanted, always)
+	saved, snapshot, err := s.upload(wanted, why)
 	if saved != nil {
 		var orders wire.Orders
 		if orders, err = call[wire.Orders](ctx, s.agent, wire.CommitPath, saved); err == nil {
@@ -121,7 +144,7 @@ func (s *saver) saveEvery(ctx context.Context, every task.Interval) (stop func()
 	var loop sync.WaitGroup
 	loop.Go(func() {
 		for every > 0 && sleep(wanted, time.Duration(every)) {
-			_ = s.save(ctx, wanted, false) // the next heartbeat tells of a failure
+			_ = s.save(ctx, wanted, timed) // the next heartbeat tells of a failure
 		}
 	})
 	return func() {

@@ -48,10 +48,10 @@ func (s *stopper) order(cause wire.Cause, within time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	by := time.Now().Add(within)
-	if s.cause != "" && !by.Before(s.by) {
-		return
+	if s.cause == "" || by.Before(s.by) {
+		s.by = by
 	}
-	s.cause, s.by = cmp.Or(s.cause, cause), by
+	s.cause = cmp.Or(s.cause, cause)
 	grace := wire.StopGrace
 	if s.grace != nil {
 		grace = time.Duration(*s.grace)

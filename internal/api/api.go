@@ -66,7 +66,8 @@ func withBody[Request, Answer any](call func(context.Context, string, Request) (
 }
 
 func (a api) submit(w http.ResponseWriter, r *http.Request) {
-	s := wire.Submission{Upload: r.URL.Query().Get("upload"), Workdir: r.URL.Query().Get("manifest")}
+	q := r.URL.Query()
+	s := wire.Submission{Upload: q.Get("upload"), Workdir: q.Get("manifest"), SearchPath: q.Get("search_path")}
 	body, err := wire.ReadBody(r)
 	if err == nil {
 		s.Spec, err = task.Parse(body)

@@ -111,37 +111,7 @@ func (f Filter) mayHoldOutput(folder string) bool {
 	})
 }
 
-// Select returns the part of the manifest that the outputs name, and the outputs
-// that name nothing.
-func (m *Manifest) Select(outputs []string) (selected *Manifest, missing []string) {
-	clean := cleanAll(outputs)
-	found := make([]bool, len(clean))
-	whole, onTheWay := map[string]bool{}, map[string]bool{}
-	for i := range m.entries {
-		name := m.entries[i].path
-		chosen := whole[path.Dir(name)]
-		for j, output := range clean {
-			if (!chosen || !found[j]) && names(output, name) {
-				chosen, found[j] = true, true
-			}
-		}
-		if chosen {
-			whole[name] = true
-			for folder := path.Dir(name); folder != "." && !onTheWay[folder]; folder = path.Dir(folder) {
-				onTheWay[folder] = true
-			}
-		}
-	}
-	selected = &Manifest{}
-	for _, e := range m.entries {
-		if whole[e.path] || onTheWay[e.path] {
-			selected.entries = append(selected.entries, e)
-		}
-	}
-	for i, output := range outputs {
-		if !found[i] && clean[i] != "." {
-			missing = append(missing, output)
-		}
-	}
-	return selected, missing
+// InOutputs reports whether a path is an output, or lies in one.
+func (f Filter) InOutputs(name string) bool {
+	return name != "." && (f.isOutput(name) || f.InOutputs(path.Dir(name)))
 }

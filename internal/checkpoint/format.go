@@ -35,7 +35,7 @@ func (m *Manifest) encode() []byte {
 	for _, p := range packs {
 		out = appendNumbers(appendText(out, p.key), uint64(p.size))
 	}
-	out = appendNumbers(out, uint64(len(m.entries)))
+	out = appendNumbers(appendText(out, m.root), uint64(len(m.entries)))
 	previous := ""
 	for i := range m.entries {
 		e := &m.entries[i]
@@ -112,7 +112,8 @@ func (d *decoder) packs() []*pack {
 func decodeManifest(data []byte) (*Manifest, error) {
 	in := bytes.NewReader(data)
 	d := &decoder{in: in}
-	packs, m, previous := d.packs(), &Manifest{}, ""
+	packs, previous := d.packs(), ""
+	m := &Manifest{root: d.text()}
 	for n := d.number(MaxFiles); n > 0 && d.err == nil; n-- {
 		e := entry{path: previous[:d.number(uint64(len(previous)))] + d.text()}
 		e.kind, e.mode = kind(d.number(uint64(kindLink))), fs.FileMode(d.number(math.MaxUint32))&keptModeBits

@@ -38,7 +38,11 @@ type Objects interface {
 
 // Manifest lists a folder's contents. A folder comes before what is in it.
 type Manifest struct {
+	// root is where the folder was, which tells links into it from links out of it.
+	root    string
 	entries []entry
+	// witnesses holds what was seen of growing files that were not saved. It is not stored.
+	witnesses map[string]witness
 }
 
 type kind uint8

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/stint-run/stint/internal/disk"
 )
@@ -21,9 +22,9 @@ func RestoreInto(ctx context.Context, objects Objects, m *Manifest, folder strin
 	if err != nil {
 		return err
 	}
-	// A script does not get to make set-id programs on its user's computer.
-	plain := &Manifest{entries: append([]entry(nil), m.entries...)}
+	plain := &Manifest{root: m.root, entries: slices.Clone(m.entries)}
 	for i := range plain.entries {
+		// A script does not get to make set-id programs on its user's computer.
 		plain.entries[i].mode &^= fs.ModeSetuid | fs.ModeSetgid
 	}
 	if err = Restore(ctx, objects, plain, staging, progress); err == nil {

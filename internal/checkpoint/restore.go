@@ -183,7 +183,7 @@ func (r *restorer) finish(m *Manifest) error {
 		e := &m.entries[i]
 		var err error
 		if e.kind == kindLink {
-			err = os.Symlink(e.target, r.path(e))
+			err = os.Symlink(r.linkTarget(m, e), r.path(e))
 		} else {
 			err = os.Chmod(r.path(e), e.mode)
 		}
@@ -196,6 +196,16 @@ func (r *restorer) finish(m *Manifest) error {
 		}
 	}
 	return nil
+}
+
+// linkTarget makes an absolute link into the folder relative, if the folder has moved.
+func (r *restorer) linkTarget(m *Manifest, e *entry) string {
+	if target, inside := m.resolve(e); inside && filepath.IsAbs(e.target) && r.folder != m.root {
+		if relative, err := filepath.Rel(filepath.Dir(e.path), target); err == nil {
+			return relative
+		}
+	}
+	return e.target
 }
 
 // Adopt notes that the folder, just restored and not yet touched, holds the

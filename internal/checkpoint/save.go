@@ -1,14 +1,13 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"io"
+	"io/fs"
 	"os"
 	"path"
-	"path/filepath"
 	"slices"
-	"syscall"
 )
 
 // tries is how often a changing file is read, and a changing folder listed.
@@ -23,6 +22,8 @@ type Folder struct {
 	// Live is true for a workdir that is saved again and again. Files that have not
 	// changed are then not read, which takes touching the folder's change time.
 	Live bool
+	// AtRest is the writer's word that no file is half written, even one that grows.
+	AtRest bool
 	// Mapped holds the inodes of files that are mapped for writing. Such writes
 	// leave no mark on a file's times, so these are read every time.
 	Mapped map[uint64]bool
@@ -33,12 +34,12 @@ type Folder struct {
 // Snapshot is a folder whose packs are in the bucket. Seal makes it a checkpoint.
 type Snapshot struct {
 	Manifest *Manifest
-	// Changed is false if the folder is just as in the parent.
+	// Changed is false if the folder is just as in the parent, and stored in the same packs.
 	Changed bool
-	// Unsettled names files that kept changing. Each stands at its version in the
-	// parent, or is left out.
-	Unsettled []string
-	Uploaded  int64
+	// Skipped holds what kept changing or may not be read. Each stands at its version
+	// in the parent, or is left out.
+	Skipped  []*fs.PathError
+	Uploaded int64
 
 	objects Objects
 	prefix  string
@@ -50,7 +51,7 @@ func Save(ctx context.Context, objects Objects, prefix string, folder Folder, pa
 	if parent == nil {
 		parent = &Manifest{}
 	}
-	s := &saver{Folder: folder, packer: newPacker(ctx, objects, prefix, parent.reusableChunks())}
+	s := &saver{Folder: folder, packer: newPacker(ctx, objects, prefix, parent.reusableChunks()), witnessed: parent.witnesses, witnesses: map[string]witness{}}
 	latest := parent
 	var err error
 	// A file that went away may have been replaced by one that the listing missed,
@@ -69,7 +70,7 @@ func Save(ctx context.Context, objects Objects, prefix string, folder Folder, pa
 	}
 	return &Snapshot{
 		Manifest: latest, Changed: !slices.EqualFunc(latest.entries, parent.entries, sameEntry),
-		Unsettled: s.unsettled, Uploaded: s.packer.uploaded, objects: objects, prefix: prefix,
+		Skipped: s.skipped, Uploaded: s.packer.uploaded, objects: objects, prefix: prefix,
 	}, nil
 }
 
@@ -82,7 +83,7 @@ func (s *Snapshot) Seal(ctx context.Context) (key, sum string, err error) {
 
 func sameEntry(a, b entry) bool {
 	return a.path == b.path && a.kind == b.kind && a.mode == b.mode && a.modTime == b.modTime && a.target == b.target &&
-		slices.EqualFunc(a.chunks, b.chunks, func(a, b *chunk) bool { return a.hash == b.hash })
+		slices.EqualFunc(a.chunks, b.chunks, func(a, b *chunk) bool { return *a == *b })
 }
 
 // reusableChunks leaves out packs that are mostly dead. What lives in them is stored
@@ -110,7 +111,9 @@ type saver struct {
 	packer      *packer
 	tick        int64
 	done, total int64
-	unsettled   []string
+	skipped     []*fs.PathError
+	// witnessed comes from the last save, and witnesses goes to the next.
+	witnessed, witnesses map[string]witness
 }
 
 // pass lists the folder and reads what differs from before. It reports whether
@@ -130,11 +133,11 @@ func (s *saver) pass(ctx context.Context, before *Manifest, last bool) (m *Manif
 			old[e.path] = e
 		}
 	}
-	s.done, s.total, s.unsettled, again = 0, 0, nil, listing.changed
+	s.done, s.total, s.skipped, again = 0, 0, listing.denied, listing.changed
 	for i := range listing.entries {
 		s.total += listing.entries[i].stamp.size
 	}
-	m = &Manifest{entries: listing.entries[:0]}
+	m = &Manifest{root: s.Path, entries: listing.entries[:0], witnesses: s.witnesses}
 	for _, e := range listing.entries {
 		if e.kind == kindFile {
 			err = s.file(ctx, &e, old[e.path])
@@ -142,9 +145,10 @@ func (s *saver) pass(ctx context.Context, before *Manifest, last bool) (m *Manif
 		switch {
 		case err == nil:
 			m.entries = append(m.entries, e)
-		case errors.Is(err, errChanging) || vanished(err):
-			again = again || vanished(err)
-			s.unsettled, err = append(s.unsettled, e.path), nil
+		case vanished(err):
+			again, err = true, nil
+		case errors.Is(err, errChanging) || errors.Is(err, fs.ErrPermission):
+			s.skipped, err = append(s.skipped, skip(e.path, err)), nil
 			if whole := old[e.path]; whole != nil {
 				m.entries = append(m.entries, *whole)
 			}
@@ -152,10 +156,14 @@ func (s *saver) pass(ctx context.Context, before *Manifest, last bool) (m *Manif
 			return nil, false, err
 		}
 	}
-	if again {
+	if again && last {
 		m.keepMissing(before)
 	}
 	return m, again && !last, nil
+}
+
+func skip(name string, why error) *fs.PathError {
+	return &fs.PathError{Op: "could not save", Path: name, Err: cmp.Or(errors.Unwrap(why), why)}
 }
 
 // keepMissing adds the files of before that m lacks, where their folder still is.
@@ -171,64 +179,6 @@ func (m *Manifest) keepMissing(before *Manifest) {
 			isFolder[e.path] = e.kind == kindFolder
 		}
 	}
-}
-
-var errChanging = errors.New("the file changed while it was read")
-
-func (s *saver) file(ctx context.Context, e, old *entry) error {
-	stillStored := func(c *chunk) bool { return s.packer.known[c.hash] != nil }
-	if old != nil && old.stamp == e.stamp && !s.Mapped[e.stamp.inode] &&
-		!slices.ContainsFunc(old.chunks, func(c *chunk) bool { return !stillStored(c) }) {
-		e.chunks = old.chunks
-		s.advance(e.stamp.size)
-		return nil
-	}
-	err, done := errChanging, s.done
-	for try := 0; try < tries && errors.Is(err, errChanging); try++ {
-		s.done = done
-		err = s.read(ctx, e)
-	}
-	return err
-}
-
-func (s *saver) read(ctx context.Context, e *entry) error {
-	// Should a link or a pipe have taken the file's place, it is neither followed nor waited for.
-	file, err := os.OpenFile(filepath.Join(s.Path, e.path), os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return err
-	}
-	if !info.Mode().IsRegular() {
-		return os.ErrNotExist
-	}
-	e.mode, e.modTime, e.stamp, e.chunks = info.Mode()&keptModeBits, info.ModTime().UnixNano(), stampOf(info), nil
-	for left := info.Size(); left > 0; left -= chunkSize {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		size, err := io.ReadFull(file, s.packer.space()[:min(left, chunkSize)])
-		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-			return errChanging
-		} else if err != nil {
-			return err
-		}
-		// Being renamed over moves the change time, and leaves the open file whole.
-		if now, err := file.Stat(); err != nil {
-			return err
-		} else if now.Size() != info.Size() || !now.ModTime().Equal(info.ModTime()) {
-			return errChanging
-		}
-		e.chunks = append(e.chunks, s.packer.add(size))
-		s.advance(int64(size))
-	}
-	if e.stamp.changeTime >= s.tick || s.Mapped[e.stamp.inode] {
-		e.stamp = stamp{}
-	}
-	return nil
 }
 
 func (s *saver) advance(bytes int64) {

@@ -22,6 +22,7 @@ type scan struct {
 	entries []entry
 	// changed is true if something went away between being listed and looked at.
 	changed bool
+	denied  []*fs.PathError
 }
 
 // scope is what the folders above an entry have decided.
@@ -60,6 +61,8 @@ func (s *scan) folder(ctx context.Context, folder string, within scope) error {
 		}
 		if err := s.add(ctx, name, inner); vanished(err) {
 			s.changed = true
+		} else if errors.Is(err, fs.ErrPermission) {
+			s.denied = append(s.denied, skip(name, err))
 		} else if err != nil {
 			return err
 		}

@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -49,14 +48,13 @@ func (a *app) outageCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "outage ZONE", Short: "Make a local zone refuse new machines", Args: arguments(1, 1),
 		RunE: a.withHome(func(_ *cobra.Command, h home.Home, args []string) error {
-			zones, err := machines.SetOutage(h, args[0], !end)
-			switch {
+			switch err := machines.SetOutage(h, args[0], !end); {
 			case err != nil:
 				return err
 			case end:
-				return a.screen.Printf("capacity is back in %s\n", strings.Join(zones, ", "))
+				return a.screen.Printf("capacity is back in %s\n", args[0])
 			}
-			return a.screen.Printf("no capacity in %s\n", strings.Join(zones, ", "))
+			return a.screen.Printf("no capacity in %s\n", args[0])
 		}),
 	}
 	cmd.Flags().BoolVar(&end, "end", false, "give the zone its capacity back")

@@ -67,7 +67,7 @@ func taskToRun(cmd *cobra.Command, args []string) (*taskFile, error) {
 		name := []rune(strings.ToValidUTF8(strings.Join(args, " "), "?"))
 		return &taskFile{specs: []task.Spec{{Name: string(name[:min(len(name), 60)]), Script: script.Quote(args)}}}, nil
 	case dash >= 0 || len(args) != 1:
-		return nil, fmt.Errorf("usage: %s", cmd.UseLine())
+		return nil, errors.New("usage: stint run FILE, or for a command: stint run -- COMMAND [ARG...]")
 	}
 	file, err := readTasks(args[0])
 	if err == nil && len(file.specs) > 1 {

@@ -51,6 +51,7 @@ func (a *app) submit(ctx context.Context, c *client.Client, file *taskFile, inde
 	defer a.screen.Live("")
 	options := file.options
 	options.Progress = a.screen.Bar("uploading")
+	options.Warn = func(message string) { a.screen.Note("%s", ui.Plain(message)) }
 	status, err := c.Submit(ctx, file.specs[index], options)
 	if ctx.Err() != nil && err != nil {
 		return status, ctx.Err()

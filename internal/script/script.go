@@ -47,7 +47,8 @@ func Command(body []byte, path string) []string {
 func Quote(args []string) string {
 	words := make([]string, len(args))
 	for i, arg := range args {
-		words[i] = "'" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
+		// The empty quotes keep Mend from taking an argument's CRLF for a line's end.
+		words[i] = "'" + strings.NewReplacer("'", `'\''`, "\r", "\r''").Replace(arg) + "'"
 	}
 	return strings.Join(words, " ")
 }

@@ -69,7 +69,7 @@ func Text(data []byte) ([]byte, error) {
 }
 
 // YAML's flow style also opens with a bracket, but need not quote its first key.
-var looksLikeJSON = regexp.MustCompile(`^\s*(\[\s*)*(\[\s*(\]|$)|\{\s*("|\}|$))`)
+var looksLikeJSON = regexp.MustCompile(`^\s*(/[/*]|(\[\s*)*(\[\s*(\]|$)|\{\s*(["}/]|$)))`)
 
 // Read returns the documents in data: JSON values one after another, YAML
 // documents, or the items of a top-level list. None may pass maxBytes.

@@ -67,11 +67,16 @@ func yamlProblem(data []byte, err error) *Problem {
 	if m := yamlErrorPrefix.FindStringSubmatch(err.Error()); m != nil {
 		p.Line, _ = strconv.Atoi(m[1])
 	}
+	if p.Line == 0 && !strings.Contains(p.Message, "anchor") {
+		p.Line = 1 // the parser names every line but the first
+	}
 	if strings.Contains(p.Message, "max depth") {
 		return tooDeep(p.Line)
 	}
 	if tabIndent.Match(data) {
 		p.Message += " (YAML is indented with spaces, not tabs)"
+	} else {
+		p.Message += ` (text that has ": " or begins with one of *[{ needs quotes, or a | block)`
 	}
 	return p
 }

@@ -20,7 +20,7 @@ import (
 type Screen struct {
 	out, err           *os.File
 	outStyle, errStyle Style
-	// live is true if err is a terminal, and shared if out is one too.
+	// live is true if err is a terminal, and shared if out goes to the same place.
 	live, shared bool
 
 	mu      sync.Mutex
@@ -34,7 +34,9 @@ type Screen struct {
 func New(out, err *os.File) *Screen {
 	capable := func(f *os.File) bool { return term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb" }
 	colour := os.Getenv("NO_COLOR") == ""
-	s := &Screen{out: out, err: err, live: capable(err), shared: capable(err) && capable(out)}
+	outInfo, _ := out.Stat() // one that is closed is the same as no other
+	errInfo, _ := err.Stat()
+	s := &Screen{out: out, err: err, live: capable(err), shared: os.SameFile(outInfo, errInfo)}
 	s.outStyle, s.errStyle = Style(colour && capable(out)), Style(colour && s.live)
 	return s
 }

@@ -57,6 +57,7 @@ type Assignment struct {
 	Script        []byte            `json:"script"`
 	StartupScript []byte            `json:"startup_script,omitempty"`
 	Env           map[string]string `json:"env,omitempty"`
+	SearchPath    string            `json:"search_path,omitempty"`
 	Secrets       map[string]string `json:"secrets,omitempty"`
 	Exclude       []string          `json:"exclude,omitempty"`
 	Outputs       []string          `json:"outputs,omitempty"`
@@ -130,8 +131,8 @@ type Saved struct {
 	Parent   string `json:"parent,omitempty"`
 	Files    int    `json:"files"`
 	Uploaded int64  `json:"uploaded"`
-	// Unsettled counts files that kept changing, and stand at their last whole version.
-	Unsettled int `json:"unsettled,omitempty"`
+	// Warning tells of files that could not be saved this time.
+	Warning string `json:"warning,omitempty"`
 }
 
 // Finish is an attempt's last word.

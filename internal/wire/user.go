@@ -34,6 +34,9 @@ type Submission struct {
 	Upload string
 	// Workdir is the SHA-256 of the upload's manifest, or empty if there is no workdir.
 	Workdir string
+	// SearchPath, unless empty, is the script's PATH if the spec sets none. It is no part of
+	// what makes two submissions the same.
+	SearchPath string
 }
 
 // NewUpload begins an upload.

@@ -45,6 +45,7 @@ type Client struct {
 	api    wire.Endpoint
 	bucket *http.Client
 	home   home.Home
+	local  bool
 	retry  wire.Retry
 	// Followers ask again after a pause that grows from the one to the other.
 	firstPause, lastPause time.Duration
@@ -57,7 +58,7 @@ func New(options Options) (*Client, error) {
 	if options.URL == "" {
 		c.bucket = home.Client(func(ctx context.Context) (net.Conn, error) { return h.Connect(ctx, options.Program) })
 		c.api = wire.Endpoint{HTTP: c.bucket, URL: home.URL}
-		c.firstPause, c.lastPause = 5*time.Millisecond, 200*time.Millisecond
+		c.local, c.firstPause, c.lastPause = true, 5*time.Millisecond, 200*time.Millisecond
 		return c, err
 	}
 	if u, err := url.Parse(options.URL); err != nil || u.Host == "" || u.Scheme != "https" && u.Scheme != "http" || u.RawQuery+u.Fragment != "" {
@@ -84,13 +85,16 @@ func (sign signer) RoundTrip(request *http.Request) (*http.Response, error) {
 }
 
 // callLimit ends a call whose connection has died silently.
-const callLimit = 2 * time.Minute
+const callLimit = 30 * time.Second
 
 func (c *Client) do(ctx context.Context, method, path string, body []byte) (answer []byte, header http.Header, err error) {
 	err = c.retry.Do(ctx, func() error {
-		ctx, cancel := context.WithTimeout(ctx, callLimit)
+		call, cancel := context.WithTimeout(ctx, callLimit)
 		defer cancel()
-		answer, header, err = c.api.Do(ctx, method, path, body)
+		answer, header, err = c.api.Do(call, method, path, body)
+		if err != nil && call.Err() != nil && ctx.Err() == nil {
+			return fmt.Errorf("the target did not answer within %v; if it is local, is its worker suspended?", callLimit)
+		}
 		if foreign, ok := errors.AsType[*wire.ForeignError](err); ok && foreign.Status < 500 && foreign.Status != http.StatusTooManyRequests {
 			return wire.Errorf(wire.CodeDenied, "%s answered %v", c.api.URL, err)
 		}

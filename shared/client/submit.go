@@ -33,6 +33,8 @@ type SubmitOptions struct {
 	LookupEnv func(name string) (string, bool)
 	// Progress, unless nil, is told how many of the workdir's bytes are done.
 	Progress func(done, total int64)
+	// Warn, unless nil, is told of what may surprise, though it stops nothing.
+	Warn func(message string)
 }
 
 // Check finds what Submit would refuse before it sends anything: mistakes in the
@@ -52,9 +54,13 @@ func (c *Client) Submit(ctx context.Context, spec task.Spec, options SubmitOptio
 	}
 	query := url.Values{}
 	if p.workdir != "" || len(p.secrets) > 0 {
-		if query, err = c.upload(ctx, p, options.Progress); err != nil {
+		if query, err = c.upload(ctx, p, options); err != nil {
 			return task.Status{}, err
 		}
+	}
+	if c.local {
+		// The worker's own PATH is that of whichever shell happened to start it.
+		query.Set("search_path", os.Getenv("PATH"))
 	}
 	body, err := p.spec.MarshalJSON()
 	if err != nil {
@@ -64,7 +70,7 @@ func (c *Client) Submit(ctx context.Context, spec task.Spec, options SubmitOptio
 }
 
 // upload returns the parameters that hand the upload to its task.
-func (c *Client) upload(ctx context.Context, p *parcel, progress func(done, total int64)) (url.Values, error) {
+func (c *Client) upload(ctx context.Context, p *parcel, options SubmitOptions) (url.Values, error) {
 	id := wire.RandomID()
 	query := url.Values{"upload": {id}}
 	upload, err := post[wire.Upload](ctx, c, "/v1/uploads/"+id, wire.NewUpload{Secrets: p.secrets})
@@ -72,10 +78,10 @@ func (c *Client) upload(ctx context.Context, p *parcel, progress func(done, tota
 		return query, err
 	}
 	snapshot, err := checkpoint.Save(ctx, c.objects("/v1/uploads/"+id+"/grants"), upload.Prefix, checkpoint.Folder{
-		Path: p.workdir, Filter: checkpoint.NewUploadFilter(p.spec.Exclude, p.spec.Outputs), Skip: c.home.Local(), Progress: progress,
+		Path: p.workdir, Filter: checkpoint.NewUploadFilter(p.spec.Exclude, p.spec.Outputs), Skip: c.home.Local(), AtRest: true, Progress: options.Progress,
 	}, nil)
-	if err == nil && len(snapshot.Unsettled) > 0 {
-		err = fmt.Errorf("%s keeps changing; stop what writes to it, or exclude it", snapshot.Unsettled[0])
+	if err == nil && len(snapshot.Skipped) > 0 {
+		err = fmt.Errorf("%w; exclude what the task does not need", snapshot.Skipped[0])
 	}
 	if err == nil {
 		var sum string
@@ -84,6 +90,9 @@ func (c *Client) upload(ctx context.Context, p *parcel, progress func(done, tota
 	}
 	if err != nil {
 		return nil, fmt.Errorf("workdir: %w", err)
+	}
+	if links := snapshot.Manifest.OutsideLinks(); len(links) > 0 && options.Warn != nil {
+		options.Warn(fmt.Sprintf("workdir: what these links point to is outside it, and is not uploaded: %.200s", strings.Join(links, ", ")))
 	}
 	return query, nil
 }
@@ -156,6 +165,7 @@ func (p *parcel) findWorkdir(dir string) {
 		return
 	}
 	p.workdir, p.spec.Workdir = resolve(dir, p.spec.Workdir), ""
+	p.workdir, _ = filepath.Abs(p.workdir) // if the current folder is gone, Stat says so
 	info, err := os.Stat(p.workdir)
 	if err == nil && !info.IsDir() {
 		err = fmt.Errorf("%s is not a folder", p.workdir)

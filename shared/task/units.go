@@ -33,7 +33,8 @@ func (d *Duration) UnmarshalText(text []byte) error {
 	case seconds > maxDuration.Seconds():
 		return fmt.Errorf("%.40s is longer than the limit of ten years", text)
 	}
-	*d = Duration(time.Duration(math.Ceil(seconds*1e3-1e-3)) * time.Millisecond)
+	// To the millisecond, but what is above zero stays so.
+	*d = Duration(time.Duration(max(math.Round(seconds*1e3), math.Ceil(min(seconds, 1)))) * time.Millisecond)
 	return nil
 }
 

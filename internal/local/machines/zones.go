@@ -78,20 +78,14 @@ func (c *Compute) Pools(_ context.Context, needs port.Needs) ([]port.Pool, error
 	return pools, nil
 }
 
-// SetOutage makes a zone, or all of a region's, refuse launches, or accept them
-// again. It returns the zones.
-func SetOutage(h home.Home, name string, out bool) ([]string, error) {
+// SetOutage makes a zone refuse launches, or accept them again.
+func SetOutage(h home.Home, name string, out bool) error {
 	zones := expand([]string{name})
-	if len(zones) == 0 || !zoneName.MatchString(zones[0]) {
-		return nil, fmt.Errorf("%q is no local zone: each region has a, b and c, such as local-a", name)
+	if len(zones) != 1 {
+		return fmt.Errorf("%q is no local zone: each region has a, b and c, such as local-a", name)
 	}
-	err := errors.Join(h.Prepare(), os.MkdirAll(h.Local("outages"), 0o700))
-	for _, zone := range zones {
-		if out {
-			err = errors.Join(err, os.WriteFile(h.Local("outages", zone), nil, 0o600))
-		} else {
-			err = errors.Join(err, disk.IgnoreMissing(os.Remove(h.Local("outages", zone))))
-		}
+	if !out {
+		return disk.IgnoreMissing(os.Remove(h.Local("outages", zones[0])))
 	}
-	return zones, err
+	return errors.Join(h.Prepare(), os.MkdirAll(h.Local("outages"), 0o700), os.WriteFile(h.Local("outages", zones[0]), nil, 0o600))
 }

@@ -52,8 +52,8 @@ func (s *step) commit(m *Machine, saved wire.Saved) error {
 	s.Checkpoints = s.Checkpoints[:min(len(s.Checkpoints), keptCheckpoints)]
 
 	note := ""
-	if saved.Unsettled > 0 {
-		note = fmt.Sprintf("; %d kept changing, and stand at their last whole version", saved.Unsettled)
+	if saved.Warning != "" {
+		note = "; " + saved.Warning
 	}
 	e := s.emit(task.EventCheckpointed, m, "checkpoint %d: %s, %s uploaded%s",
 		s.Status.Checkpoints, english.Plural(saved.Files, "file", ""), humanize.IBytes(uint64(max(saved.Uploaded, 0))), note)

@@ -112,7 +112,8 @@ func (s *step) stop(reason task.Reason) {
 		}
 		grace := time.Duration(*cmp.Or(s.Rules.Grace, new(task.Duration(wire.StopGrace))))
 		// The agent learns of it within a heartbeat, and gives the script two thirds of its time.
-		s.orderStop(m, s.now.Add(s.timing.Heartbeat+max(grace*3/2, s.timing.Notice)))
+		m.LeaveBy = earliest(m.LeaveBy, s.now.Add(s.timing.Heartbeat+max(grace*3/2, s.timing.Notice)))
+		s.nudge(m)
 		s.enter(s.Status.State, reason, s.emit(task.EventStopping, m, "stopping attempt %d (%s)", m.Attempt, reason))
 	}
 	s.endIfDue()

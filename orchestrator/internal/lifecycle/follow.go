@@ -25,7 +25,7 @@ func (Follow) apply(s *step) error {
 	}
 	m := s.Holder()
 	if !m.FollowedUntil.After(s.now) {
-		s.out.Nudge = append(s.out.Nudge, s.Ref(m))
+		s.nudge(m)
 	}
 	m.FollowedUntil = s.now.Add(4 * s.timing.Heartbeat)
 	return nil

@@ -2,6 +2,7 @@ package lifecycle
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/stint-run/stint/internal/port"
@@ -54,12 +55,12 @@ func (s *step) adoptStray(in Launched) {
 	})
 }
 
-// exists notes the first proof that m is a real machine, which makes it an attempt.
+// exists notes the first proof that m is a real machine. If it is wanted, it becomes an attempt.
 func (s *step) exists(m *Machine, seen port.Machine) {
 	if m.ID == "" {
 		m.ID = seen.ID
 	}
-	if m.Attempt == 0 {
+	if m.LaunchedAt.IsZero() {
 		s.beginAttempt(m, seen)
 	}
 	if m.Attempt == s.Status.Attempts && m.Phase != Releasing {
@@ -73,9 +74,7 @@ func (s *step) exists(m *Machine, seen port.Machine) {
 }
 
 func (s *step) beginAttempt(m *Machine, seen port.Machine) {
-	s.Status.Attempts++
-	m.Attempt, m.LaunchedAt = s.Status.Attempts, seen.LaunchedAt
-	if m.LaunchedAt.IsZero() {
+	if m.LaunchedAt = seen.LaunchedAt; m.LaunchedAt.IsZero() {
 		m.LaunchedAt = s.now
 	}
 	if m.Pool.Price == nil {
@@ -85,6 +84,8 @@ func (s *step) beginAttempt(m *Machine, seen port.Machine) {
 		s.emit(task.EventLaunched, m, "a launch in %s that was given up made a machine, which is being released", m.Pool.Zone)
 		return
 	}
+	s.Status.Attempts++
+	m.Attempt = s.Status.Attempts
 	m.Phase, m.Pending, m.Unsure, m.Tries = Booting, false, false, 0
 	m.SettleAt, m.CallAt = s.now.Add(s.timing.Settle), s.now.Add(silence(s.timing))
 	s.Status.Zone, s.Status.Machine, s.Status.Provisioning = m.Pool.Zone, m.Pool.Type, m.Pool.Provisioning
@@ -92,7 +93,14 @@ func (s *step) beginAttempt(m *Machine, seen port.Machine) {
 
 	e := s.emit(task.EventLaunched, m, "launched attempt %d in %s (%s, %s)", m.Attempt, m.Pool.Zone, m.Pool.Type, m.Pool.Provisioning)
 	e.Repeats = s.Search.Repeats
-	s.enter(task.StateProvisioning, "", e)
+	if holder := s.Holder(); holder != nil {
+		e.Message += fmt.Sprintf(", to start once attempt %d has saved", holder.Attempt)
+	}
+	why := s.Status.Reason // why it moves stays in view, but not why it waited
+	if s.Status.State == task.StateQueued {
+		why = ""
+	}
+	s.enter(task.StateProvisioning, why, e)
 	s.Search = Search{}
 }
 

@@ -55,8 +55,9 @@ func (s *step) preempt(m *Machine, takenAt time.Time, why string) {
 	}
 	if !m.Preempted {
 		s.countPreemption(m, why)
+		s.nudge(m)
 	}
-	s.orderStop(m, takenAt)
+	m.LeaveBy = earliest(m.LeaveBy, takenAt)
 	if m.StartedAt.IsZero() || !takenAt.After(s.now) {
 		s.lose(m, latest(m.HeardAt, earliest(takenAt, m.silentAt(s.timing))), why)
 	}
@@ -68,11 +69,4 @@ func (s *step) countPreemption(m *Machine, why string) {
 	s.avoid(m)
 	s.enter(task.StateProvisioning, task.ReasonPreempted,
 		s.emit(task.EventPreempted, m, "attempt %d was preempted in %s: %s", m.Attempt, m.Pool.Zone, why))
-}
-
-func (s *step) orderStop(m *Machine, by time.Time) {
-	if m.LeaveBy.IsZero() {
-		s.out.Nudge = append(s.out.Nudge, s.Ref(m))
-	}
-	m.LeaveBy = earliest(m.LeaveBy, by)
 }

@@ -97,6 +97,8 @@ func (s *step) enter(state task.State, reason task.Reason, e *task.Event) {
 	}
 }
 
+func (s *step) nudge(m *Machine) { s.out.Nudge = append(s.out.Nudge, s.Ref(m)) }
+
 // summarize derives the status's totals.
 func (s *step) summarize() {
 	s.Status.LiveMachines = len(s.Machines)
@@ -111,7 +113,7 @@ func (s *step) summarize() {
 }
 
 func (m *Machine) costUntil(end time.Time) float64 {
-	if m.Attempt == 0 || m.Pool.Price == nil || !end.After(m.LaunchedAt) {
+	if m.LaunchedAt.IsZero() || m.Pool.Price == nil || !end.After(m.LaunchedAt) {
 		return 0
 	}
 	return end.Sub(m.LaunchedAt).Hours() * *m.Pool.Price

@@ -77,7 +77,7 @@ const (
 // Machine is one launch, from before the call until the cloud says that it is gone.
 type Machine struct {
 	Launch int `json:"launch"`
-	// Attempt is given once the machine is known to exist, so refusals use no number.
+	// Attempt is given once the machine is known to exist, so refused and abandoned launches use no number.
 	Attempt int       `json:"attempt,omitempty"`
 	Phase   Phase     `json:"phase"`
 	Pool    port.Pool `json:"pool"`

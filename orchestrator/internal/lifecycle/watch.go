@@ -83,7 +83,7 @@ func (s *step) observe(m *Machine, seen port.Machine) {
 		}
 	case seen.State == port.Alive:
 		s.exists(m, seen)
-	case seen.Refusal != nil && m.Attempt == 0:
+	case seen.Refusal != nil && m.LaunchedAt.IsZero():
 		if m.Phase == Launching {
 			s.refused(m, cmp.Or(refusalReason(seen.Refusal), task.ReasonNoCapacity), seen.Refusal.Error())
 		}
@@ -126,14 +126,14 @@ func (s *step) gone(m *Machine, seen port.Machine) {
 	default:
 		s.lose(m, latest(m.HeardAt, seen.EndedAt), cmp.Or(seen.Detail, "it ended without a word"))
 	}
-	if m.Attempt > 0 {
+	if !m.LaunchedAt.IsZero() {
 		// With no word of when, the machine lived until now, or until its own limit.
 		end := seen.EndedAt
 		if end.IsZero() {
 			end = earliest(s.now, m.StopAt)
 		}
 		s.Spent += m.costUntil(end)
-		s.emit(task.EventReleased, m, "the machine of attempt %d in %s is gone", m.Attempt, m.Pool.Zone)
+		s.emit(task.EventReleased, m, "machine %s in %s is gone", cmp.Or(m.ID, s.Ref(m).Owner.Name()), m.Pool.Zone)
 	}
 	if m.Attempt == s.Status.Attempts {
 		s.Status.Addresses = []string{}

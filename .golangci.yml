@@ -1,0 +1,37 @@
+version: "2"
+linters:
+  default: standard
+  enable: [bodyclose, copyloopvar, errorlint, gocritic, misspell, nolintlint, revive, rowserrcheck, unconvert, unparam, usestdlibvars]
+  settings:
+    errcheck:
+      # Closing what was only read, and removing what is only temporary.
+      exclude-functions:
+        - (io.Closer).Close
+        - (io.ReadCloser).Close
+        - (net.Conn).Close
+        - (*os.File).Close
+        - (*database/sql.Rows).Close
+        - (*github.com/gofrs/flock.Flock).Close
+        - os.Remove
+        - os.RemoveAll
+    misspell:
+      ignore-rules: [cancelled]
+    staticcheck:
+      dot-import-whitelist: [github.com/stint-run/stint/internal/testkit]
+    revive:
+      enable-default-rules: true
+      rules:
+        - name: dot-imports
+          arguments: [{allowedPackages: [github.com/stint-run/stint/internal/testkit]}]
+  exclusions:
+    rules:
+      # The fakes' methods are documented on the ports.
+      - {path: internal/fake/, linters: [revive], text: exported method}
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/stint-run/stint]
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

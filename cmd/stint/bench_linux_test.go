@@ -1,0 +1,128 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	. "github.com/stint-run/stint/internal/testkit"
+	"github.com/stint-run/stint/shared/client"
+	"github.com/stint-run/stint/shared/task"
+)
+
+func reportSeconds(b *testing.B, times []time.Duration) {
+	slices.Sort(times)
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(times[len(times)/2].Seconds(), "median-s")
+	b.ReportMetric(times[len(times)-1].Seconds(), "worst-s")
+}
+
+// BenchmarkColdRun is `stint run -- true` in a new home, with no worker. Target: under 0.5 s.
+func BenchmarkColdRun(b *testing.B) {
+	var times []time.Duration
+	for range 20 {
+		h, began := newHome(b), time.Now()
+		h.run(b, "run", "--", "true")
+		times = append(times, time.Since(began))
+		h.shutDown(b)
+	}
+	reportSeconds(b, times)
+}
+
+// signalPipe returns a named pipe for scripts, and the lines that they write to it.
+func signalPipe(b *testing.B) (string, *bufio.Reader) {
+	path := filepath.Join(b.TempDir(), "pipe")
+	OK(b, syscall.Mkfifo(path, 0o600))
+	pipe := Must(os.OpenFile(path, os.O_RDWR, 0))
+	b.Cleanup(func() { OK(b, pipe.Close()) })
+	return path, bufio.NewReader(pipe)
+}
+
+func submit(b *testing.B, h home, script, pipe string) {
+	Must(h.client().Submit(b.Context(), task.Spec{ID: "t", Script: script, Env: map[string]string{"PIPE": pipe}}, client.SubmitOptions{}))
+}
+
+// BenchmarkPreemptToRunning is from starting `stint preempt` to the script's first
+// line on the next machine, a checkpoint and its restore included. Target: under 1 s.
+func BenchmarkPreemptToRunning(b *testing.B) {
+	h := newHome(b)
+	pipe, lines := signalPipe(b)
+	submit(b, h, `echo $STINT_ATTEMPT >> state; echo > "$PIPE"; exec sleep 600`, pipe)
+	Must(lines.ReadString('\n'))
+	var times []time.Duration
+	for range 20 {
+		began := time.Now()
+		h.run(b, "preempt", "t")
+		Must(lines.ReadString('\n'))
+		times = append(times, time.Since(began))
+	}
+	reportSeconds(b, times)
+}
+
+// peakMB is a live process's highest resident memory.
+func peakMB(pid int) float64 {
+	status := Must(os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)))
+	return Must(strconv.ParseFloat(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]), 64)) * 1024 / 1e6
+}
+
+type counter struct {
+	left int
+	done func()
+}
+
+func (c *counter) Write(p []byte) (int, error) {
+	if c.left -= len(p); c.left <= 0 {
+		c.done()
+	}
+	return len(p), nil
+}
+
+// BenchmarkAgentMemoryWithLogs has a script write 1 GB of logs, with a secret to
+// mask, and reads them all back. Target: under 50 MB.
+func BenchmarkAgentMemoryWithLogs(b *testing.B) {
+	h, began := newHome(b), time.Now()
+	Must(h.client().Submit(b.Context(), task.Spec{
+		ID: "t", Secrets: map[string]string{"K": "env:K"},
+		Script: "yes 'step 123456 loss 0.123456 accuracy 0.987654 lr 0.0003' | head -c 1000000000; sleep 600",
+	}, client.SubmitOptions{LookupEnv: func(string) (string, bool) { return "correct-horse-battery", true }}))
+	ctx, cancel := context.WithCancel(b.Context())
+	Is(b, h.client().Logs(ctx, "t", &counter{1e9, cancel}, client.LogOptions{Follow: true}), context.Canceled)
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(time.Since(began).Seconds(), "s")
+	b.ReportMetric(peakMB(h.processes("machine")[0]), "agent-MB")
+}
+
+// effort sums a process's time on a CPU, and how often its threads were woken.
+func effort(pid int) (cpu time.Duration, wakeups int) {
+	for _, path := range Must(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid))) {
+		fields := strings.Fields(string(Must(os.ReadFile(path))))
+		cpu, wakeups = cpu+time.Duration(Must(strconv.Atoi(fields[0]))), wakeups+Must(strconv.Atoi(fields[2]))
+	}
+	return cpu, wakeups
+}
+
+// BenchmarkIdleWorker watches `stint serve` for 20 s after a task has ended. Target: no polling.
+func BenchmarkIdleWorker(b *testing.B) {
+	h := newHome(b)
+	serve := h.command("serve")
+	startUntil(b, serve, Must(serve.StderrPipe()), "serving")
+	h.run(b, "run", "--", "true")
+	time.Sleep(17 * time.Second) // the task's last timer fires after 15 s, and finds nothing to do
+	cpuBefore, wakeupsBefore := effort(serve.Process.Pid)
+	time.Sleep(20 * time.Second)
+	cpu, wakeups := effort(serve.Process.Pid)
+	OK(b, serve.Process.Signal(os.Interrupt))
+	OK(b, serve.Wait())
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(float64((cpu-cpuBefore).Microseconds())/1e3, "cpu-ms")
+	b.ReportMetric(float64(wakeups-wakeupsBefore), "wakeups")
+}

@@ -1,0 +1,153 @@
+package agent
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stint-run/stint/internal/fake"
+	"github.com/stint-run/stint/internal/gateway"
+	"github.com/stint-run/stint/internal/local/folder"
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/proc"
+	. "github.com/stint-run/stint/internal/testkit"
+	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/orchestrator"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// bench is one launched machine, with the real engine and gateway behind a front that tests bend.
+type bench struct {
+	t     *testing.T
+	users wire.Users
+	boot  port.Boot
+	host  Host
+	// front returns the status to answer with, or 0 to let the request through.
+	front   func(*http.Request) int
+	workdir string
+}
+
+func newBench(t *testing.T, spec task.Spec) *bench {
+	t.Parallel()
+	b := &bench{t: t, front: func(*http.Request) int { return 0 }, workdir: t.TempDir()}
+	routes := http.NewServeMux()
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if status := b.front(r); status != 0 {
+			w.WriteHeader(status)
+			return
+		}
+		routes.ServeHTTP(w, r)
+	}))
+	t.Cleanup(server.Close)
+
+	fakes := fake.NewDeployment(time.Now, "east-a")
+	ports, bucket := fakes.Ports(), Must(folder.Open(t.TempDir(), server.URL+"/bucket", []byte("key")))
+	ports.Bucket, ports.GatewayURL, ports.Timing.Heartbeat = bucket, server.URL, 200*time.Millisecond
+	engine := orchestrator.New(ports)
+	routes.Handle("/bucket", bucket)
+	routes.Handle("/agent/", gateway.Handler(engine.Agents(), ports.Key))
+	OK(t, engine.Intake(t.Context(), port.Message{ID: "t", Body: Must(spec.MarshalJSON())}))
+
+	dir := Must(os.MkdirTemp("/tmp", "agent")) // short enough for a socket
+	t.Cleanup(func() { OK(t, os.RemoveAll(dir)) })
+	b.users, b.boot = engine.Users(), fakes.Cloud.VMs[0].Boot
+	b.host = Host{
+		Machine: wire.RandomID(), HTTP: server.Client(), Dir: dir, Log: slog.New(slog.DiscardHandler),
+		Workdir: func(string) (string, error) { return b.workdir, nil },
+	}
+	return b
+}
+
+// run also checks that no process of the script is left.
+func (b *bench) run() (task.Status, error) {
+	ctx, cancel := context.WithTimeout(b.t.Context(), Patience)
+	defer cancel()
+	err := Run(ctx, b.boot, b.host)
+	Equal(b.t, proc.Family{Machine: b.host.Machine}.Signal(syscall.SIGKILL), false)
+	return Must(b.users.Status(b.t.Context(), "t")), err
+}
+
+func (b *bench) logs() string {
+	return string(Must(b.users.Logs(b.t.Context(), "t", wire.LogQuery{})).Data)
+}
+
+func TestAMachineEndsAtItsStopTimeWithTheControlPlaneDown(t *testing.T) {
+	b := newBench(t, task.Spec{Script: "trap '' TERM; sleep 600"})
+	var down atomic.Bool
+	b.front = func(r *http.Request) int {
+		if down.Load() {
+			return http.StatusBadGateway
+		}
+		down.Store(r.URL.Path == wire.StartPath)
+		return 0
+	}
+	b.boot.StopAt = time.Now().Add(2 * time.Second)
+	_, err := b.run()
+	Equal(t, err != nil && !time.Now().Before(b.boot.StopAt), true)
+}
+
+func TestAResultIsHeldThroughAnOutage(t *testing.T) {
+	b := newBench(t, task.Spec{Script: "echo last line; touch done"})
+	var refused atomic.Int32
+	b.front = func(r *http.Request) int {
+		// Not Stint's own answers, so not to be believed.
+		if _, err := os.Stat(b.workdir + "/done"); err == nil && refused.Add(1) < 12 {
+			return []int{http.StatusGone, http.StatusForbidden, http.StatusBadGateway}[refused.Load()%3]
+		}
+		return 0
+	}
+	status, err := b.run()
+	OK(t, err)
+	Equal(t, status.State, task.StateSucceeded)
+	Equal(t, b.logs(), "last line\n")
+}
+
+func TestAFullDiskGivesAStatusThatSaysSo(t *testing.T) {
+	t.Run("the machine's", func(t *testing.T) {
+		b := newBench(t, task.Spec{Script: "true"})
+		b.host.Workdir = func(string) (string, error) { return "", syscall.ENOSPC }
+		status := Must(b.run())
+		Equal(t, status.Reason, task.ReasonDiskFull)
+		Contains(t, status.Message, "disk is full")
+	})
+	t.Run("the bucket's", func(t *testing.T) {
+		b := newBench(t, task.Spec{Script: "echo done | tee result"})
+		b.front = func(r *http.Request) int {
+			if strings.Contains(r.URL.Query().Get("key"), "/data/") {
+				return http.StatusInsufficientStorage
+			}
+			return 0
+		}
+		Equal(t, Must(b.run()).Reason, task.ReasonDiskFull)
+		Equal(t, b.logs(), "done\n")
+	})
+}
+
+func TestAScriptThatDiesJustBeforeTheNoticeWasPreempted(t *testing.T) {
+	b := newBench(t, task.Spec{Script: "echo x > ../dying; kill -TERM $$"})
+	OK(t, syscall.Mkfifo(b.workdir+"/../dying", 0o600))
+	notices := make(chan time.Duration, 1)
+	b.host.Notices = notices
+	go func() {
+		Must(os.ReadFile(b.workdir + "/../dying"))
+		notices <- time.Minute
+	}()
+	status := Must(b.run())
+	Equal(t, status.Preemptions, 1)
+	Equal(t, status.Reason, task.ReasonPreempted)
+}
+
+func TestAWrongTokenIsRefused(t *testing.T) {
+	b := newBench(t, task.Spec{Script: "true"})
+	b.boot.Token = strings.Replace(b.boot.Token, "~1~", "~2~", 1)
+	status, err := b.run()
+	Equal(t, wire.AsError(err).Code, wire.CodeDenied)
+	Equal(t, status.State, task.StateProvisioning)
+}

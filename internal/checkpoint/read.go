@@ -1,0 +1,128 @@
+package checkpoint
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+)
+
+var errChanging = errors.New("it keeps changing")
+
+// file fills in an entry's chunks, reading the file unless it is as old says.
+func (s *saver) file(ctx context.Context, e, old *entry) error {
+	letGo := func(c *chunk) bool { return s.packer.known[c.hash] == nil }
+	if old != nil && old.stamp == e.stamp && !s.Mapped[e.stamp.inode] && !slices.ContainsFunc(old.chunks, letGo) {
+		e.chunks = old.chunks
+		s.advance(e.stamp.size)
+		return nil
+	}
+	done, listed := s.done, e.stamp
+	for range tries {
+		s.done = done
+		if err := s.open(e, func(file *os.File) error { return s.readStill(ctx, file, e) }); !errors.Is(err, errChanging) {
+			return err
+		}
+	}
+	return s.open(e, func(file *os.File) error {
+		if e.stamp.inode != listed.inode || e.stamp.size <= listed.size {
+			return errChanging
+		}
+		return s.readGrowing(ctx, file, e, old)
+	})
+}
+
+// open sets the entry from the open file, which may not be the one that was listed.
+func (s *saver) open(e *entry, read func(*os.File) error) error {
+	// Should a link or a pipe have taken the file's place, it is neither followed nor waited for.
+	file, err := os.OpenFile(filepath.Join(s.Path, e.path), os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	if !info.Mode().IsRegular() {
+		return fs.ErrNotExist
+	}
+	e.mode, e.modTime, e.stamp = info.Mode()&keptModeBits, info.ModTime().UnixNano(), stampOf(info)
+	return read(file)
+}
+
+// chunks reads the first size bytes, and keeps each chunk after which check passes.
+func (s *saver) chunks(ctx context.Context, file *os.File, size int64, check func() error) (chunks []*chunk, err error) {
+	for at := int64(0); at < size; at += chunkSize {
+		n, err := file.ReadAt(s.packer.space()[:min(size-at, chunkSize)], at)
+		if errors.Is(err, io.EOF) {
+			err = errChanging
+		}
+		if err = cmp.Or(ctx.Err(), err, check()); err != nil {
+			return nil, err
+		}
+		chunks = append(chunks, s.packer.add(n))
+		s.advance(int64(n))
+	}
+	return chunks, nil
+}
+
+// readStill gives up as soon as the file changes.
+func (s *saver) readStill(ctx context.Context, file *os.File, e *entry) (err error) {
+	e.chunks, err = s.chunks(ctx, file, e.stamp.size, func() error {
+		// Not the change time: being renamed over moves that, and leaves the open file whole.
+		now, err := file.Stat()
+		if err == nil && (now.Size() != e.stamp.size || now.ModTime().UnixNano() != e.modTime) {
+			return errChanging
+		}
+		return err
+	})
+	if err == nil && (e.stamp.changeTime >= s.tick || s.Mapped[e.stamp.inode]) {
+		e.stamp = stamp{}
+	}
+	return err
+}
+
+// witness is the end of a file as it once was.
+type witness struct {
+	at, size int64
+	hash     hash
+}
+
+func (s *saver) witnessOf(file *os.File, at, size int64) witness {
+	data := s.packer.space()[:size]
+	n, _ := file.ReadAt(data, at) // a failed read matches nothing
+	return witness{at, size, sha256.Sum256(data[:n])}
+}
+
+// readGrowing saves a log or a table of results up to its present size, since such
+// a file never holds still. A model that is being written out grows too, and half of
+// one must not replace a whole one. So the file must go on from its saved version, or
+// from what the last save saw, and its bytes must read the same twice.
+func (s *saver) readGrowing(ctx context.Context, file *os.File, e, old *entry) (err error) {
+	size := e.stamp.size
+	before, known := s.witnessed[e.path]
+	if old != nil && len(old.chunks) > 0 {
+		last := old.chunks[len(old.chunks)-1]
+		before, known = witness{old.size() - int64(last.size), int64(last.size), last.hash}, true
+	}
+	if !s.AtRest && (!known || s.witnessOf(file, before.at, before.size) != before) {
+		s.witnesses[e.path] = s.witnessOf(file, max(size-chunkSize, 0), min(size, chunkSize))
+		return errChanging
+	}
+	goOn := func() error { return nil }
+	if e.chunks, err = s.chunks(ctx, file, size, goOn); err != nil {
+		return err
+	}
+	again, err := s.chunks(ctx, file, size, goOn)
+	if e.stamp = (stamp{}); err == nil && !slices.Equal(e.chunks, again) {
+		return errChanging
+	}
+	return err
+}
