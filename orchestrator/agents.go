@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"time"
 
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/internal/script"
@@ -124,7 +123,7 @@ func (v *visit) orders(owner port.Owner) wire.Orders {
 		return wire.Orders{}
 	}
 	orders := wire.Orders{
-		TimeLeft:    task.Duration(max(v.task.TimeLeft(m, now), time.Millisecond)),
+		TimeLeft:    task.Duration(v.task.Rules.Timeout - v.task.Ran),
 		LogsEvery:   task.Duration(timing.Logs),
 		LogsAtFirst: task.Duration(timing.FollowedLogs / 2),
 	}

@@ -26,7 +26,8 @@ func (e *Engine) Signal(ctx context.Context, message port.Message) error {
 	}
 	// The task's own timer is sent on if it came early. A redelivery may stand for a
 	// function that committed a timer and died before it sent it.
-	return ignoreNotFound(v.drive(ctx, lifecycle.Tick{}, message.Redelivered || timer.At.Equal(v.task.WakeAt)))
+	early := timer.At.Equal(v.task.WakeAt) && timer.At.After(e.now())
+	return ignoreNotFound(v.drive(ctx, lifecycle.Tick{}, early || message.Redelivered))
 }
 
 // Notice handles the cloud's news of a machine. After an error it should be

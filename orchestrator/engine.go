@@ -39,8 +39,9 @@ type visit struct {
 	*Engine
 	task   lifecycle.Task
 	record port.Record
-	// armed is the timer that the task had when the visit began.
-	armed      time.Time
+	// movedTimer is true if a commit of this visit did. Only that visit sends the new
+	// timer: if all who saw it did, copies of a timer would multiply.
+	movedTimer bool
 	troubled   []port.Pool
 	cachedSpec *storedSpec
 }
@@ -50,7 +51,6 @@ func (e *Engine) visit(ctx context.Context, id string) (*visit, error) {
 	if err := v.load(ctx, id); err != nil {
 		return nil, err
 	}
-	v.armed = v.task.WakeAt
 	return v, nil
 }
 
@@ -101,6 +101,7 @@ func (v *visit) commit(ctx context.Context, out lifecycle.Outcome, with ...port.
 		return err
 	}
 	record.Version++
+	v.movedTimer = v.movedTimer || !out.Task.WakeAt.Equal(v.task.WakeAt)
 	v.task, v.record = out.Task, record
 	v.troubled = append(v.troubled, out.Troubled...)
 	for _, ref := range out.Nudge {
@@ -113,7 +114,7 @@ func (v *visit) commit(ctx context.Context, out lifecycle.Outcome, with ...port.
 // to, and then passes on what it learned of pools.
 func (v *visit) leave(ctx context.Context, rearm bool) error {
 	var err error
-	if !v.task.Done() && (rearm || !v.task.WakeAt.Equal(v.armed) || !v.task.WakeAt.After(v.now())) {
+	if !v.task.Done() && (rearm || v.movedTimer || !v.task.WakeAt.After(v.now())) {
 		err = v.wake(ctx, v.task.Status.ID, v.task.WakeAt)
 	}
 	v.reportTrouble(ctx, v.troubled)

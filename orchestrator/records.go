@@ -1,11 +1,13 @@
 package orchestrator
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	jsonv1 "github.com/go-json-experiment/json/v1"
 
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
@@ -73,21 +75,27 @@ type signal struct {
 	At   time.Time `json:"at"`
 }
 
+// jsonOptions write what encoding/json would, less its escapes for HTML. That package
+// reads three times slower, and most of a step's time goes to reading and writing.
+var jsonOptions = json.JoinOptions(
+	json.Deterministic(true), // an unchanged task must give the same bytes
+	jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true),
+	jsonv1.OmitEmptyWithLegacySemantics(true), jsonv1.FormatDurationAsNano(true),
+)
+
 func encode[T stored](v T) []byte {
-	var out bytes.Buffer
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(v); err != nil {
+	data, err := json.Marshal(&v, jsonOptions)
+	if err != nil {
 		panic(err) // these types hold nothing that JSON can't
 	}
-	return out.Bytes()
+	return data
 }
 
 // decode refuses a newer format, which it would damage by writing it back.
 func decode[T stored](data []byte) (T, error) {
 	var v T
-	err := json.Unmarshal(data, &v)
-	if v.format() > current.Format {
+	err := json.Unmarshal(data, &v, jsonOptions)
+	if v.format() > current.Format { // it comes first, so it is read before any field that has changed
 		err = fmt.Errorf("stored in format %d by a newer version of Stint", v.format())
 	}
 	return v, err

@@ -92,7 +92,7 @@ func BenchmarkAgentMemoryWithLogs(b *testing.B) {
 	h, began := newHome(b), time.Now()
 	Must(h.client().Submit(b.Context(), task.Spec{
 		ID: "t", Secrets: map[string]string{"K": "env:K"},
-		Script: "yes 'step 123456 loss 0.123456 accuracy 0.987654 lr 0.0003' | head -c 1000000000; sleep 600",
+		Script: "yes 'step 123456 loss 0.123456 accuracy 0.987654 lr 0.0003' | head -c 1000000000; echo; sleep 600",
 	}, client.SubmitOptions{LookupEnv: func(string) (string, bool) { return "correct-horse-battery", true }}))
 	ctx, cancel := context.WithCancel(b.Context())
 	Is(b, h.client().Logs(ctx, "t", &counter{1e9, cancel}, client.LogOptions{Follow: true}), context.Canceled)

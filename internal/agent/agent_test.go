@@ -96,7 +96,7 @@ func TestAMachineEndsAtItsStopTimeWithTheControlPlaneDown(t *testing.T) {
 func TestAResultIsHeldThroughAnOutage(t *testing.T) {
 	b := newBench(t, task.Spec{Script: "echo last line; touch done"})
 	var refused atomic.Int32
-	b.front = func(r *http.Request) int {
+	b.front = func(*http.Request) int {
 		// Not Stint's own answers, so not to be believed.
 		if _, err := os.Stat(b.workdir + "/done"); err == nil && refused.Add(1) < 12 {
 			return []int{http.StatusGone, http.StatusForbidden, http.StatusBadGateway}[refused.Load()%3]

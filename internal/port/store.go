@@ -23,9 +23,10 @@ type Record struct {
 	Key Key
 	// Version counts the commits that wrote the record. 0 means that there is none.
 	Version int64
-	Data    []byte
+	// Data is not written to once it is given to a store, or got from one.
+	Data []byte
 
-	// Due, unless zero, puts the record in the due index. Stores keep it to the millisecond.
+	// Due, unless zero, puts the record in the due index. It is in whole milliseconds.
 	Due time.Time
 	// Order, unless empty, puts the record in its kind's listing. It is unique in the kind.
 	Order string

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/agnivade/levenshtein"
 )
@@ -168,13 +169,27 @@ func tagName(f reflect.StructField, tag string) string {
 	return name
 }
 
+// fieldsByType caches, since every stored spec is decoded again for each launch.
+var fieldsByType sync.Map
+
+type tagged struct{ tag, name string }
+
 func findField(t reflect.Type, tag, name string) (reflect.StructField, bool) {
-	for f := range t.Fields() {
-		if name != "" && tagName(f, tag) == name {
-			return f, true
+	cached, _ := fieldsByType.Load(t)
+	fields, ok := cached.(map[tagged]reflect.StructField)
+	if !ok {
+		fields = map[tagged]reflect.StructField{}
+		for f := range t.Fields() {
+			for _, tag := range []string{"json", "strict"} {
+				if name := tagName(f, tag); name != "" {
+					fields[tagged{tag, name}] = f
+				}
+			}
 		}
+		fieldsByType.Store(t, fields)
 	}
-	return reflect.StructField{}, false
+	f, ok := fields[tagged{tag, name}]
+	return f, ok
 }
 
 func (r *Report) fieldNames(t reflect.Type, parent string) []string {

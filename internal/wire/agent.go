@@ -115,7 +115,7 @@ type Orders struct {
 	// Stop, unless empty, tells the agent to end the script and finish within StopIn.
 	Stop   Cause         `json:"stop,omitempty"`
 	StopIn task.Duration `json:"stop_in,omitempty"`
-	// TimeLeft is what remains of the task's timeout.
+	// TimeLeft is how long the attempt's scripts may run, from their start.
 	TimeLeft task.Duration `json:"time_left,omitempty"`
 	// LogsEvery is the longest pause between uploads of logs, LogsAtFirst the one to begin with.
 	LogsEvery   task.Duration `json:"logs_every,omitempty"`

@@ -3,6 +3,7 @@
 package machines
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -58,13 +59,15 @@ func (m machine) split() (uid string, launch int) {
 
 // readRecord returns the last whole version, or the zero record.
 func readRecord(path string) record {
-	var r record
-	if file, err := os.Open(path); err == nil {
-		defer file.Close()
-		for decoder := json.NewDecoder(file); decoder.Decode(&r) == nil; {
+	var last record
+	data, _ := os.ReadFile(path) // the machine may have just ended
+	for line := range bytes.Lines(data) {
+		var r record
+		if json.Unmarshal(line, &r) == nil {
+			last = r
 		}
 	}
-	return r
+	return last
 }
 
 // running reports whether the agent lives. With wait set it returns once it does not.

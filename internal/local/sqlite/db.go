@@ -33,25 +33,32 @@ CREATE TABLE messages (
 	at INTEGER NOT NULL, dead INTEGER NOT NULL DEFAULT 0, body BLOB);
 PRAGMA user_version = 1;`
 
-// maxBatch bounds how long the first write of a batch waits for the last.
-const maxBatch = 256
+const (
+	// maxBatch bounds how long the first write of a batch waits for the last.
+	maxBatch = 256
+	// foldAfter writes, the log is a few megabytes.
+	foldAfter = 1000
+)
 
 var errClosed = errors.New("the database is closed")
 
 // DB is an open database. Writes that arrive together share one durable commit.
 type DB struct {
 	readers, writer *statements
+	recent          recent
 
 	mu      sync.RWMutex
 	closed  bool
 	writes  chan write
-	stopped chan struct{}
+	running sync.WaitGroup
 }
 
 // write changes nothing if it returns port.ErrConflict. Any other error undoes its whole batch.
 type write struct {
 	apply func(*statements) error
-	done  chan error
+	// records are those that apply writes.
+	records []port.Write
+	done    chan error
 }
 
 // Open opens or creates the database at path.
@@ -67,8 +74,10 @@ func Open(ctx context.Context, path string) (*DB, error) {
 	if err != nil {
 		return nil, errors.Join(err, writer.db.Close())
 	}
-	db := &DB{readers: readers, writer: writer, writes: make(chan write, maxBatch), stopped: make(chan struct{})}
-	go db.writeBatches()
+	db := &DB{readers: readers, writer: writer, writes: make(chan write, maxBatch)}
+	logGrew := make(chan struct{}, 1)
+	db.running.Go(func() { db.writeBatches(logGrew) })
+	db.running.Go(func() { db.foldLog(logGrew) })
 	return db, nil
 }
 
@@ -76,6 +85,7 @@ func connect(path string, connections int) (*statements, error) {
 	// As a URL, the path may hold ?, # and %. fullfsync is what makes macOS durable.
 	source := url.URL{Scheme: "file", Path: path, RawQuery: url.Values{"_pragma": {
 		"busy_timeout(10000)", "journal_mode(WAL)", "synchronous(FULL)", "fullfsync(ON)",
+		"cache_size(-16384)", "wal_autocheckpoint(8192)",
 	}}.Encode()}
 	db, err := sql.Open("sqlite", source.String())
 	if err != nil {
@@ -104,32 +114,41 @@ func (db *DB) Close() error {
 	db.closed = true
 	close(db.writes)
 	db.mu.Unlock()
-	<-db.stopped
+	db.running.Wait()
 	return errors.Join(db.readers.db.Close(), db.writer.db.Close())
 }
 
 // begin hands a write over. Its result arrives once it is durable.
-func (db *DB) begin(apply func(*statements) error) <-chan error {
+func (db *DB) begin(apply func(*statements) error, records ...port.Write) <-chan error {
 	done := make(chan error, 1)
 	db.mu.RLock()
 	defer db.mu.RUnlock()
 	if db.closed {
 		done <- errClosed
 	} else {
-		db.writes <- write{apply, done}
+		db.writes <- write{apply, records, done}
 	}
 	return done
 }
 
-func (db *DB) write(ctx context.Context, apply func(*statements) error) error {
+func (db *DB) write(ctx context.Context, apply func(*statements) error, records ...port.Write) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	return <-db.begin(apply)
+	return <-db.begin(apply, records...)
 }
 
-func (db *DB) writeBatches() {
-	defer close(db.stopped)
+// foldLog copies the write-ahead log into the database beside the writer. Left to
+// SQLite, that is done within a commit, which then takes ten times as long.
+func (db *DB) foldLog(logGrew <-chan struct{}) {
+	for range logGrew {
+		_, _ = db.readers.exec("PRAGMA wal_checkpoint(PASSIVE)") // else the automatic one steps in
+	}
+}
+
+func (db *DB) writeBatches(logGrew chan<- struct{}) {
+	defer close(logGrew)
+	written := 0
 	for first := range db.writes {
 		batch, results := []write{first}, []error(nil)
 		_, err := db.writer.exec("BEGIN IMMEDIATE")
@@ -149,11 +168,18 @@ func (db *DB) writeBatches() {
 			_, _ = db.writer.exec("ROLLBACK") // SQLite may have done so already
 		}
 		for i, w := range batch {
-			if err != nil {
-				w.done <- err
-			} else {
-				w.done <- results[i]
+			result := err
+			if err == nil {
+				result = results[i]
 			}
+			if !errors.Is(result, port.ErrConflict) {
+				db.recent.note(w.records, result == nil)
+			}
+			w.done <- result
+		}
+		if written += len(batch); written >= foldAfter && len(logGrew) == 0 {
+			written = 0
+			logGrew <- struct{}{}
 		}
 	}
 }
@@ -177,13 +203,17 @@ func (s *statements) prepare(query string) (*sql.Stmt, error) {
 	return stmt, err
 }
 
-// exec returns the number of rows that changed.
-func (s *statements) exec(query string, args ...any) (int64, error) {
+func (s *statements) run(query string, args ...any) (sql.Result, error) {
 	stmt, err := s.prepare(query)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	result, err := stmt.Exec(args...)
+	return stmt.Exec(args...)
+}
+
+// exec returns the number of rows that changed.
+func (s *statements) exec(query string, args ...any) (int64, error) {
+	result, err := s.run(query, args...)
 	if err != nil {
 		return 0, err
 	}

@@ -87,10 +87,9 @@ func (q *Queue) Send(ctx context.Context, body []byte, delay time.Duration) erro
 func (q *Queue) Put(ctx context.Context, body []byte, delay time.Duration) (string, error) {
 	m := message{Message: port.Message{ID: wire.RandomID(), Body: body}, at: time.Now().Add(delay)}
 	err := q.db.write(ctx, func(s *statements) error {
-		rows, err := query(s, func(rows *sql.Rows, row *int64) error { return rows.Scan(row) },
-			"INSERT INTO messages (queue, id, at, body) VALUES (?, ?, ?, ?) RETURNING row", q.name, m.ID, m.at.UnixMilli(), body)
+		result, err := s.run("INSERT INTO messages (queue, id, at, body) VALUES (?, ?, ?, ?)", q.name, m.ID, m.at.UnixMilli(), body)
 		if err == nil {
-			m.row = rows[0]
+			m.row, err = result.LastInsertId()
 		}
 		return err
 	})

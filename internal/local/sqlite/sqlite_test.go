@@ -18,8 +18,17 @@ func openTemp(t *testing.T) *DB {
 	return db
 }
 
+// uncached reads from the database itself, as the next worker would.
+type uncached struct{ *DB }
+
+func (u uncached) Get(ctx context.Context, key port.Key) (port.Record, error) {
+	u.recent.note([]port.Write{{Record: port.Record{Key: key}}}, false)
+	return u.DB.Get(ctx, key)
+}
+
 func TestStore(t *testing.T) {
 	porttest.Store(t, func(t *testing.T) port.Store { return openTemp(t) })
+	porttest.Store(t, func(t *testing.T) port.Store { return uncached{openTemp(t)} })
 }
 
 func TestQueue(t *testing.T) {

@@ -27,6 +27,9 @@ func scanRecord(rows *sql.Rows, r *port.Record) error {
 
 // Get implements port.Store.
 func (db *DB) Get(_ context.Context, key port.Key) (port.Record, error) {
+	if record, ok := db.recent.get(key); ok {
+		return record, nil
+	}
 	records, err := query(db.readers, scanRecord, selectRecords+"WHERE kind = ? AND id = ?", key.Kind, key.ID)
 	if len(records) == 0 {
 		return port.Record{}, cmp.Or(err, port.ErrNotFound)
@@ -53,7 +56,7 @@ func (db *DB) Commit(ctx context.Context, commit port.Commit) error {
 			}
 		}
 		for _, w := range commit.Writes {
-			if err := applyWrite(s, w); err != nil {
+			if err := db.applyWrite(s, w); err != nil {
 				return err
 			}
 		}
@@ -63,7 +66,7 @@ func (db *DB) Commit(ctx context.Context, commit port.Commit) error {
 			}
 		}
 		return nil
-	})
+	}, commit.Writes...)
 }
 
 func checkVersion(s *statements, w port.Write) error {
@@ -75,7 +78,7 @@ func checkVersion(s *statements, w port.Write) error {
 	return err
 }
 
-func applyWrite(s *statements, w port.Write) error {
+func (db *DB) applyWrite(s *statements, w port.Write) error {
 	due := sql.NullInt64{Int64: w.Due.UnixMilli(), Valid: !w.Due.IsZero()}
 	order := sql.NullString{String: w.Order, Valid: w.Order != ""}
 	var changed int64
@@ -88,8 +91,21 @@ func applyWrite(s *statements, w port.Write) error {
 	case w.Version == 0:
 		changed, err = s.exec("INSERT OR IGNORE INTO records VALUES (?, ?, 1, ?, ?, ?, ?)", w.Key.Kind, w.Key.ID, due, order, w.Group, w.Data)
 	default:
-		changed, err = s.exec("UPDATE records SET version = version + 1, due = ?, ord = ?, grp = ?, data = ? WHERE kind = ? AND id = ? AND version = ?",
-			due, order, w.Group, w.Data, w.Key.Kind, w.Key.ID, w.Version)
+		// SQLite rewrites the index of each column that is set, changed or not.
+		old, known := db.recent.get(w.Key)
+		known = known && old.Version == w.Version
+		columns, args := "data = ?", []any{w.Data}
+		if !known || !old.Due.Equal(w.Due) {
+			columns, args = columns+", due = ?", append(args, due)
+		}
+		if !known || old.Order != w.Order {
+			columns, args = columns+", ord = ?", append(args, order)
+		}
+		if !known || old.Group != w.Group {
+			columns, args = columns+", grp = ?", append(args, w.Group)
+		}
+		changed, err = s.exec("UPDATE records SET version = version + 1, "+columns+" WHERE kind = ? AND id = ? AND version = ?",
+			append(args, w.Key.Kind, w.Key.ID, w.Version)...)
 	}
 	if err == nil && changed == 0 {
 		return port.ErrConflict

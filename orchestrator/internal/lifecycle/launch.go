@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/shared/task"
@@ -33,7 +34,7 @@ func (in Launched) apply(s *step) error {
 	reason := refusalReason(in.Err)
 	if reason == "" {
 		m.Unsure = m.Unsure || !errors.Is(in.Err, port.ErrThrottled)
-		s.callLater(m)
+		s.undecided(m)
 		return nil
 	}
 	s.refused(m, reason, in.Err.Error())
@@ -104,10 +105,19 @@ func (s *step) beginAttempt(m *Machine, seen port.Machine) {
 	s.Search = Search{}
 }
 
-// giveUpLaunch ends a launch that has had no definite answer for too long. Its
-// stop time is part of the request, and is running out.
+// undecided asks again later, unless the cloud has had long enough. It goes by tries
+// as well as time, since time also passes while Stint is down.
+func (s *step) undecided(m *Machine) {
+	const patientTries = 8
+	if (m.Unsure || m.Pending) && m.Tries >= patientTries && s.now.Sub(m.AskedAt) >= s.timing.Boot {
+		s.giveUpLaunch(m)
+	} else {
+		s.callLater(m)
+	}
+}
+
 func (s *step) giveUpLaunch(m *Machine) {
-	s.refused(m, task.ReasonNoCapacity, "the cloud gave no machine within "+describe(s.timing.Boot))
+	s.refused(m, task.ReasonNoCapacity, "the cloud gave no machine within "+describe(s.now.Sub(m.AskedAt).Round(time.Second)))
 	s.release(m)
 }
 

@@ -132,19 +132,10 @@ func (in Heartbeat) apply(s *step) error {
 	}
 	// The agent keeps the timeout itself. This backstop acts only on a machine that
 	// is heard, so that a result held through an outage is not thrown away.
-	if !m.StartedAt.IsZero() && !in.ScriptEnded && s.TimeLeft(m, s.now) <= -s.timing.Heartbeat {
+	if !m.StartedAt.IsZero() && !in.ScriptEnded && s.Ran+s.now.Sub(m.StartedAt) >= s.Rules.Timeout+s.timing.Heartbeat {
 		s.stop(task.ReasonTimeout)
 	}
 	return nil
-}
-
-// TimeLeft is what remains of the timeout for the holder.
-func (t *Task) TimeLeft(m *Machine, now time.Time) time.Duration {
-	left := t.Rules.Timeout - t.Ran
-	if !m.StartedAt.IsZero() {
-		left -= now.Sub(m.StartedAt)
-	}
-	return left
 }
 
 // StopCause is why m has been told to stop, or "".

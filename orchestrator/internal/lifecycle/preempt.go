@@ -57,9 +57,15 @@ func (s *step) preempt(m *Machine, takenAt time.Time, why string) {
 		s.countPreemption(m, why)
 		s.nudge(m)
 	}
+	warned, until := !m.LeaveBy.IsZero(), latest(m.HeardAt, earliest(takenAt, m.silentAt(s.timing)))
 	m.LeaveBy = earliest(m.LeaveBy, takenAt)
-	if m.StartedAt.IsZero() || !takenAt.After(s.now) {
-		s.lose(m, latest(m.HeardAt, earliest(takenAt, m.silentAt(s.timing))), why)
+	switch {
+	case !m.StartedAt.IsZero() && takenAt.After(s.now):
+	case warned:
+		s.lose(m, until, why)
+	default:
+		s.cutShort(m, until)
+		s.endIfDue()
 	}
 }
 

@@ -65,7 +65,7 @@ func (in Observed) apply(s *step) error {
 		m.Tries = max(m.Tries, 3) // clouds take a while, and send word when they are done
 		s.callLater(m)
 	case m.Phase == Launching:
-		s.callLater(m)
+		s.undecided(m)
 	case m.Silent(s.now, s.timing):
 		s.probed(m, in.GatewayWorks)
 	case m.Phase == Booting:
@@ -141,15 +141,21 @@ func (s *step) gone(m *Machine, seen port.Machine) {
 	s.forget(m)
 }
 
-// lose gives up a machine that did not finish. It worked until the given time.
-func (s *step) lose(m *Machine, until time.Time, why string) {
-	phase, expected := m.Phase, !m.LeaveBy.IsZero()
-	if phase == Working {
+// cutShort ends an attempt that will not report. It worked until the given time.
+func (s *step) cutShort(m *Machine, until time.Time) {
+	if m.Phase == Working {
 		s.madeGarbage() // it may have been in the middle of a save
 	}
 	s.endAttempt(m, until.Sub(m.StartedAt))
+}
+
+// lose gives up a machine that was expected to report.
+func (s *step) lose(m *Machine, until time.Time, why string) {
+	phase, expected := m.Phase, !m.LeaveBy.IsZero()
+	s.cutShort(m, until)
 	switch {
 	case expected:
+		s.emit(task.EventLost, m, "attempt %d in %s was lost before it had saved and reported: %s", m.Attempt, m.Pool.Zone, why)
 	case phase == Booting:
 		s.BootFailures++
 		s.avoid(m)
