@@ -10,8 +10,11 @@ export CHECKPOINT_DISABLE := 1
 export CDK_DISABLE_CLI_TELEMETRY := true
 
 FUZZTIME ?= 30s
+BENCH ?= .
+TASKS ?= 40000
+SEED ?= 0
 
-.PHONY: build test race cross lint fuzz bench
+.PHONY: build test test-s3 race sim planted chaos cross lint fuzz bench
 
 build:
 	go build -o bin/stint ./cmd/stint
@@ -19,6 +22,20 @@ build:
 # The command's tests mostly wait for processes, so more of them run at once than there are cores.
 test:
 	go test -parallel 8 ./...
+
+test-s3:
+	PATH="$$(.ci/tools s3):$$PATH" go test -count 1 -tags s3 ./internal/aws/s3bucket
+
+# Seeds from 1 on until TASKS have run, or with SEED that one alone, with its trace.
+sim:
+	go test ./internal/sim -v -timeout 0 -run TestPromises -tasks $(TASKS) -seed $(SEED)
+
+planted:
+	go test ./internal/sim -v -count 1 -tags planted -run TestPlantedBugsAreCaught
+
+# Linux only: it mounts a small disk in a user namespace.
+chaos:
+	go test ./cmd/stint -v -count 1 -tags chaos -run TestChaos -exec 'unshare --map-root-user --mount'
 
 # Needs a C compiler.
 race:
@@ -30,7 +47,7 @@ cross:
 	done; done
 
 lint:
-	go vet ./...
+	go vet -tags chaos,planted,s3 ./...
 	golangci-lint run
 
 fuzz:
@@ -39,4 +56,5 @@ fuzz:
 	go test ./internal/api -run '^$$' -fuzz FuzzRequests -fuzztime $(FUZZTIME)
 
 bench:
-	go test -p 1 -run '^$$' -bench . -benchtime 1x ./cmd/stint
+	PATH="$$(.ci/tools s3):$$PATH" go test -p 1 -timeout 0 -run '^$$' -bench '$(BENCH)' -benchtime 1x \
+		./cmd/stint ./orchestrator ./internal/bench

@@ -15,7 +15,7 @@ func TestImportsRunOneWay(t *testing.T) {
 	const (
 		module   = "github.com/stint-run/stint/"
 		clouds   = `aws-sdk-go|cloud\.google\.com|google\.golang\.org/api|k8s\.io|rclone`
-		testOnly = `stint/internal/(fake|testkit|port/porttest)`
+		testOnly = `stint/internal/(fake|testkit|port/porttest|aws/s3test)`
 	)
 	for pkg, forbidden := range map[string]string{
 		"shared/task":                     `stint/(orchestrator|internal/(port|wire|local))|net/http$|` + clouds,

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net"
 	"net/http"
 	"path"
 	"strconv"
@@ -28,6 +29,17 @@ const (
 	// requestLimit ends a request whose connection has died silently.
 	requestLimit = 5 * time.Minute
 )
+
+// NewHTTPClient returns one that keeps a connection for each of several transfers at once.
+func NewHTTPClient() *http.Client {
+	return &http.Client{Transport: &http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		DialContext:         (&net.Dialer{Timeout: 30 * time.Second}).DialContext,
+		TLSHandshakeTimeout: 10 * time.Second,
+		MaxIdleConnsPerHost: 16,
+		IdleConnTimeout:     time.Minute,
+	}}
+}
 
 // Client moves objects. It is safe for concurrent use.
 type Client struct {

@@ -64,7 +64,7 @@ func New(options Options) (*Client, error) {
 	if u, err := url.Parse(options.URL); err != nil || u.Host == "" || u.Scheme != "https" && u.Scheme != "http" || u.RawQuery+u.Fragment != "" {
 		return nil, fmt.Errorf("%q is not the http or https URL of a deployment", options.URL)
 	}
-	c.bucket = &http.Client{}
+	c.bucket = transfer.NewHTTPClient()
 	c.api = wire.Endpoint{HTTP: &http.Client{Transport: signer(options.Sign)}, URL: strings.TrimRight(options.URL, "/")}
 	// A redirect would have the caller's credentials signed for another host.
 	c.api.HTTP.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
