@@ -115,7 +115,10 @@ func (v *visit) commit(ctx context.Context, out lifecycle.Outcome, with ...port.
 func (v *visit) leave(ctx context.Context, rearm bool) error {
 	var err error
 	if !v.task.Done() && (rearm || v.movedTimer || !v.task.WakeAt.After(v.now())) {
-		err = v.wake(ctx, v.task.Status.ID, v.task.WakeAt)
+		// A second try is cheap, beside waiting for the sweep.
+		if v.wake(ctx, v.task.Status.ID, v.task.WakeAt) != nil {
+			err = v.wake(ctx, v.task.Status.ID, v.task.WakeAt)
+		}
 	}
 	v.reportTrouble(ctx, v.troubled)
 	return err
@@ -125,7 +128,7 @@ func (v *visit) leave(ctx context.Context, rearm bool) error {
 func (v *visit) answer(ctx context.Context, in lifecycle.Input) error {
 	refusal := v.step(ctx, in)
 	if err := v.leave(ctx, false); err != nil {
-		return err // the caller's retry sends the timer
+		return err // the caller's retry sends a timer that is due, and the sweep any other
 	}
 	return refusal
 }

@@ -301,3 +301,24 @@ func TestAnUnknownPriceGivesAnUnknownCost(t *testing.T) {
 	r.running("t")
 	Equal(t, r.status("t").CostUSD, nil)
 }
+
+func TestALateAnswerToALaunchDoesNotCountItsMachineTwice(t *testing.T) {
+	r := newRig(t)
+	Must(r.submit("script: x"))
+	var before task.Status
+	r.around = func(call string, do func() error) error {
+		err := do()
+		if call == "compute.Launch" { // the machine lives its whole life while this function stalls
+			r.around = nil
+			Must(r.hello(r.Cloud.VMs[0], "boot"))
+			OK(t, r.start(r.Cloud.VMs[0]))
+			r.wait(time.Minute)
+			OK(t, r.finish(r.Cloud.VMs[0], 0, "", time.Minute))
+			r.deliver()
+			before = r.status("t")
+		}
+		return err
+	}
+	r.wait(time.Hour)
+	Equal(t, r.status("t"), before)
+}

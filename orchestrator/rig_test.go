@@ -30,10 +30,11 @@ type rig struct {
 	around         fake.Around
 	beforeDelivery func()
 	// beating holds the machines whose agents send heartbeats as time passes.
-	beating           map[*fake.VM]bool
-	down, gatewayDown bool
-	saves             map[*fake.VM]int
-	lastKey           map[*fake.VM]string
+	beating            map[*fake.VM]bool
+	down, gatewayDown  bool
+	saves              map[*fake.VM]int
+	startedAt, endedAt map[*fake.VM]time.Time
+	lastKey            map[*fake.VM]string
 }
 
 type queued struct {
@@ -49,6 +50,7 @@ var (
 
 func newRig(t testing.TB) *rig {
 	r := &rig{t: t, ctx: t.Context(), now: epoch, beating: map[*fake.VM]bool{}, saves: map[*fake.VM]int{}, lastKey: map[*fake.VM]string{}}
+	r.startedAt, r.endedAt = map[*fake.VM]time.Time{}, map[*fake.VM]time.Time{}
 	r.Deployment = fake.NewDeployment(func() time.Time { return r.now }, "east-a", "east-b", "west-a")
 	ports := r.Ports()
 	ports.ProbeGateway = func(context.Context) error {
@@ -94,7 +96,7 @@ func (r *rig) wait(d time.Duration) {
 		r.now = r.now.Add(time.Second)
 		for _, vm := range r.Cloud.VMs {
 			if r.now.Second()%30 == 0 && r.beating[vm] && r.now.Before(vm.EndsAt) && !r.down && !r.gatewayDown {
-				_, err := r.engine.Agents().Heartbeat(r.ctx, vm.Owner, wire.Heartbeat{})
+				_, err := r.engine.Agents().Heartbeat(r.ctx, vm.Owner, r.news(vm))
 				r.beating[vm] = !wire.Is(err, wire.CodeOver)
 			}
 		}
@@ -124,7 +126,13 @@ func (r *rig) hello(vm *fake.VM, boot string) (bool, error) {
 	return welcome.Assignment != nil, err
 }
 
+func (r *rig) news(vm *fake.VM) wire.Heartbeat {
+	started, ended := cmp.Or(r.startedAt[vm], r.now), r.endedAt[vm]
+	return wire.Heartbeat{Ran: task.Duration(cmp.Or(ended, r.now).Sub(started)), ScriptEnded: !ended.IsZero()}
+}
+
 func (r *rig) start(vm *fake.VM) error {
+	r.startedAt[vm] = r.now
 	_, err := r.engine.Agents().Start(r.ctx, vm.Owner, wire.Start{Restored: r.lastKey[vm]})
 	return err
 }

@@ -21,7 +21,7 @@ import (
 func TestScenarios(t *testing.T) {
 	for _, path := range Must(filepath.Glob("testdata/scenarios/*.txt")) {
 		t.Run(filepath.Base(path), func(t *testing.T) {
-			s := &scenario{rig: newRig(t), faults: map[string][]string{}, startedAt: map[*fake.VM]time.Time{}, states: map[string]string{}}
+			s := &scenario{rig: newRig(t), faults: map[string][]string{}, states: map[string]string{}}
 			s.beforeDelivery = func() { s.dead = false } // each delivery is a new function
 			s.around, s.Store.OnCommit = s.inject, s.showCommit
 			for line := range strings.Lines(string(Must(os.ReadFile(path)))) {
@@ -46,10 +46,9 @@ type scenario struct {
 	*rig
 	out strings.Builder
 	// faults holds what is to befall the next calls of each name.
-	faults    map[string][]string
-	dead      bool
-	startedAt map[*fake.VM]time.Time
-	states    map[string]string
+	faults map[string][]string
+	dead   bool
+	states map[string]string
 }
 
 func (s *scenario) say(format string, args ...any) {
@@ -146,7 +145,7 @@ func (s *scenario) playMachine(vm *fake.VM, words []string) error {
 		if err == nil && !leased {
 			s.say("%s waits for the lease", vm.ID)
 		} else if err == nil {
-			s.startedAt[vm], err = s.now, s.start(vm)
+			err = s.start(vm)
 		}
 		return err
 	case "starts-empty":
@@ -161,12 +160,22 @@ func (s *scenario) playMachine(vm *fake.VM, words []string) error {
 		return s.finish(vm, 0, wire.Cause(words[1]), s.now.Sub(s.startedAt[vm]))
 	case "gets-notice":
 		s.notice(vm, 2*time.Minute)
+	case "restores-for-ever":
+		Must(s.hello(vm, "boots"))
+		s.wait(vm.Boot.StopAt.Sub(s.now) - 2*time.Minute)
+		_, err := s.engine.Agents().Heartbeat(s.ctx, vm.Owner, wire.Heartbeat{TakenIn: new(task.Duration(2 * time.Minute))})
+		return err
+	case "only-saves":
+		s.endedAt[vm] = s.now
+	case "sleeps": // DURATION, with the whole computer
+		d := Must(time.ParseDuration(words[1]))
+		s.now, s.startedAt[vm] = s.now.Add(d), s.startedAt[vm].Add(d)
 	case "vanishes":
 		vm.End(s.now)
 	case "is-cut-off":
 		s.beating[vm] = false
 	case "beats":
-		orders, err := s.engine.Agents().Heartbeat(s.ctx, vm.Owner, wire.Heartbeat{})
+		orders, err := s.engine.Agents().Heartbeat(s.ctx, vm.Owner, s.news(vm))
 		if s.beating[vm] = err == nil; orders.Stop != "" {
 			s.say("%s is told to stop (%s) within %s", vm.ID, orders.Stop, orders.StopIn)
 		}

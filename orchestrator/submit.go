@@ -29,9 +29,7 @@ func (u users) Submit(ctx context.Context, s wire.Submission) (task.Status, bool
 	}
 	// The task exists, and the sweep would wake it. An error here would make a
 	// caller with no id of its own submit a second one.
-	if err := v.leave(ctx, false); err != nil {
-		v.logFailure("wake", v.leave(ctx, false))
-	}
+	v.logFailure("wake", v.leave(ctx, false))
 	return v.task.Status, created, nil
 }
 

@@ -56,7 +56,9 @@ type agent struct {
 
 	mu   sync.Mutex
 	news wire.Heartbeat
-	logs *logShipper
+	// began is when the scripts did.
+	began time.Time
+	logs  *logShipper
 }
 
 // Run does one attempt. When it returns, the machine is to power off; the error
@@ -184,6 +186,9 @@ func (a *agent) report() wire.Heartbeat {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	news := a.news
+	if !a.began.IsZero() && !news.ScriptEnded {
+		news.Ran = task.Duration(time.Since(a.began))
+	}
 	if _, takenAt := a.stop.deadlines(); !takenAt.IsZero() {
 		news.TakenIn = new(task.Duration(max(time.Until(takenAt), 0)))
 	}

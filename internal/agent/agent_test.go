@@ -2,7 +2,9 @@ package agent
 
 import (
 	"context"
+	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -150,4 +152,28 @@ func TestAWrongTokenIsRefused(t *testing.T) {
 	status, err := b.run()
 	Equal(t, wire.AsError(err).Code, wire.CodeDenied)
 	Equal(t, status.State, task.StateProvisioning)
+}
+
+func TestACheckpointIsGivenUpWhenItsHelperDies(t *testing.T) {
+	b := newBench(t, task.Spec{Script: "echo x > state; read < ../gate; exit 1", Checkpoint: task.Checkpoint{Every: task.Never}})
+	OK(t, syscall.Mkfifo(b.workdir+"/../gate", 0o600))
+	helper, uploading := make(chan net.Conn, 1), make(chan struct{})
+	b.front = func(r *http.Request) int {
+		if r.Method == http.MethodPut {
+			OK(t, (<-helper).Close())
+			Must(io.ReadAll(r.Body))
+			<-r.Context().Done() // the agent hangs up
+			close(uploading)
+		}
+		return 0
+	}
+	go func() {
+		gate := Must(os.OpenFile(b.workdir+"/../gate", os.O_WRONLY, 0))
+		defer gate.Close()
+		helper <- Must(net.Dial("unix", b.host.Dir+"/"+helperSocket))
+		<-uploading
+	}()
+	status := Must(b.run())
+	Equal(t, status.State, task.StateFailed)
+	Equal(t, status.Checkpoints, 0)
 }

@@ -73,14 +73,14 @@ func (t *attempt) run(ctx context.Context) error {
 	}
 	t.obey(orders)
 
-	began := time.Now()
+	t.tell(func(*wire.Heartbeat) { t.began = time.Now() })
 	timeout := time.AfterFunc(time.Duration(orders.TimeLeft), func() {
 		t.stop.order(wire.CauseTimeout, max(ownNotice, time.Duration(*cmp.Or(t.work.Grace, new(task.Duration)))*3/2))
 	})
 	scriptRan := t.runScripts(ctx)
 	timeout.Stop()
-	t.result.Ran = task.Duration(time.Since(began))
-	t.tell(func(news *wire.Heartbeat) { news.ScriptEnded = true })
+	t.result.Ran = task.Duration(time.Since(t.began))
+	t.tell(func(news *wire.Heartbeat) { news.Ran, news.ScriptEnded = t.result.Ran, true })
 	t.logs.close()
 	// What a startup script left half done is not worth going on from.
 	if scriptRan && (t.succeeded() || t.work.CheckpointEvery != task.Never) {

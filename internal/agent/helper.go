@@ -56,12 +56,7 @@ func (s *saver) serve(ctx context.Context) (stop func(), err error) {
 	var loop sync.WaitGroup
 	loop.Go(func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-			answer := committed
-			if err := s.save(ctx, wanted, requested); err != nil {
-				answer = err.Error()
-			}
-			_, _ = io.WriteString(conn, answer) // the helper may have been killed
-			_ = conn.Close()
+			s.answerHelper(ctx, wanted, conn)
 		}
 	})
 	return func() {
@@ -69,4 +64,21 @@ func (s *saver) serve(ctx context.Context) (stop func(), err error) {
 		_ = listener.Close()
 		loop.Wait()
 	}, nil
+}
+
+// answerHelper gives the checkpoint up if the helper dies: the script then no longer
+// waits, and its files may no longer agree.
+func (s *saver) answerHelper(ctx, wanted context.Context, conn net.Conn) {
+	defer conn.Close()
+	wanted, cancel := context.WithCancel(wanted)
+	defer cancel()
+	go func() {
+		_, _ = io.Copy(io.Discard, conn) // it ends when either side closes
+		cancel()
+	}()
+	answer := committed
+	if err := s.save(ctx, wanted, requested); err != nil {
+		answer = err.Error()
+	}
+	_, _ = io.WriteString(conn, answer) // the helper may have been killed
 }

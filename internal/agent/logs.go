@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/checkpoint"
+	"github.com/stint-run/stint/internal/disk"
 	"github.com/stint-run/stint/internal/wire"
 )
 
@@ -107,12 +108,25 @@ func (l *logShipper) seal() {
 	if len(l.open) == 0 {
 		return
 	}
-	if len(l.waiting) < segmentsInMemory || os.WriteFile(l.file(l.sealed), l.open, 0o600) != nil {
+	if len(l.waiting) < segmentsInMemory || !l.spool() {
 		l.waiting[l.sealed] = l.open
 	}
 	l.sealed++
 	l.open, l.lastSeal = nil, time.Now()
 	signal(l.wake)
+}
+
+// spool puts the open segment on disk, if that leaves room for the script and the report.
+func (l *logShipper) spool() bool {
+	const reserve = 64 << 20
+	if disk.Free(l.dir) < reserve {
+		return false
+	}
+	err := os.WriteFile(l.file(l.sealed), l.open, 0o600)
+	if err != nil {
+		_ = os.Remove(l.file(l.sealed)) // there may be none
+	}
+	return err == nil
 }
 
 // hurry uploads what there is now.

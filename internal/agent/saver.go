@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -123,7 +124,7 @@ func (s *saver) save(ctx, wanted context.Context, why occasion) error {
 	defer s.turn.Unlock()
 	s.logs.hurry() // so that the logs reach as far as the work that is saved
 	saved, snapshot, err := s.upload(wanted, why)
-	if saved != nil {
+	if err = cmp.Or(err, wanted.Err()); err == nil && saved != nil {
 		var orders wire.Orders
 		if orders, err = call[wire.Orders](ctx, s.agent, wire.CommitPath, saved); err == nil {
 			s.parent, s.parentKey = snapshot.Manifest, fmt.Sprintf("%s%d/0", s.work.DataPrefix, saved.Save)

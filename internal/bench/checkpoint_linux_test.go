@@ -92,14 +92,14 @@ func (r *race) attempt(workdir string) time.Duration {
 // Stint hashes every byte both ways.
 var (
 	fewFiles  = []string{"--transfers=4", "--s3-upload-concurrency=4", "--s3-chunk-size=16M", "--multi-thread-streams=2"}
-	manyFiles = []string{"--transfers=32", "--checkers=32", "--fast-list"}
+	manyFiles = []string{"--transfers=32", "--checkers=32", "--fast-list", "--s3-no-head-object"}
 )
 
 // rclone returns how long a sync took, and the bytes that it moved.
 func (r *race) rclone(from, to string, tuning []string) (took time.Duration, moved float64) {
 	cmd := exec.Command("rclone", append([]string{
 		"sync", from, to, "--config=/dev/null", "--use-json-log", "--stats-log-level=NOTICE", "--use-server-modtime", "--update",
-		"--ignore-checksum", "--s3-disable-checksum", "--s3-no-head", "--s3-no-head-object", "--s3-no-check-bucket",
+		"--ignore-checksum", "--s3-disable-checksum", "--s3-no-head", "--s3-no-check-bucket",
 	}, tuning...)...)
 	cmd.Env = []string{
 		"RCLONE_CONFIG_S3_TYPE=s3", "RCLONE_CONFIG_S3_PROVIDER=SeaweedFS", "RCLONE_CONFIG_S3_ENDPOINT=" + r.server.URL,
@@ -150,6 +150,9 @@ func compareWithRclone(b *testing.B, rounds, files int, size int64, tuning []str
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(r.peakMB, "agent-MB")
 		})
+	}
+	if b.Failed() {
+		return
 	}
 	b.Run("checkpoint", func(b *testing.B) { beside(b, "rclone", "stint", median(up), median(save), time.Second) })
 	b.Run("restore", func(b *testing.B) { beside(b, "rclone", "stint", median(down), median(restore), time.Second) })

@@ -178,8 +178,11 @@ func TestAWriteThroughAMappingIsSeen(t *testing.T) {
 	s.Mapped = map[uint64]bool{stampOf(Must(file.Stat())).inode: true}
 	s.save()
 	memory[0] = '2' // the page is dirty already, so no time moves
+	s.Progress = func(int64, int64) { memory[0]++ }
+	Equal(t, len(s.save().Skipped), 1) // and one that is written all the time is not saved torn
+	memory[0] = '2'
 	OK(t, syscall.Munmap(memory))
-	s.Mapped = nil
+	s.Mapped, s.Progress = nil, nil
 	s.save()
 	Equal(t, s.restored("f"), "2")
 }
@@ -232,11 +235,12 @@ func TestOutputsBringWhatTheirLinksLeadTo(t *testing.T) {
 	for link, target := range map[string]string{"first": "runs/1", "runs/best": s.at("runs/2"), "loop": "loop", "away": "../x"} {
 		OK(t, os.Symlink(target, s.at(link)))
 	}
+	s.Filter = NewFilter([]string{"runs"}, []string{"first/model", "runs/b*"})
 	m := s.save().Manifest
 	Equal(t, m.OutsideLinks(), []string{"away"})
-	outputs, missing := m.Select([]string{"first/model", "runs/best", "loop/x", "first/none"})
-	Equal(t, paths(outputs), "first runs runs/1 runs/1/model runs/2 runs/2/model runs/best")
-	Equal(t, missing, []string{"loop/x", "first/none"})
+	outputs, missing := m.Select([]string{"first/model", "runs/best", "loop/x", "first/none", "away"})
+	Equal(t, paths(outputs), "away first runs runs/1 runs/1/model runs/2 runs/2/model runs/best")
+	Equal(t, missing, []string{"loop/x", "first/none", "away"})
 	dir := tempDir(t)
 	OK(t, RestoreInto(t.Context(), s.bucket, outputs, dir, nil))
 	OK(t, os.RemoveAll(s.Path))
@@ -250,6 +254,22 @@ func TestRotatingFilesAreNotBothMissed(t *testing.T) {
 		OK(t, os.RemoveAll(s.at("step-1")))
 	}
 	Equal(t, paths(s.save().Manifest), "a step-2")
+}
+
+func TestAFileThatIsDeletedAndWrittenAnewKeepsItsLastVersion(t *testing.T) {
+	s := newSeries(t, map[string]string{"a": "1", "model": "whole"})
+	s.save()
+	WriteFiles(t, s.Path, map[string]string{"a": "2", "model": "stale", "z": "3"})
+	calls := 0
+	s.Progress = func(int64, int64) {
+		if calls++; calls == 1 {
+			OK(t, os.Remove(s.at("model")))
+		} else {
+			WriteFiles(t, s.Path, map[string]string{"model": noise(byte(calls), 3*chunkSize-calls)})
+		}
+	}
+	s.save()
+	Equal(t, s.restored("model") == "whole", true)
 }
 
 func TestAMostlyDeadPackIsLetGo(t *testing.T) {
@@ -317,8 +337,8 @@ func TestFilters(t *testing.T) {
 		{NewFilter([]string{"*.log", "!keep.log", "build/", "/env", "# note", "{x}", ".git/**"}, nil), ".git keep.log src src/build"},
 		{NewFilter([]string{"*"}, []string{"./build/out/", "src/*.log"}), "build build/out build/out/m src src/b.log"},
 		{NewFilter([]string{"*"}, []string{"**/m"}), "build build/out build/out/m"},
-		{NewUploadFilter([]string{"*.log", "build", "src"}, nil), "{x}"},
-		{NewUploadFilter([]string{"*.log", "build", "src", "!.git", "!env"}, nil), ".git .git/HEAD env env/pyvenv.cfg {x}"},
+		{NewUploadFilter([]string{"*.log", "build", "src"}), "{x}"},
+		{NewUploadFilter([]string{"*.log", "build", "src", "!.git", "!env"}), ".git .git/HEAD env env/pyvenv.cfg {x}"},
 	} {
 		s := newSeries(t, files)
 		s.Filter = test.filter

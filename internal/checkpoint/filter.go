@@ -48,12 +48,33 @@ func NewFilter(exclude, outputs []string) Filter {
 }
 
 // NewUploadFilter also leaves out .git, earlier results and Python virtual
-// environments, unless exclude brings them back with a ! line.
-func NewUploadFilter(exclude, outputs []string) Filter {
-	f := NewFilter(slices.Concat([]string{".git", "stint-outputs/"}, exclude), outputs)
+// environments, unless exclude brings them back with a ! line. Outputs play no part:
+// they are what comes back.
+func NewUploadFilter(exclude []string) Filter {
+	f := NewFilter(slices.Concat([]string{".git", "stint-outputs/"}, exclude), nil)
 	f.skipVirtualEnvs = true
 	return f
 }
+
+// followingLinks also keeps what outputs that are links, or lie behind one, lead to.
+func (f Filter) followingLinks(root string) Filter {
+	root, _ = filepath.EvalSymlinks(root) // if it is gone, the scan says so
+	outputs := slices.Clone(f.outputs)
+	for _, output := range f.outputs {
+		matches, _ := filepath.Glob(filepath.Join(escapeGlob(root), output)) // what is no glob is tried as a path
+		for _, match := range append(matches, filepath.Join(root, output)) {
+			if target, err := filepath.EvalSymlinks(match); err == nil && target != match {
+				if name, _ := filepath.Rel(root, target); filepath.IsLocal(name) && name != "." {
+					outputs = append(outputs, name)
+				}
+			}
+		}
+	}
+	f.outputs = outputs
+	return f
+}
+
+var escapeGlob = strings.NewReplacer(`\`, `\\`, "[", `\[`, "*", `\*`, "?", `\?`).Replace
 
 func cleanAll(paths []string) []string {
 	clean := make([]string, len(paths))

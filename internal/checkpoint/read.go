@@ -75,6 +75,9 @@ func (s *saver) chunks(ctx context.Context, file *os.File, size int64, check fun
 
 // readStill gives up as soon as the file changes.
 func (s *saver) readStill(ctx context.Context, file *os.File, e *entry) (err error) {
+	if s.Mapped[e.stamp.inode] {
+		return s.readTwice(ctx, file, e)
+	}
 	e.chunks, err = s.chunks(ctx, file, e.stamp.size, func() error {
 		// Not the change time: being renamed over moves that, and leaves the open file whole.
 		now, err := file.Stat()
@@ -83,7 +86,7 @@ func (s *saver) readStill(ctx context.Context, file *os.File, e *entry) (err err
 		}
 		return err
 	})
-	if err == nil && (e.stamp.changeTime >= s.tick || s.Mapped[e.stamp.inode]) {
+	if err == nil && e.stamp.changeTime >= s.tick {
 		e.stamp = stamp{}
 	}
 	return err
@@ -104,10 +107,10 @@ func (s *saver) witnessOf(file *os.File, at, size int64) witness {
 // readGrowing saves a log or a table of results up to its present size, since such
 // a file never holds still. A model that is being written out grows too, and half of
 // one must not replace a whole one. So the file must go on from its saved version, or
-// from what the last save saw, and its bytes must read the same twice.
-func (s *saver) readGrowing(ctx context.Context, file *os.File, e, old *entry) (err error) {
+// from what the last save saw.
+func (s *saver) readGrowing(ctx context.Context, file *os.File, e, old *entry) error {
 	size := e.stamp.size
-	before, known := s.witnessed[e.path]
+	before, known := s.parent.witnesses[e.path]
 	if old != nil && len(old.chunks) > 0 {
 		last := old.chunks[len(old.chunks)-1]
 		before, known = witness{old.size() - int64(last.size), int64(last.size), last.hash}, true
@@ -116,7 +119,13 @@ func (s *saver) readGrowing(ctx context.Context, file *os.File, e, old *entry) (
 		s.witnesses[e.path] = s.witnessOf(file, max(size-chunkSize, 0), min(size, chunkSize))
 		return errChanging
 	}
-	goOn := func() error { return nil }
+	return s.readTwice(ctx, file, e)
+}
+
+// readTwice is for files whose times prove nothing. If each chunk reads the same
+// twice, then all were so at once, between the two readings.
+func (s *saver) readTwice(ctx context.Context, file *os.File, e *entry) (err error) {
+	size, goOn := e.stamp.size, func() error { return nil }
 	if e.chunks, err = s.chunks(ctx, file, size, goOn); err != nil {
 		return err
 	}

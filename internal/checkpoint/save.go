@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strings"
 )
 
 // tries is how often a changing file is read, and a changing folder listed.
@@ -51,7 +52,7 @@ func Save(ctx context.Context, objects Objects, prefix string, folder Folder, pa
 	if parent == nil {
 		parent = &Manifest{}
 	}
-	s := &saver{Folder: folder, packer: newPacker(ctx, objects, prefix, parent.reusableChunks()), witnessed: parent.witnesses, witnesses: map[string]witness{}}
+	s := &saver{Folder: folder, parent: parent, packer: newPacker(ctx, objects, prefix, parent.reusableChunks()), witnesses: map[string]witness{}}
 	latest := parent
 	var err error
 	// A file that went away may have been replaced by one that the listing missed,
@@ -108,12 +109,13 @@ func (m *Manifest) reusableChunks() map[hash]*chunk {
 
 type saver struct {
 	Folder
+	parent      *Manifest
 	packer      *packer
 	tick        int64
 	done, total int64
 	skipped     []*fs.PathError
-	// witnessed comes from the last save, and witnesses goes to the next.
-	witnessed, witnesses map[string]witness
+	// witnesses go to the next save.
+	witnesses map[string]witness
 }
 
 // pass lists the folder and reads what differs from before. It reports whether
@@ -122,15 +124,17 @@ func (s *saver) pass(ctx context.Context, before *Manifest, last bool) (m *Manif
 	if s.Live {
 		s.tick = nextTick(s.Path)
 	}
-	listing := &scan{root: s.Path, filter: s.Filter, limit: MaxFiles}
+	listing := &scan{root: s.Path, filter: s.Filter.followingLinks(s.Path), limit: MaxFiles}
 	listing.skip, _ = os.Stat(s.Skip) // if it is not there, there is nothing to skip
 	if err := listing.folder(ctx, ".", byRules); err != nil {
 		return nil, false, err
 	}
 	old := make(map[string]*entry, len(before.entries))
-	for i := range before.entries {
-		if e := &before.entries[i]; e.kind == kindFile {
-			old[e.path] = e
+	for _, version := range slices.Compact([]*Manifest{s.parent, before}) {
+		for i := range version.entries {
+			if e := &version.entries[i]; e.kind == kindFile {
+				old[e.path] = e
+			}
 		}
 	}
 	s.done, s.total, s.skipped, again = 0, 0, listing.denied, listing.changed
@@ -157,7 +161,11 @@ func (s *saver) pass(ctx context.Context, before *Manifest, last bool) (m *Manif
 		}
 	}
 	if again && last {
-		m.keepMissing(before)
+		m.keepMissing(before, ".")
+		m.keepMissing(s.parent, ".")
+	}
+	for _, denied := range listing.denied {
+		m.keepMissing(s.parent, denied.Path)
 	}
 	return m, again && !last, nil
 }
@@ -166,15 +174,16 @@ func skip(name string, why error) *fs.PathError {
 	return &fs.PathError{Op: "could not save", Path: name, Err: cmp.Or(errors.Unwrap(why), why)}
 }
 
-// keepMissing adds the files of before that m lacks, where their folder still is.
+// keepMissing adds what before has at or under a path and m lacks, where its folder still is.
 // After an unsteady listing, a stale file is a lesser harm than a missing one.
-func (m *Manifest) keepMissing(before *Manifest) {
+func (m *Manifest) keepMissing(before *Manifest, under string) {
 	isFolder := map[string]bool{".": true}
 	for i := range m.entries {
 		isFolder[m.entries[i].path] = m.entries[i].kind == kindFolder
 	}
 	for _, e := range before.entries {
-		if _, listed := isFolder[e.path]; !listed && isFolder[path.Dir(e.path)] && len(m.entries) < MaxFiles {
+		within := under == "." || e.path == under || strings.HasPrefix(e.path, under+"/")
+		if _, listed := isFolder[e.path]; within && !listed && isFolder[path.Dir(e.path)] && len(m.entries) < MaxFiles {
 			m.entries = append(m.entries, e)
 			isFolder[e.path] = e.kind == kindFolder
 		}

@@ -22,8 +22,7 @@ func (m *Manifest) Select(outputs []string) (selected *Manifest, missing []strin
 		if clean == "." || strings.ContainsAny(clean, "*?[{") {
 			for i := range m.entries {
 				if names(clean, m.entries[i].path) {
-					found = true
-					s.follow(m.entries[i].path, maxLinks)
+					found = s.follow(m.entries[i].path, maxLinks) || found
 				}
 			}
 		}
@@ -57,7 +56,8 @@ func newSelection(m *Manifest) *selection {
 	return s
 }
 
-// follow chooses what is at a path and on the way to it, and reports whether there is anything.
+// follow chooses what is at a path and on the way to it, and reports whether there
+// is anything. A link to what was not saved is chosen, and is nothing.
 func (s *selection) follow(name string, links int) bool {
 	at, rest, deeper := strings.Cut(name, "/")
 	e := s.byPath[at]
@@ -69,11 +69,11 @@ func (s *selection) follow(name string, links int) bool {
 	if e == nil {
 		return false
 	}
-	found := !deeper
+	found := !deeper && e.kind != kindLink
 	if target, inside := s.resolve(e); inside && links > 0 {
-		found = s.follow(path.Join(target, rest), links-1) || found
+		found = target == "." && !deeper || s.follow(path.Join(target, rest), links-1)
 	}
-	for on := at; found && on != "." && !s.chosen[on]; on = path.Dir(on) {
+	for on := at; (found || !deeper) && on != "." && !s.chosen[on]; on = path.Dir(on) {
 		s.chosen[on] = true
 	}
 	if e.kind == kindFolder && !s.whole[at] {

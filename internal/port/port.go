@@ -52,6 +52,8 @@ type Timing struct {
 	Settle time.Duration
 	// Retry is the first pause after a failed call or a round of refusals.
 	Retry time.Duration
+	// Hold is how long past its timeout a machine may keep a result for a control plane that is down.
+	Hold time.Duration
 	// Prune is the least time between two prunings of one task's checkpoints.
 	Prune time.Duration
 	// Logs is the usual pause between uploads of logs, FollowedLogs the one for a live reader.
@@ -68,6 +70,7 @@ func CloudTiming() Timing {
 		Notice:       2 * time.Minute,
 		Settle:       5 * time.Minute,
 		Retry:        5 * time.Second,
+		Hold:         90 * time.Minute,
 		Prune:        5 * time.Minute,
 		Logs:         30 * time.Second,
 		FollowedLogs: 2 * time.Second,

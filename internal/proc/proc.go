@@ -16,18 +16,23 @@ const MarkerVariable = "STINT_MACHINE"
 type process struct{ pid, group, session int }
 
 // Family is the processes that bear a machine's marker, those that share a session
-// with one, and those in Group. It never includes the caller. No process id is
-// remembered, so one that is used again is never mistaken.
+// with one, and those in Group. It never includes the caller. Process ids are not
+// kept for long, so one that is used again is not mistaken.
 type Family struct {
 	Machine string
 	// Group, unless 0, is a process group that the caller started.
 	Group int
+	// Session, unless 0, is that of an agent which lives or has only just died.
+	Session int
 }
 
 func (f Family) members() []process {
 	marker := []byte("\x00" + MarkerVariable + "=" + f.Machine + "\x00")
 	self, all := os.Getpid(), list()
 	marked, sessions := map[int]bool{}, map[int]bool{}
+	if f.Session != 0 {
+		sessions[f.Session] = true
+	}
 	for _, p := range all {
 		if bytes.Contains(environ(p.pid), marker) {
 			marked[p.pid], sessions[p.session] = true, true

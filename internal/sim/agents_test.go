@@ -30,13 +30,14 @@ type agent struct {
 	stop                     wire.Cause
 	off, scriptEnded         bool
 
+	ran    time.Duration
 	work   *wire.Assignment
 	parent *save
 	saved  int
 
 	// What the events have said of it.
-	attempt         int
-	announced, over bool
+	attempt               int
+	announced, over, gone bool
 }
 
 var never = time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -152,7 +153,7 @@ func (a *agent) powerOff() {
 }
 
 func (a *agent) beat() {
-	news := wire.Heartbeat{ScriptEnded: a.scriptEnded}
+	news := wire.Heartbeat{Ran: task.Duration(a.ran), ScriptEnded: a.scriptEnded}
 	if !a.takenAt.IsZero() {
 		news.TakenIn = new(task.Duration(max(a.takenAt.Sub(a.now), 0)))
 	}
@@ -203,6 +204,7 @@ func (a *agent) attemptWork() (result wire.Finish, ok bool) {
 	began, before, lastSave := a.now, done, a.now
 	for a.stop = cmp.Or(a.stop, orders.Stop); done < a.job.work && a.stop == "" && a.alive() && !a.off; {
 		a.sleep(min(5*time.Second, a.job.work-done))
+		a.ran = a.now.Sub(began)
 		if done = min(before+a.now.Sub(began), a.job.work); done < a.job.work && a.now.Sub(began) >= time.Duration(orders.TimeLeft) {
 			a.stop = cmp.Or(a.stop, wire.CauseTimeout)
 		} else if a.job.saveEvery > 0 && a.now.Sub(lastSave) >= a.job.saveEvery {

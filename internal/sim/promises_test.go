@@ -158,9 +158,10 @@ func (w *world) checkMachineEvent(j *job, a *agent, e task.Event) {
 			w.fail("a healthy machine, %s of %s, was given up: %s", a.vm.ID, j.spec.ID, e.Message)
 		}
 	case task.EventReleased:
-		if a.over = true; a.alive() {
-			w.fail("promise 2: %s of %s counts as released, and lives", a.vm.ID, j.spec.ID)
+		if a.alive() || a.gone {
+			w.fail("promise 2: %s of %s counts as released, and lives or was counted before", a.vm.ID, j.spec.ID)
 		}
+		a.over, a.gone = true, true
 	}
 }
 

@@ -94,7 +94,7 @@ func TestPromises(t *testing.T) {
 // A seed plays out differently once the code changes, so each fault that one found also
 // has a test of its own in the orchestrator.
 func TestSeedsThatOnceFailed(t *testing.T) {
-	for _, seed := range []uint64{80, 91} {
+	for _, seed := range []uint64{80, 91, 4157} {
 		report(t, seed, play(seed))
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"net"
 	"net/http"
 	"path"
+	"regexp"
 	"strconv"
 	"sync"
 	"syscall"
@@ -33,11 +34,12 @@ const (
 // NewHTTPClient returns one that keeps a connection for each of several transfers at once.
 func NewHTTPClient() *http.Client {
 	return &http.Client{Transport: &http.Transport{
-		Proxy:               http.ProxyFromEnvironment,
-		DialContext:         (&net.Dialer{Timeout: 30 * time.Second}).DialContext,
-		TLSHandshakeTimeout: 10 * time.Second,
-		MaxIdleConnsPerHost: 16,
-		IdleConnTimeout:     time.Minute,
+		Proxy:                 http.ProxyFromEnvironment,
+		DialContext:           (&net.Dialer{Timeout: 30 * time.Second}).DialContext,
+		TLSHandshakeTimeout:   10 * time.Second,
+		ExpectContinueTimeout: time.Second,
+		MaxIdleConnsPerHost:   16,
+		IdleConnTimeout:       time.Minute,
 	}}
 }
 
@@ -110,25 +112,50 @@ func (c *Client) send(ctx context.Context, method, key string, data []byte, span
 	if span != "" {
 		request.Header.Set("Range", span)
 	}
+	if len(data) >= 2<<20 {
+		// S3 may refuse on the headers and hang up, and its answer would be lost.
+		request.Header.Set("Expect", "100-continue")
+	}
 	response, err := c.HTTP.Do(request)
 	if err != nil {
+		c.forgetGrants()
 		return errors.Unwrap(err) // without the URL, which is a credential
 	}
 	defer response.Body.Close()
-	switch status := response.StatusCode; {
-	case status < http.StatusMultipleChoices:
+	if response.StatusCode < http.StatusMultipleChoices {
 		return read(response.Body)
+	}
+	return c.refusal(response, method, key)
+}
+
+// Only the code is taken from an answer, since the rest may echo the grant.
+var errorCode = regexp.MustCompile(`<Code>(\w{1,64})</Code>`)
+
+// refusal returns nil for an answer that is no failure here.
+func (c *Client) refusal(response *http.Response, method, key string) error {
+	code := ""
+	body, _ := io.ReadAll(io.LimitReader(response.Body, 4<<10)) // the status alone will do
+	if match := errorCode.FindSubmatch(body); match != nil {
+		code = string(match[1])
+	}
+	switch status := response.StatusCode; {
 	case status == http.StatusPreconditionFailed && method == http.MethodPut, status == http.StatusRequestedRangeNotSatisfiable:
 		return nil
-	case status == http.StatusNotFound && method == http.MethodGet:
+	case status == http.StatusNotFound && method == http.MethodGet && (code == "" || code == "NoSuchKey"):
 		return wire.Errorf(wire.CodeNotFound, "no such object")
 	case status == http.StatusInsufficientStorage:
 		return wire.Errorf(wire.CodeNoSpace, "no space")
+	case status < http.StatusInternalServerError && status != http.StatusConflict && status != http.StatusTooManyRequests:
+		c.forgetGrants()
 	}
+	return fmt.Errorf("%s %s: the bucket answered %s %s", method, key, response.Status, code)
+}
+
+// forgetGrants is for when they may have died with the credentials that signed them.
+func (c *Client) forgetGrants() {
 	c.mu.Lock()
-	clear(c.held) // they may have died with the credentials that signed them
-	c.mu.Unlock()
-	return fmt.Errorf("the bucket answered %s to %s %s", response.Status, method, key)
+	defer c.mu.Unlock()
+	clear(c.held)
 }
 
 func (c *Client) grant(ctx context.Context, want grantKey) (port.Grant, error) {

@@ -88,8 +88,10 @@ type Start struct {
 type Heartbeat struct {
 	// TakenIn is set once the machine has had its notice.
 	TakenIn *task.Duration `json:"taken_in,omitempty"`
-	// ScriptEnded is true while the agent only saves what is left.
-	ScriptEnded bool `json:"script_ended,omitempty"`
+	// Ran is how long the scripts have run, by a clock that stands still while the
+	// machine sleeps. ScriptEnded is true once the agent only saves what is left.
+	Ran         task.Duration `json:"ran,omitempty"`
+	ScriptEnded bool          `json:"script_ended,omitempty"`
 	// Failure describes the last checkpoint, if it failed.
 	Failure *SaveFailure `json:"failure,omitempty"`
 }

@@ -78,7 +78,7 @@ func (c *Client) upload(ctx context.Context, p *parcel, options SubmitOptions) (
 		return query, err
 	}
 	snapshot, err := checkpoint.Save(ctx, c.objects("/v1/uploads/"+id+"/grants"), upload.Prefix, checkpoint.Folder{
-		Path: p.workdir, Filter: checkpoint.NewUploadFilter(p.spec.Exclude, p.spec.Outputs), Skip: c.home.Local(), AtRest: true, Progress: options.Progress,
+		Path: p.workdir, Filter: checkpoint.NewUploadFilter(p.spec.Exclude), Skip: c.home.Local(), AtRest: true, Progress: options.Progress,
 	}, nil)
 	if err == nil && len(snapshot.Skipped) > 0 {
 		err = fmt.Errorf("%w; exclude what the task does not need", snapshot.Skipped[0])

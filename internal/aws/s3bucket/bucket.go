@@ -7,6 +7,7 @@ package s3bucket
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -109,21 +110,29 @@ func (b *Bucket) List(ctx context.Context, prefix string) ([]string, error) {
 }
 
 // Delete implements port.Bucket.
-func (b *Bucket) Delete(ctx context.Context, keys []string) error {
+func (b *Bucket) Delete(ctx context.Context, keys []string) (err error) {
 	for batch := range slices.Chunk(keys, maxDeletes) {
-		request := &types.Delete{Quiet: new(true)}
-		for _, key := range batch {
-			request.Objects = append(request.Objects, types.ObjectIdentifier{Key: &key})
-		}
-		answer, err := b.client.DeleteObjects(ctx, &s3.DeleteObjectsInput{Bucket: b.name, Delete: request})
-		if err != nil {
-			return err
-		}
-		// Single keys fail inside a 200.
-		if len(answer.Errors) > 0 {
-			first := answer.Errors[0]
-			return fmt.Errorf("deleting %s: %s: %s", aws.ToString(first.Key), aws.ToString(first.Code), aws.ToString(first.Message))
-		}
+		err = cmp.Or(err, b.deleteBatch(ctx, batch))
+	}
+	return err
+}
+
+// deleteBatch wants each key confirmed: single keys fail inside a 200, and a
+// throttled answer can be a 200 with nothing in it.
+func (b *Bucket) deleteBatch(ctx context.Context, keys []string) error {
+	request := &types.Delete{}
+	for _, key := range keys {
+		request.Objects = append(request.Objects, types.ObjectIdentifier{Key: &key})
+	}
+	answer, err := b.client.DeleteObjects(ctx, &s3.DeleteObjectsInput{Bucket: b.name, Delete: request})
+	switch {
+	case err != nil:
+		return err
+	case len(answer.Errors) > 0:
+		first := answer.Errors[0]
+		return fmt.Errorf("deleting %s: %s: %s", aws.ToString(first.Key), aws.ToString(first.Code), aws.ToString(first.Message))
+	case len(answer.Deleted) < len(keys):
+		return fmt.Errorf("S3 confirmed %d of %d deletions", len(answer.Deleted), len(keys))
 	}
 	return nil
 }

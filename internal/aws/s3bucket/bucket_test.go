@@ -28,6 +28,8 @@ func answering(t *testing.T, status int, body string) *Bucket {
 func TestAKeyThatFailsInsideA200IsAnError(t *testing.T) {
 	b := answering(t, http.StatusOK, `<DeleteResult><Error><Key>a</Key><Code>AccessDenied</Code></Error></DeleteResult>`)
 	Contains(t, b.Delete(t.Context(), []string{"a"}).Error(), "AccessDenied")
+	b = answering(t, http.StatusOK, `<?xml version="1.0" encoding="UTF-8"?>`)
+	Contains(t, b.Delete(t.Context(), []string{"a"}).Error(), "0 of 1")
 }
 
 func TestOnlyDefiniteAnswersAreTyped(t *testing.T) {

@@ -201,9 +201,12 @@ func (c *Compute) Describe(_ context.Context, ref port.Ref) (port.Machine, error
 func (c *Compute) Release(_ context.Context, ref port.Ref) error {
 	m, release := c.hold(ref.Owner.Name())
 	defer release()
-	c.watched.Delete(m.name)
+	_, watched := c.watched.LoadAndDelete(m.name)
 	if _, err := os.Stat(m.dir()); err != nil {
 		return disk.IgnoreMissing(err)
+	}
+	if running, _ := m.running(false); !running && !watched {
+		return m.destroy(unknownEnd)
 	}
 	return m.destroy(time.Now())
 }

@@ -96,8 +96,14 @@ func lock(file *os.File, how int) error {
 	}
 }
 
-func (m machine) kill() error {
-	if !(proc.Family{Machine: m.name}).Kill() {
+// kill also goes by the agent's process id, which finds a script that has cleared its
+// environment, unless the agent died so long ago that the id may be another's.
+func (m machine) kill(justDied bool) error {
+	family := proc.Family{Machine: m.name}
+	if running, _ := m.running(false); running || justDied {
+		family.Session = readRecord(m.record()).PID
+	}
+	if !family.Kill() {
 		return fmt.Errorf("processes of %s will not end", m.name)
 	}
 	return nil
@@ -106,7 +112,7 @@ func (m machine) kill() error {
 // destroy ends the machine's processes, other than the caller, and removes its
 // files. It may be cut short and done again.
 func (m machine) destroy(endedAt time.Time) error {
-	if err := errors.Join(m.kill(), m.giveUpWorkdir()); err != nil {
+	if err := errors.Join(m.kill(!endedAt.Equal(unknownEnd)), m.giveUpWorkdir()); err != nil {
 		return err
 	}
 	if target, _ := os.Readlink(m.alias()); target == m.dir() {
@@ -155,7 +161,7 @@ func (m machine) takeWorkdir() (workdir string, err error) {
 			if _, theirs := holder.split(); theirs > mine {
 				return errors.New("a later machine has the workdir")
 			}
-			if err := errors.Join(holder.kill(), moveWorkdir(path, holder)); err != nil {
+			if err := errors.Join(holder.kill(false), moveWorkdir(path, holder)); err != nil {
 				return err
 			}
 		}

@@ -47,7 +47,8 @@ func (in Launched) apply(s *step) error {
 }
 
 func (s *step) adoptStray(in Launched) {
-	if in.Machine.State == port.Ended {
+	// A late answer may be about a machine that is accounted for. If not, the sweep finds it.
+	if in.Machine.State == port.Ended || in.Ref.Owner.Launch <= s.LastGone {
 		return
 	}
 	s.Machines = append(s.Machines, Machine{

@@ -51,7 +51,7 @@ func (in Hello) apply(s *step) error {
 		return err
 	}
 	if m.Boot != "" && m.Boot != in.Boot {
-		s.lose(m, m.HeardAt, "the machine restarted")
+		s.lose(m, "the machine restarted")
 		return ErrOver
 	}
 	m.Boot = in.Boot
@@ -73,14 +73,8 @@ type Start struct {
 
 func (in Start) apply(s *step) error {
 	m, err := s.hearHolder(in.Launch)
-	if err != nil {
+	if err != nil || !m.StartedAt.IsZero() {
 		return err
-	}
-	if !m.StartedAt.IsZero() {
-		if m.Save == 0 {
-			m.StartedAt = s.now // the answer was lost, so the script has not begun
-		}
-		return nil
 	}
 	restored := slices.IndexFunc(s.Checkpoints, func(c Checkpoint) bool { return c.Key == in.Restored })
 	if restored < 0 && (in.Restored != "" || len(s.Checkpoints) > 0) {
@@ -93,7 +87,7 @@ func (in Start) apply(s *step) error {
 		s.Checkpoints = s.Checkpoints[restored:]
 		s.madeGarbage()
 	}
-	m.StartedAt = s.now
+	m.StartedAt, m.RanAt = s.now, s.now
 	if s.Status.StartedAt == nil {
 		s.Status.StartedAt = new(s.now)
 	}
@@ -124,18 +118,32 @@ func (in Heartbeat) apply(s *step) error {
 		return err
 	}
 	s.saveFailed(m, in.Failure)
+	ran := min(time.Duration(in.Ran), s.now.Sub(m.StartedAt)+s.timing.Heartbeat)
+	if !m.StartedAt.IsZero() && (ran >= m.Ran+s.timing.Heartbeat/2 || in.ScriptEnded && !m.ScriptEnded) {
+		m.Ran, m.RanAt, m.ScriptEnded = ran, s.now, in.ScriptEnded
+	}
 	if in.TakenIn != nil {
-		s.preempt(m, s.now.Add(time.Duration(*in.TakenIn)), "the machine had its notice")
+		s.hadNotice(m, s.now.Add(time.Duration(*in.TakenIn)))
 	}
 	if m.Phase == Releasing {
 		return ErrOver
 	}
-	// The agent keeps the timeout itself. This backstop acts only on a machine that
-	// is heard, so that a result held through an outage is not thrown away.
-	if !m.StartedAt.IsZero() && !in.ScriptEnded && s.Ran+s.now.Sub(m.StartedAt) >= s.Rules.Timeout+s.timing.Heartbeat {
+	// The agent keeps the timeout itself. This backstop goes by the agent's word and not
+	// by the clock, so that a result held through an outage is not thrown away.
+	if !m.ScriptEnded && s.Ran+m.Ran >= s.Rules.Timeout+s.timing.Heartbeat {
 		s.stop(task.ReasonTimeout)
 	}
 	return nil
+}
+
+// hadNotice is a preemption, unless the notice is of the machine's own stop time and
+// all that time went to the restore. The next machine would fare no better.
+func (s *step) hadNotice(m *Machine, takenAt time.Time) {
+	if m.Phase == Working && m.StartedAt.IsZero() && s.Ending == "" && m.StopAt.Sub(takenAt) < s.timing.Heartbeat {
+		s.end(task.StateFailed, task.ReasonRestore, "the workdir was not restored within the machine's time limit")
+		return
+	}
+	s.preempt(m, takenAt, "the machine had its notice")
 }
 
 // StopCause is why m has been told to stop, or "".

@@ -66,12 +66,12 @@ func (t *Task) actions(timing port.Timing) []Action {
 }
 
 // deadline is when a machine is given up without a word from anyone, or zero.
-func (m *Machine) deadline() time.Time {
+func (m *Machine) deadline(timing port.Timing) time.Time {
 	switch m.Phase {
 	case Releasing:
 		return time.Time{}
 	case Launching:
-		return m.AskedAt.Add(stopSlack) // its stop time is part of the request, and is now too near
+		return m.AskedAt.Add(timing.Hold) // its stop time is part of the request, and is now too near
 	default:
 		return earliest(m.LeaveBy, m.StopAt)
 	}
@@ -80,16 +80,16 @@ func (m *Machine) deadline() time.Time {
 func (s *step) passDeadlines() {
 	for i := range s.Machines {
 		m := &s.Machines[i]
-		if at := m.deadline(); at.IsZero() || at.After(s.now) {
+		if at := m.deadline(s.timing); at.IsZero() || at.After(s.now) {
 			continue
 		}
 		switch {
 		case m.Phase == Launching:
 			s.giveUpLaunch(m)
 		case !m.LeaveBy.IsZero():
-			s.lose(m, m.HeardAt, "its time to stop in ran out")
+			s.lose(m, "its time to stop in ran out")
 		default:
-			s.lose(m, m.HeardAt, "it reached its own time limit")
+			s.lose(m, "it reached its own time limit")
 		}
 	}
 }
@@ -106,7 +106,7 @@ func (s *step) setTimer() {
 		next = earliest(next, a.At)
 	}
 	for i := range s.Machines {
-		next = earliest(next, s.Machines[i].deadline())
+		next = earliest(next, s.Machines[i].deadline(s.timing))
 	}
 	fired := !s.WakeAt.After(s.now)
 	switch {

@@ -10,13 +10,8 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-const (
-	// maxMachines stops new launches while old machines can't be released.
-	maxMachines = 8
-	// stopSlack is how long past its timeout a machine may hold a result for a
-	// control plane that is down.
-	stopSlack = 90 * time.Minute
-)
+// maxMachines stops new launches while old machines can't be released.
+const maxMachines = 8
 
 // Search is the hunt for the next machine. A round tries each pool once.
 type Search struct {
@@ -113,7 +108,7 @@ func (in Offered) apply(s *step) error {
 	s.Launches++
 	s.Machines = append(s.Machines, Machine{
 		Launch: s.Launches, Phase: Launching, Pool: pool, AskedAt: s.now, CallAt: s.now,
-		StopAt: s.now.Add(s.timing.Boot + s.Rules.Timeout - s.Ran + stopSlack),
+		StopAt: s.now.Add(s.timing.Boot + s.Rules.Timeout - s.Ran + s.timing.Hold),
 	})
 	return nil
 }

@@ -57,14 +57,14 @@ func (s *step) preempt(m *Machine, takenAt time.Time, why string) {
 		s.countPreemption(m, why)
 		s.nudge(m)
 	}
-	warned, until := !m.LeaveBy.IsZero(), latest(m.HeardAt, earliest(takenAt, m.silentAt(s.timing)))
+	warned := !m.LeaveBy.IsZero()
 	m.LeaveBy = earliest(m.LeaveBy, takenAt)
 	switch {
 	case !m.StartedAt.IsZero() && takenAt.After(s.now):
 	case warned:
-		s.lose(m, until, why)
+		s.lose(m, why)
 	default:
-		s.cutShort(m, until)
+		s.cutShort(m)
 		s.endIfDue()
 	}
 }

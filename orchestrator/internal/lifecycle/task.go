@@ -23,7 +23,9 @@ type Task struct {
 	// Machines are those asked for and not yet confirmed gone. At most one is Working.
 	Machines []Machine `json:"machines,omitempty"`
 	Launches int       `json:"launches,omitempty"`
-	Search   Search    `json:"search,omitzero"`
+	// LastGone is the highest launch whose machine has come and gone.
+	LastGone int    `json:"last_gone,omitempty"`
+	Search   Search `json:"search,omitzero"`
 
 	// Checkpoints are the ones kept, newest first.
 	Checkpoints []Checkpoint `json:"checkpoints,omitempty"`
@@ -101,8 +103,12 @@ type Machine struct {
 	// Probes counts checks in a row that found the gateway working and the machine silent.
 	Probes int `json:"probes,omitempty"`
 
-	StartedAt     time.Time `json:"started_at,omitzero"`
-	FollowedUntil time.Time `json:"followed_until,omitzero"`
+	StartedAt time.Time `json:"started_at,omitzero"`
+	// Ran is the running time that the agent last told of, at RanAt. ScriptEnded means that it is all.
+	Ran           time.Duration `json:"ran,omitempty"`
+	RanAt         time.Time     `json:"ran_at,omitzero"`
+	ScriptEnded   bool          `json:"script_ended,omitempty"`
+	FollowedUntil time.Time     `json:"followed_until,omitzero"`
 	// LeaveBy is set once the machine is told to stop. It loses the lease then.
 	LeaveBy   time.Time `json:"leave_by,omitzero"`
 	Preempted bool      `json:"preempted,omitempty"`

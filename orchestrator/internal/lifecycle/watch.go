@@ -108,9 +108,9 @@ func (s *step) probed(m *Machine, gatewayWorks bool) {
 	case m.Probes == 2 && m.Phase == Working:
 		s.emit(task.EventSuspect, m, "attempt %d in %s has missed its heartbeats", m.Attempt, m.Pool.Zone)
 	case m.Probes >= probesToLose && m.Phase == Booting:
-		s.lose(m, s.now, "no first heartbeat came within "+describe(s.timing.Boot))
+		s.lose(m, "no first heartbeat came within "+describe(s.timing.Boot))
 	case m.Probes >= probesToLose:
-		s.lose(m, m.HeardAt, "it stayed silent while the gateway worked")
+		s.lose(m, "it stayed silent while the gateway worked")
 	}
 }
 
@@ -124,7 +124,7 @@ func (s *step) gone(m *Machine, seen port.Machine) {
 	case seen.Refusal != nil && m.Phase == Booting:
 		s.refused(m, cmp.Or(refusalReason(seen.Refusal), task.ReasonNoCapacity), seen.Refusal.Error())
 	default:
-		s.lose(m, latest(m.HeardAt, seen.EndedAt), cmp.Or(seen.Detail, "it ended without a word"))
+		s.lose(m, cmp.Or(seen.Detail, "it ended without a word"))
 	}
 	if !m.LaunchedAt.IsZero() {
 		// With no word of when, the machine lived until now, or until its own limit.
@@ -132,6 +132,7 @@ func (s *step) gone(m *Machine, seen port.Machine) {
 		if end.IsZero() {
 			end = earliest(s.now, m.StopAt)
 		}
+		s.LastGone = max(s.LastGone, m.Launch)
 		s.Spent += m.costUntil(end)
 		s.emit(task.EventReleased, m, "machine %s in %s is gone", cmp.Or(m.ID, s.Ref(m).Owner.Name()), m.Pool.Zone)
 	}
@@ -141,18 +142,23 @@ func (s *step) gone(m *Machine, seen port.Machine) {
 	s.forget(m)
 }
 
-// cutShort ends an attempt that will not report. It worked until the given time.
-func (s *step) cutShort(m *Machine, until time.Time) {
+// cutShort ends an attempt that will not report. Its script is taken to have run on
+// after its last word, but for no longer than silence goes unnoticed.
+func (s *step) cutShort(m *Machine) {
 	if m.Phase == Working {
 		s.madeGarbage() // it may have been in the middle of a save
 	}
-	s.endAttempt(m, until.Sub(m.StartedAt))
+	ran := m.Ran
+	if !m.ScriptEnded {
+		ran += min(s.now.Sub(m.RanAt), silence(s.timing))
+	}
+	s.endAttempt(m, ran)
 }
 
 // lose gives up a machine that was expected to report.
-func (s *step) lose(m *Machine, until time.Time, why string) {
+func (s *step) lose(m *Machine, why string) {
 	phase, expected := m.Phase, !m.LeaveBy.IsZero()
-	s.cutShort(m, until)
+	s.cutShort(m)
 	switch {
 	case expected:
 		s.emit(task.EventLost, m, "attempt %d in %s was lost before it had saved and reported: %s", m.Attempt, m.Pool.Zone, why)
