@@ -56,7 +56,8 @@ type race struct {
 	engine *orchestrator.Engine
 	cloud  *fake.Cloud
 	remote string
-	peakMB float64
+	// peakMB is the most that an agent had resident, and rcloneMoved the bytes of the last sync.
+	peakMB, rcloneMoved float64
 }
 
 // newRace submits a task whose script always fails, so that each attempt restores and saves.
@@ -95,8 +96,8 @@ var (
 	manyFiles = []string{"--transfers=32", "--checkers=32", "--fast-list", "--s3-no-head-object"}
 )
 
-// rclone returns how long a sync took, and the bytes that it moved.
-func (r *race) rclone(from, to string, tuning []string) (took time.Duration, moved float64) {
+// rclone returns how long a sync took.
+func (r *race) rclone(from, to string, tuning []string) (took time.Duration) {
 	cmd := exec.Command("rclone", append([]string{
 		"sync", from, to, "--config=/dev/null", "--use-json-log", "--stats-log-level=NOTICE", "--use-server-modtime", "--update",
 		"--ignore-checksum", "--s3-disable-checksum", "--s3-no-head", "--s3-no-check-bucket",
@@ -112,7 +113,8 @@ func (r *race) rclone(from, to string, tuning []string) (took time.Duration, mov
 		r.b.Fatalf("rclone: %v\n%s", err, out)
 	}
 	reports := regexp.MustCompile(`"bytes":(\d+),"checks"`).FindAllSubmatch(out, -1)
-	return took, Must(strconv.ParseFloat(string(reports[len(reports)-1][1]), 64))
+	r.rcloneMoved = Must(strconv.ParseFloat(string(reports[len(reports)-1][1]), 64))
+	return took
 }
 
 // makeFiles writes data that neither compresses nor repeats, a hundred files to a folder.
@@ -134,19 +136,25 @@ func compareWithRclone(b *testing.B, rounds, files int, size int64, tuning []str
 	for round := range rounds {
 		b.Run(fmt.Sprint("round", round+1), func(b *testing.B) {
 			r := newRace(b, s3test.Start(b), "")
-			fetch := func(with func(dir string) time.Duration) time.Duration {
+			// Each fetches straight after it has sent, and they take turns to go first.
+			thereAndBack := func(send, fetch func(dir string) time.Duration) (sent, fetched time.Duration) {
 				dir := b.TempDir()
-				took := with(dir)
+				sent, fetched = send(source), fetch(dir)
 				OK(b, exec.Command("diff", "-r", source, dir).Run())
-				return took
+				OK(b, os.RemoveAll(dir))
+				return sent, fetched
 			}
-			save = append(save, r.attempt(source))
-			took, _ := r.rclone(source, r.remote, tuning)
-			up, restore = append(up, took), append(restore, fetch(r.attempt))
-			down = append(down, fetch(func(dir string) time.Duration {
-				took, _ := r.rclone(r.remote, dir, tuning)
-				return took
-			}))
+			for turn := range 2 {
+				if (round+turn)%2 == 0 {
+					sent, fetched := thereAndBack(r.attempt, r.attempt)
+					save, restore = append(save, sent), append(restore, fetched)
+					continue
+				}
+				sent, fetched := thereAndBack(
+					func(dir string) time.Duration { return r.rclone(dir, r.remote, tuning) },
+					func(dir string) time.Duration { return r.rclone(r.remote, dir, tuning) })
+				up, down = append(up, sent), append(down, fetched)
+			}
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(r.peakMB, "agent-MB")
 		})
@@ -173,7 +181,8 @@ func BenchmarkSmallChange(b *testing.B) {
 	r.attempt(source)
 	r.rclone(source, r.remote, fewFiles)
 	r.attempt(changed)
-	_, theirs := r.rclone(changed, r.remote, fewFiles)
+	r.rclone(changed, r.remote, fewFiles)
+	theirs := r.rcloneMoved
 	var ours float64
 	for _, e := range Must(r.engine.Users().Events(ctx, "t", 0, 100)).Events {
 		if e.Type == task.EventCheckpointed && e.Attempt == 2 {

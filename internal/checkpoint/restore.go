@@ -43,7 +43,7 @@ func Restore(ctx context.Context, objects Objects, m *Manifest, folder string, p
 	}
 	group.Go(func() error {
 		defer close(work)
-		for _, pieces := range packs {
+		for _, pieces := range spread(packs) {
 			select {
 			case work <- pieces:
 			case <-ctx.Done():
@@ -56,6 +56,18 @@ func Restore(ctx context.Context, objects Objects, m *Manifest, folder string, p
 		return err
 	}
 	return r.finish(m)
+}
+
+// spread deals the packs out so that those in hand at one time lie far apart. Neighbours
+// belong to the same file, and a file takes one write at a time.
+func spread(packs [][]piece) (dealt [][]piece) {
+	stride := (len(packs) + transfers - 1) / transfers
+	for first := range stride {
+		for i := first; i < len(packs); i += stride {
+			dealt = append(dealt, packs[i])
+		}
+	}
+	return dealt
 }
 
 type restorer struct {

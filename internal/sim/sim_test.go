@@ -17,6 +17,7 @@ import (
 
 var (
 	leastTasks = flag.Int("tasks", 1500, "play seeds from 1 on until this many tasks have run")
+	keepGoing  = flag.Bool("keep-going", false, "go on after a seed has failed")
 	oneSeed    = flag.Uint64("seed", 0, "play this seed alone, and print its trace")
 )
 
@@ -54,7 +55,7 @@ func TestPromises(t *testing.T) {
 	next := func() (uint64, bool) {
 		mu.Lock()
 		defer mu.Unlock()
-		if tasks >= *leastTasks || t.Failed() {
+		if tasks >= *leastTasks || t.Failed() && !*keepGoing {
 			return 0, false
 		}
 		seeds++
@@ -94,7 +95,7 @@ func TestPromises(t *testing.T) {
 // A seed plays out differently once the code changes, so each fault that one found also
 // has a test of its own in the orchestrator.
 func TestSeedsThatOnceFailed(t *testing.T) {
-	for _, seed := range []uint64{80, 91, 4157} {
+	for _, seed := range []uint64{80, 91, 1640, 4157} {
 		report(t, seed, play(seed))
 	}
 }

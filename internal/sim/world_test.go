@@ -160,7 +160,15 @@ func (w *world) plan(tasks int) {
 	if !crowd && w.chance(0.25) {
 		part, at := oneOf(&w.scheduler, "functions", "gateway", "store"), w.upTo(arrivals)
 		w.after(at, func() { w.down = part; w.note("outage of the "+part, "") })
-		w.after(at+time.Hour, func() { w.down = "" })
+		w.after(at+time.Hour, func() {
+			w.down = ""
+			for _, a := range w.agents {
+				// One that was cut off until the outage has had no chance to be heard since.
+				if a.unwellUntil.After(w.now.Add(-time.Hour)) && a.unwellUntil.Before(w.now.Add(time.Minute)) {
+					a.unwellUntil = w.now.Add(time.Minute)
+				}
+			}
+		})
 	}
 }
 

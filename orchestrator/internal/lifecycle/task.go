@@ -100,7 +100,7 @@ type Machine struct {
 
 	Boot    string    `json:"boot,omitempty"`
 	HeardAt time.Time `json:"heard_at,omitzero"`
-	// Probes counts checks in a row that found the gateway working and the machine silent.
+	// Probes counts the checks that found the gateway working and the machine silent.
 	Probes int `json:"probes,omitempty"`
 
 	StartedAt time.Time `json:"started_at,omitzero"`

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// probesToLose checks in a row, a heartbeat apart, make a silent machine lost.
+	// probesToLose checks, at least a heartbeat apart, make a silent machine lost.
 	probesToLose    = 5
 	maxBootFailures = 3
 	// maxLosses ends a task that kills each of its machines before it saves anything.
@@ -95,17 +95,19 @@ func (s *step) observe(m *Machine, seen port.Machine) {
 }
 
 // probed counts towards losing a silent machine only while its calls could have
-// come through. A late check starts the count again: Stint itself was down.
+// come through. After a failed or late check Stint itself may have been down, so the
+// machine gets at least one more heartbeat. Starting from nothing would keep a dead
+// machine for as long as some messages are late.
 func (s *step) probed(m *Machine, gatewayWorks bool) {
 	if !gatewayWorks || s.now.Sub(m.CallAt) > s.timing.Heartbeat {
-		m.Probes = 0
+		m.Probes = min(m.Probes, probesToLose-2)
 	}
 	if gatewayWorks {
 		m.Probes++
 	}
 	m.CallAt = s.now.Add(s.timing.Heartbeat)
 	switch {
-	case m.Probes == 2 && m.Phase == Working:
+	case gatewayWorks && m.Probes == 2 && m.Phase == Working:
 		s.emit(task.EventSuspect, m, "attempt %d in %s has missed its heartbeats", m.Attempt, m.Pool.Zone)
 	case m.Probes >= probesToLose && m.Phase == Booting:
 		s.lose(m, "no first heartbeat came within "+describe(s.timing.Boot))
