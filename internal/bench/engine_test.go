@@ -140,7 +140,7 @@ func beside(b *testing.B, name, otherName string, ours, other, unit time.Duratio
 func BenchmarkCommits(b *testing.B) {
 	const rounds, tasks, bareCommits = 5, 1500, 3000
 	bare := Must(sql.Open("sqlite", "file:"+filepath.Join(b.TempDir(), "bare")+"?_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)"))
-	defer bare.Close()
+	b.Cleanup(func() { OK(b, bare.Close()) })
 	Must(bare.Exec("CREATE TABLE t (id INTEGER PRIMARY KEY, data BLOB)"))
 	write, row := Must(bare.Prepare("INSERT OR REPLACE INTO t VALUES (?, ?)")), make([]byte, 1000)
 

@@ -41,7 +41,7 @@ func (w *world) newJob(i int, crowd bool) {
 		j.work, j.saveEvery = 70*time.Minute, 5*time.Minute // longer than an outage
 	case w.chance(0.05):
 		j.spec.Timeout = task.Duration(time.Second + w.upTo(2*time.Minute).Round(time.Second))
-	case w.chance(0.05):
+	case w.Float64() < 0.05:
 		j.code, j.spec.Retry.Max = 3, w.IntN(3)
 	}
 	if !crowd && w.chance(0.1) {

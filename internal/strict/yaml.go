@@ -73,12 +73,20 @@ func yamlProblem(data []byte, err error) *Problem {
 	if strings.Contains(p.Message, "max depth") {
 		return tooDeep(p.Line)
 	}
-	if tabIndent.Match(data) {
-		p.Message += " (YAML is indented with spaces, not tabs)"
-	} else {
-		p.Message += ` (text that has ": " or begins with one of *[{ needs quotes, or a | block)`
-	}
+	p.Message += " (" + yamlHint(data) + ")"
 	return p
+}
+
+func yamlHint(data []byte) string {
+	switch {
+	case bytes.HasPrefix(data, []byte("```")):
+		return "remove the ``` lines around it"
+	case tabIndent.Match(data):
+		return "YAML is indented with spaces, not tabs"
+	case bytes.ContainsRune(data, '\u00a0'):
+		return "it has no-break spaces, as text copied from a web page does"
+	}
+	return `text that has ": " or begins with one of *[{ needs quotes, or a | block`
 }
 
 type yamlConverter struct {

@@ -2,6 +2,7 @@
 package testkit
 
 import (
+	"encoding/json"
 	"errors"
 	"flag"
 	"os"
@@ -112,4 +113,23 @@ func Golden(t T, path, got string) {
 		OK(t, os.WriteFile(path, []byte(got), 0o644))
 	}
 	Equal(t, got, string(Must(os.ReadFile(path))))
+}
+
+// Covers ends the test unless the JSON in got has every field of that in want, with
+// the same value. A later version may add fields.
+func Covers(t T, got, want string) {
+	t.Helper()
+	var gotValue, wantValue any
+	OK(t, errors.Join(json.Unmarshal([]byte(got), &gotValue), json.Unmarshal([]byte(want), &wantValue)))
+	added := cmp.FilterPath(func(p cmp.Path) bool {
+		field, ok := p.Last().(cmp.MapIndex)
+		if !ok {
+			return false
+		}
+		wanted, _ := field.Values()
+		return !wanted.IsValid()
+	}, cmp.Ignore())
+	if diff := cmp.Diff(wantValue, gotValue, added); diff != "" {
+		t.Fatalf("(-want +got)\n%s", diff)
+	}
 }

@@ -153,7 +153,7 @@ func (p *parcel) inline(field, dir string, file, text, encoded *string) {
 		err = fmt.Errorf("%s is empty", *file)
 	}
 	p.note(field, err)
-	if *file = ""; utf8.Valid(body) {
+	if *file = ""; utf8.Valid(body) && !slices.Contains(body, 0) {
 		*text = string(body)
 	} else {
 		*encoded = base64.StdEncoding.EncodeToString(body)

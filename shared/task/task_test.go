@@ -104,6 +104,9 @@ func TestMistakes(t *testing.T) {
 		"script: a\n---\nscript: b":               "there are 2 tasks",
 		"script: echo a: b":                       `line 1: invalid YAML: mapping values are not allowed in this context (text that has ": "`,
 		"{ // why\n\"script\": \"a\"}":            "JSON has no comments",
+		"```yaml\nscript: a\n```":                 "remove the ``` lines",
+		"name:\u00a0a\nscript: a":                 "no-break spaces",
+		`{"script": "a\u0000"}`:                   "use script_base64",
 		"script: &a [*a]":                         "nesting",
 
 		"script: a\ntimout: 1":                       `line 2: timout: unknown field; did you mean "timeout"?`,

@@ -102,7 +102,7 @@ func (c *checker) script(field, text, encoded, file string) bool {
 	if len(used) > 1 {
 		c.failIf(true, used[1], "give only one of %s", strings.Join(used, " and "))
 	}
-	c.failIf(!utf8.ValidString(text), field, "is not UTF-8 text; use %s_base64", field)
+	c.failIf(!utf8.ValidString(text) || strings.ContainsRune(text, 0), field, "is not UTF-8 text with no NUL character; use %s_base64", field)
 	if strings.TrimSpace(encoded) != "" {
 		body, err := script.Body("", encoded)
 		c.failIf(err != nil, field+"_base64", "is not base64: %v", err)
