@@ -51,9 +51,9 @@ lint:
 	golangci-lint run
 
 fuzz:
-	go test ./shared/task -run '^$$' -fuzz FuzzParse -fuzztime $(FUZZTIME)
-	go test ./internal/checkpoint -run '^$$' -fuzz FuzzManifest -fuzztime $(FUZZTIME)
-	go test ./internal/api -run '^$$' -fuzz FuzzRequests -fuzztime $(FUZZTIME)
+	go test ./shared/task -run '^$$' -fuzz FuzzParse -fuzztime $(FUZZTIME) -fuzzminimizetime 1s
+	go test ./internal/checkpoint -run '^$$' -fuzz FuzzManifest -fuzztime $(FUZZTIME) -fuzzminimizetime 1s
+	go test ./internal/api -run '^$$' -fuzz FuzzRequests -fuzztime $(FUZZTIME) -fuzzminimizetime 1s
 
 bench:
 	PATH="$$(.ci/tools s3):$$PATH" go test -p 1 -timeout 0 -run '^$$' -bench '$(BENCH)' -benchtime 1x \
