@@ -49,6 +49,7 @@ type agent struct {
 	gateway  wire.Endpoint
 	powerOff context.CancelCauseFunc
 	stop     *stopper
+	clock    clock
 
 	// heartbeat is a time.Duration. Retries are paced by it.
 	heartbeat atomic.Int64
@@ -56,9 +57,7 @@ type agent struct {
 
 	mu   sync.Mutex
 	news wire.Heartbeat
-	// began is when the scripts did.
-	began time.Time
-	logs  *logShipper
+	logs *logShipper
 }
 
 // Run does one attempt. When it returns, the machine is to power off; the error
@@ -102,6 +101,7 @@ func callOnce[Answer, Request any](ctx context.Context, a *agent, path string, r
 	ctx, cancel := context.WithTimeout(ctx, callLimit)
 	defer cancel()
 	answer, err := wire.Post[Answer](ctx, a.gateway, path, request)
+	a.clock.set(func(s *clockState) { s.gatewayDown = wire.Is(err, wire.CodeUnavailable) })
 	if wire.Is(err, wire.CodeOver) {
 		a.powerOff(errOver)
 	}
@@ -186,9 +186,7 @@ func (a *agent) report() wire.Heartbeat {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	news := a.news
-	if !a.began.IsZero() && !news.ScriptEnded {
-		news.Ran = task.Duration(time.Since(a.began))
-	}
+	news.Ran = task.Duration(a.clock.read())
 	if _, takenAt := a.stop.deadlines(); !takenAt.IsZero() {
 		news.TakenIn = new(task.Duration(max(time.Until(takenAt), 0)))
 	}

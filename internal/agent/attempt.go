@@ -73,14 +73,12 @@ func (t *attempt) run(ctx context.Context) error {
 	}
 	t.obey(orders)
 
-	t.tell(func(*wire.Heartbeat) { t.began = time.Now() })
-	timeout := time.AfterFunc(time.Duration(orders.TimeLeft), func() {
+	t.clock.start(time.Duration(orders.TimeLeft), func() {
 		t.stop.order(wire.CauseTimeout, max(ownNotice, time.Duration(*cmp.Or(t.work.Grace, new(task.Duration)))*3/2))
 	})
 	scriptRan := t.runScripts(ctx)
-	timeout.Stop()
-	t.result.Ran = task.Duration(time.Since(t.began))
-	t.tell(func(news *wire.Heartbeat) { news.Ran, news.ScriptEnded = t.result.Ran, true })
+	t.result.Ran = task.Duration(t.clock.set(func(s *clockState) { s.running = false }))
+	t.tell(func(news *wire.Heartbeat) { news.ScriptEnded = true })
 	t.logs.close()
 	// What a startup script left half done is not worth going on from.
 	if scriptRan && (t.succeeded() || t.work.CheckpointEvery != task.Never) {
@@ -172,7 +170,8 @@ func (t *attempt) checkOutputs(snapshot *checkpoint.Snapshot) error {
 		}
 	}
 	if _, missing := snapshot.Manifest.Select(t.work.Outputs); len(missing) > 0 {
-		t.result.Failure, t.result.Message = task.ReasonMissingOutput, "outputs are missing: "+strings.Join(missing, ", ")
+		t.result.Failure, t.result.Message = task.ReasonMissingOutput, "outputs are missing: "+strings.Join(missing, ", ")+
+			" (a link counts only if its target is in the workdir); `stint pull --all` brings what there is"
 	}
 	return nil
 }

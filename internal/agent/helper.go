@@ -76,6 +76,8 @@ func (s *saver) answerHelper(ctx, wanted context.Context, conn net.Conn) {
 		_, _ = io.Copy(io.Discard, conn) // it ends when either side closes
 		cancel()
 	}()
+	s.clock.set(func(s *clockState) { s.awaitsCheckpoint = true })
+	defer s.clock.set(func(s *clockState) { s.awaitsCheckpoint = false })
 	answer := committed
 	if err := s.save(ctx, wanted, requested); err != nil {
 		answer = err.Error()

@@ -97,6 +97,7 @@ func (r *runner) run(name string, body []byte) (code int, stopped wire.Cause, er
 	// Bash dies at once, while its child may still be saving: wait for them all.
 	r.family.Signal(syscall.SIGTERM)
 	if !r.family.Wait(r.stop.forced) {
+		r.result.Message = "it was killed when its grace ran out, so if it was saving, raise checkpoint.grace"
 		r.family.Kill()
 	}
 	select {

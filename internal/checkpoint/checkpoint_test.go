@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -254,6 +255,25 @@ func TestRotatingFilesAreNotBothMissed(t *testing.T) {
 		OK(t, os.RemoveAll(s.at("step-1")))
 	}
 	Equal(t, paths(s.save().Manifest), "a step-2")
+}
+
+func TestAFolderThatIsRotatedOutIsNotSavedHollow(t *testing.T) {
+	// Each read of any file rotates the folder, so one of two files is never in time.
+	for files, want := range map[int]string{1: `^a ck-\d+ ck-\d+/0$`, 2: `^a$`} {
+		s, step := newSeries(t, nil), 0
+		s.Progress = func(int64, int64) {
+			OK(t, os.RemoveAll(s.at(fmt.Sprint("ck-", step))))
+			step++
+			for i := range files {
+				WriteFiles(t, s.Path, map[string]string{"a": fmt.Sprint(step), fmt.Sprint("ck-", step, "/", i): "weights"})
+			}
+		}
+		s.Progress(0, 0)
+		snapshot := s.save()
+		if got := paths(snapshot.Manifest); !regexp.MustCompile(want).MatchString(got) || len(snapshot.Skipped) != files-1 {
+			t.Errorf("with %d files: saved %q, skipped %v", files, got, snapshot.Skipped)
+		}
+	}
 }
 
 func TestAFileThatIsDeletedAndWrittenAnewKeepsItsLastVersion(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -37,7 +38,7 @@ type Snapshot struct {
 	Manifest *Manifest
 	// Changed is false if the folder is just as in the parent, and stored in the same packs.
 	Changed bool
-	// Skipped holds what kept changing or may not be read. Each stands at its version
+	// Skipped holds what kept changing, kept going away, or may not be read. Each stands at its version
 	// in the parent, or is left out.
 	Skipped  []*fs.PathError
 	Uploaded int64
@@ -137,37 +138,75 @@ func (s *saver) pass(ctx context.Context, before *Manifest, last bool) (m *Manif
 			}
 		}
 	}
-	s.done, s.total, s.skipped, again = 0, 0, listing.denied, listing.changed
-	for i := range listing.entries {
-		s.total += listing.entries[i].stamp.size
+	s.done, s.total, s.skipped = 0, 0, listing.denied
+	gone, err := s.readFiles(ctx, listing.entries, old)
+	if err != nil {
+		return nil, false, err
 	}
-	m = &Manifest{root: s.Path, entries: listing.entries[:0], witnesses: s.witnesses}
-	for _, e := range listing.entries {
-		if e.kind == kindFile {
-			err = s.file(ctx, &e, old[e.path])
-		}
-		switch {
-		case err == nil:
-			m.entries = append(m.entries, e)
-		case vanished(err):
-			again, err = true, nil
-		case errors.Is(err, errChanging) || errors.Is(err, fs.ErrPermission):
-			s.skipped, err = append(s.skipped, skip(e.path, err)), nil
-			if whole := old[e.path]; whole != nil {
-				m.entries = append(m.entries, *whole)
-			}
-		default:
-			return nil, false, err
-		}
-	}
-	if again && last {
+	m = &Manifest{root: s.Path, entries: slices.DeleteFunc(listing.entries, func(e entry) bool { return e.path == "" }), witnesses: s.witnesses}
+	gone = m.dropGoneFolders(append(gone, listing.gone...))
+	if len(gone) > 0 && last {
 		m.keepMissing(before, ".")
 		m.keepMissing(s.parent, ".")
+		if !s.AtRest {
+			s.skipped = append(s.skipped, skip(gone[0], errors.New("it went away meanwhile")))
+		}
 	}
 	for _, denied := range listing.denied {
 		m.keepMissing(s.parent, denied.Path)
 	}
-	return m, again && !last, nil
+	return m, len(gone) > 0 && !last, nil
+}
+
+// readFiles fills in the entries, and blanks those that are to be left out. It returns
+// the files that went away. New files come first, since they may soon be rotated out.
+func (s *saver) readFiles(ctx context.Context, entries []entry, old map[string]*entry) (gone []string, err error) {
+	var fresh, known []*entry
+	for i := range entries {
+		e := &entries[i]
+		if s.total += e.stamp.size; e.kind == kindFile && old[e.path] == nil {
+			fresh = append(fresh, e)
+		} else if e.kind == kindFile {
+			known = append(known, e)
+		}
+	}
+	for _, e := range append(fresh, known...) {
+		whole := old[e.path]
+		switch err := s.file(ctx, e, whole); {
+		case err == nil:
+		case vanished(err):
+			gone, *e = append(gone, e.path), entry{}
+		case errors.Is(err, errChanging) || errors.Is(err, fs.ErrPermission):
+			s.skipped = append(s.skipped, skip(e.path, err))
+			*e = *cmp.Or(whole, &entry{})
+		default:
+			return nil, err
+		}
+	}
+	return gone, nil
+}
+
+// dropGoneFolders leaves out the folders that went away with these paths, or a script
+// would find its newest checkpoint folder hollow. It returns the paths, or their folders.
+func (m *Manifest) dropGoneFolders(gone []string) []string {
+	dropped := map[string]bool{}
+	for i := range gone {
+		for folder := path.Dir(gone[i]); folder != "."; folder = path.Dir(folder) {
+			if _, err := os.Lstat(filepath.Join(m.root, folder)); !vanished(err) {
+				break
+			}
+			gone[i], dropped[folder] = folder, true
+		}
+	}
+	if len(dropped) > 0 {
+		m.entries = slices.DeleteFunc(m.entries, func(e entry) bool {
+			if dropped[path.Dir(e.path)] {
+				dropped[e.path] = true
+			}
+			return dropped[e.path]
+		})
+	}
+	return gone
 }
 
 func skip(name string, why error) *fs.PathError {

@@ -20,9 +20,9 @@ type scan struct {
 	limit int
 
 	entries []entry
-	// changed is true if something went away between being listed and looked at.
-	changed bool
-	denied  []*fs.PathError
+	// gone holds what went away between being listed and looked at.
+	gone   []string
+	denied []*fs.PathError
 }
 
 // scope is what the folders above an entry have decided.
@@ -43,10 +43,7 @@ func (s *scan) folder(ctx context.Context, folder string, within scope) error {
 		return err
 	}
 	children, err := os.ReadDir(filepath.Join(s.root, folder))
-	if vanished(err) && folder != "." {
-		s.changed = true
-		return nil
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	for _, child := range children {
@@ -60,7 +57,7 @@ func (s *scan) folder(ctx context.Context, folder string, within scope) error {
 			}
 		}
 		if err := s.add(ctx, name, inner); vanished(err) {
-			s.changed = true
+			s.gone = append(s.gone, name)
 		} else if errors.Is(err, fs.ErrPermission) {
 			s.denied = append(s.denied, skip(name, err))
 		} else if err != nil {
@@ -98,7 +95,7 @@ func (s *scan) add(ctx context.Context, name string, within scope) error {
 	}
 	before := len(s.entries)
 	err = s.folder(ctx, name, within)
-	if within == outputsOnly && len(s.entries) == before {
+	if vanished(err) || within == outputsOnly && len(s.entries) == before {
 		s.entries = s.entries[:before-1]
 	}
 	return err

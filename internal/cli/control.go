@@ -113,8 +113,10 @@ func (a *app) pullCommand() *cobra.Command {
 			switch {
 			case err != nil || pulled.Found:
 				return err
-			case all || len(pulled.Missing) > 0:
-				return fmt.Errorf("task %s has saved nothing of that so far", args[0])
+			case all:
+				return fmt.Errorf("task %s has no checkpoint", args[0])
+			case len(pulled.Missing) > 0:
+				return fmt.Errorf("task %s has saved none of its outputs; --all brings its whole workdir", args[0])
 			}
 			return fmt.Errorf("task %s names no outputs; --all brings its whole workdir", args[0])
 		}),

@@ -146,10 +146,12 @@ func (a *app) announce(e task.Event) {
 	switch e.Type {
 	case task.EventStarted, task.EventPreempted, task.EventLaunchRefused, task.EventWaiting, task.EventSuspect, task.EventLost,
 		task.EventStopping, task.EventCheckpointFailed, task.EventCheckpointDamaged:
-	default:
-		if e.Reason != task.ReasonRetry {
-			return
+	case task.EventExited:
+		if e.ExitCode != nil && e.Reason != task.ReasonRetry {
+			return // the summary follows
 		}
+	default:
+		return
 	}
 	a.screen.Note("%s", a.screen.NoteStyle().Event(e.Type, ui.Plain(e.Message)))
 }

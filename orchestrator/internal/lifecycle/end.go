@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/stint-run/stint/internal/wire"
@@ -67,7 +68,7 @@ func (in Finish) apply(s *step) error {
 func (in Finish) account() string {
 	switch {
 	case in.Stopped != "":
-		return fmt.Sprintf("was stopped (%s)", in.Stopped)
+		return strings.TrimSuffix(fmt.Sprintf("was stopped (%s); %s", in.Stopped, in.Message), "; ")
 	case in.ExitCode == nil:
 		return "failed: " + in.Message
 	case in.Message != "":

@@ -1,0 +1,47 @@
+package agent
+
+import (
+	"sync"
+	"time"
+)
+
+// clock measures the scripts' running time, and keeps the timeout. It stands still
+// while a script waits for a checkpoint from a gateway that is down.
+type clock struct {
+	mu    sync.Mutex
+	state clockState
+	// ran was the time at since, which is zero while the clock stands still.
+	ran, limit time.Duration
+	since      time.Time
+	alarm      *time.Timer
+}
+
+type clockState struct{ running, awaitsCheckpoint, gatewayDown bool }
+
+// start calls timeUp once the clock has run for limit.
+func (c *clock) start(limit time.Duration, timeUp func()) {
+	c.set(func(s *clockState) { s.running, c.limit, c.alarm = true, limit, time.AfterFunc(limit, timeUp) })
+}
+
+// set changes the state, and returns the running time so far.
+func (c *clock) set(change func(*clockState)) time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.since.IsZero() {
+		c.ran += time.Since(c.since)
+	}
+	change(&c.state)
+	c.since = time.Time{}
+	if stalled := c.state.awaitsCheckpoint && c.state.gatewayDown; c.state.running && !stalled {
+		c.since = time.Now()
+	}
+	// An alarm that has gone off is not set again.
+	if c.alarm != nil && c.ran < c.limit {
+		if c.alarm.Stop(); !c.since.IsZero() {
+			c.alarm.Reset(c.limit - c.ran)
+		}
+	}
+	return c.ran
+}
+
+func (c *clock) read() time.Duration { return c.set(func(*clockState) {}) }
