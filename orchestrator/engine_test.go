@@ -168,6 +168,21 @@ func TestASecretIsInNoRecordAndGoesWithItsTask(t *testing.T) {
 	Equal(t, len(r.Secrets), 0)
 }
 
+func TestASlowCopyOfAnUploadDoesNotBringSecretsBack(t *testing.T) {
+	r, upload := newRig(t), wire.RandomID()
+	r.around = func(call string, do func() error) error {
+		if call == "secrets.Put" { // the task lives its whole life while this function stalls
+			r.around = nil
+			OK(t, r.withUpload("t", upload))
+			Must(r.engine.Users().Cancel(r.ctx, "t"))
+			r.deliver()
+		}
+		return do()
+	}
+	Must(r.engine.Users().OpenUpload(r.ctx, upload, wire.NewUpload{Secrets: map[string]string{"KEY": "hunter2"}}))
+	Equal(t, len(r.Secrets), 0)
+}
+
 func TestATaskWhoseSecretIsGoneFails(t *testing.T) {
 	r := newRig(t)
 	OK(t, r.withUpload("t", wire.RandomID()))

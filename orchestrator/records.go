@@ -55,7 +55,8 @@ type storedUpload struct {
 	versioned
 	Secrets []string `json:"secrets,omitempty"`
 	// Closed is true once a task has claimed the upload, or the sweep has.
-	Closed bool `json:"closed,omitempty"`
+	Closed bool   `json:"closed,omitempty"`
+	Task   string `json:"task,omitempty"`
 }
 
 type storedHealth struct {

@@ -133,7 +133,7 @@ func (v *visit) expire(ctx context.Context) error {
 	}
 	keys := []port.Key{{Kind: kindSpec, ID: v.task.UID}}
 	if upload := v.task.Origin.Upload; upload != "" {
-		err = errors.Join(err, v.deletePrefix(ctx, lifecycle.UploadPrefix(upload)))
+		err = errors.Join(err, v.deletePrefix(ctx, lifecycle.UploadPrefix(upload)), v.d.Secrets.Delete(ctx, upload))
 		keys = append(keys, uploadKey(upload))
 	}
 	writes := []port.Write{{Record: v.record, Delete: true}}

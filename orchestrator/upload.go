@@ -35,9 +35,25 @@ func (u users) OpenUpload(ctx context.Context, id string, upload wire.NewUpload)
 		_, _, err = u.openUpload(ctx, id)
 	}
 	if err == nil && len(upload.Secrets) > 0 {
-		err = u.d.Secrets.Put(ctx, id, upload.Secrets)
+		err = errors.Join(u.d.Secrets.Put(ctx, id, upload.Secrets), u.undoLateSecrets(ctx, id))
 	}
 	return wire.Upload{Prefix: lifecycle.UploadPrefix(id)}, err
+}
+
+// undoLateSecrets is for a slow copy of a request, which may write secrets after their
+// task has deleted them. If it dies before this, they go when the task expires.
+func (e *Engine) undoLateSecrets(ctx context.Context, id string) error {
+	upload, _, err := get[storedUpload](ctx, e.d.Store, uploadKey(id))
+	if ignoreNotFound(err) != nil || err == nil && !upload.Closed {
+		return err
+	}
+	if upload.Task != "" {
+		v, err := e.visit(ctx, upload.Task)
+		if ignoreNotFound(err) != nil || err == nil && !v.task.Status.State.Final() {
+			return err
+		}
+	}
+	return e.d.Secrets.Delete(ctx, id)
 }
 
 // openUpload reads an upload that no task has claimed.
@@ -65,7 +81,7 @@ func (e *Engine) claimUpload(ctx context.Context, s wire.Submission) (port.Write
 	if !slices.Equal(upload.Secrets, slices.Sorted(maps.Keys(s.Spec.Secrets))) {
 		return port.Write{}, wire.Errorf(wire.CodeInvalid, "secrets: the upload has values for %v, which are not the task's", upload.Secrets)
 	}
-	upload.Closed = true
+	upload.Closed, upload.Task = true, s.Spec.ID
 	record.Data, record.Due = encode(upload), time.Time{}
 	return port.Write{Record: record}, nil
 }

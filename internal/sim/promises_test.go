@@ -255,7 +255,9 @@ func (w *world) checkOutcome(j *job) {
 	}
 }
 
-func (w *world) checkEnded() {
+// checkEnded lets a machine end by its own stop time only if the engine has not had three
+// sweeps without faults by then.
+func (w *world) checkEnded(calmSince time.Time) {
 	for _, j := range w.jobs {
 		switch {
 		case j.UID == "":
@@ -269,7 +271,7 @@ func (w *world) checkEnded() {
 		}
 	}
 	for _, vm := range w.Cloud.VMs {
-		if vm.Refusal == nil && vm.EndsAt.Equal(vm.Boot.StopAt) {
+		if vm.Refusal == nil && vm.EndsAt.Equal(vm.Boot.StopAt) && vm.EndsAt.Sub(calmSince) > 15*time.Minute {
 			w.fail("promise 2: %s of %s was leaked", vm.ID, vm.Owner.Task)
 		}
 	}
@@ -286,7 +288,7 @@ func (w *world) checkEnded() {
 }
 
 func (w *world) checkExpired() {
-	if objects, records := len(w.Bucket.Keys()), w.Store.Len("task")+w.Store.Len("spec")+w.Store.Len("upload"); objects+records > 0 {
+	if objects, records := len(w.Bucket.Keys())+len(w.Secrets), w.Store.Len("task")+w.Store.Len("spec")+w.Store.Len("upload"); objects+records > 0 {
 		w.fail("%d objects and %d records outlive their tasks", objects, records)
 	}
 }

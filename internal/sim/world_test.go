@@ -130,11 +130,12 @@ func (w *world) run(tasks int) {
 	w.plan(tasks)
 	broken := func() bool { return w.violation != "" }
 	w.runUntil(w.now.Add(stormy), broken)
+	calmSince := w.now
 	w.faults = faults{}
 	w.runUntil(w.now.Add(calmLimit), func() bool { return broken() || w.pending == 0 })
 	// Two sweeps and a settling time, for what no task knows of.
 	w.runUntil(w.now.Add(20*time.Minute), broken)
-	w.checkEnded()
+	w.checkEnded(calmSince)
 
 	w.agenda = nil
 	w.now = w.now.Add(w.timing.Retention)
