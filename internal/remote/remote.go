@@ -1,4 +1,5 @@
 // Package remote copies between a workdir and users' own storage, with rclone's backends.
+// It reads HTTP itself, with the options of rclone's backend, which leaves out files that it fails to reach.
 //
 // It builds no connection string: paths and options reach a backend as they are, so nothing in them needs quoting.
 package remote
@@ -18,7 +19,9 @@ import (
 	_ "github.com/rclone/rclone/backend/s3"
 	"github.com/rclone/rclone/fs"
 	"github.com/rclone/rclone/fs/config/configmap"
+	"github.com/rclone/rclone/fs/fshttp"
 	"github.com/rclone/rclone/lib/encoder"
+	"golang.org/x/oauth2"
 
 	"github.com/stint-run/stint/internal/strict"
 	"github.com/stint-run/stint/internal/wire"
@@ -86,27 +89,45 @@ func defaults(backend string, given map[string]string) configmap.Simple {
 // standard puts a real name in the form that rclone's interfaces take.
 func standard(path string) string { return encoder.ToStandardPath(encoder.EncodeRaw, path) }
 
-// open returns fs.ErrorIsFile, with the folder above, if the path is a file's.
-func open(ctx context.Context, r wire.Remote) (fs.Fs, error) {
+// native undoes standard.
+func native(path string) string { return encoder.FromStandardPath(encoder.EncodeRaw, path) }
+
+// configure returns a remote's backend, and its options over the defaults.
+func configure(r wire.Remote) (*fs.RegInfo, configmap.Mapper, error) {
 	backend, err := fs.Find(r.Type)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	options := defaults(backend.Prefix, r.Options)
 	for key, value := range r.Options {
-		if options[key] = value; backend.Options.Get(key) == nil {
-			return nil, unknownOption(backend, key)
+		if backend.Options.Get(key) == nil {
+			return nil, nil, unknownOption(backend, key)
 		}
+		options[key] = value
 	}
-	return backend.NewFs(ctx, backend.Prefix, named(r, r.Path), fs.ConfigMap(backend.Prefix, backend.Options, "", options))
+	return backend, fs.ConfigMap(backend.Prefix, backend.Options, "", options), nil
 }
 
-// named is standard, but for the one backend that has no encoding.
-func named(r wire.Remote, path string) string {
-	if r.Type == "http" {
-		return path
+// open returns fs.ErrorIsFile, with the folder above, if the path is a file's.
+func open(ctx context.Context, r wire.Remote) (fs.Fs, error) {
+	backend, options, err := configure(r)
+	if err != nil {
+		return nil, err
 	}
-	return standard(path)
+	return backend.NewFs(ctx, backend.Prefix, standard(r.Path), options)
+}
+
+// connect is open for the remote side of a copy, whose requests have to obey their retriers.
+func (c *copier) connect(ctx context.Context, r wire.Remote) (fs.Fs, error) {
+	ctx, settings := fs.AddConfig(ctx)
+	settings.LowLevelRetries = c.policy.requestTries
+	// With the machine's identity, Cloud Storage would get a client that waits for ever on a silent connection.
+	ctx = context.WithValue(ctx, oauth2.HTTPClient, fshttp.NewClient(ctx))
+	backend, err := open(ctx, r)
+	if err != nil {
+		return backend, err
+	}
+	return backend, intercept(backend)
 }
 
 func openFolder(ctx context.Context, path string) (fs.Fs, error) {

@@ -61,9 +61,9 @@ func TestAnyNameSurvivesPublishingAndFetching(t *testing.T) {
 		file, there := names.Draw(t, "folder")+"/"+names.Draw(t, "file"), wire.Remote{URL: "file://" + dir + "/out/" + names.Draw(t, "remote")}
 		work, back := dir+"/work/"+names.Draw(t, "workdir"), dir+"/back/"+names.Draw(t, "to")
 		WriteFiles(t, work, map[string]string{file: "result", "unlisted-file": "no"})
-		OK(t, run(context.Background(), wire.Copy{Remote: there, Path: work, Publish: true, Files: []string{file}}, 0))
+		OK(t, run(context.Background(), wire.Copy{Remote: there, Path: work, Publish: true, Files: []string{file}}))
 		Equal(t, filesIn(strings.TrimPrefix(there.URL, "file://")), map[string]string{file: "result"})
-		OK(t, run(context.Background(), wire.Copy{Remote: there, Path: back}, 0))
+		OK(t, run(context.Background(), wire.Copy{Remote: there, Path: back}))
 		Equal(t, filesIn(back), map[string]string{file: "result"})
 	})
 }
@@ -96,11 +96,11 @@ func TestWhereInputsLand(t *testing.T) {
 		{wire.Remote{URL: server.URL + "/signed?sig=a%2Fb,c"}, "model.bin", map[string]string{"model.bin": "c"}},
 	} {
 		work := t.TempDir()
-		OK(t, run(t.Context(), wire.Copy{Remote: c.from, Path: work + "/" + c.to}, 0))
+		OK(t, run(t.Context(), wire.Copy{Remote: c.from, Path: work + "/" + c.to}))
 		Equal(t, filesIn(work), c.want)
 	}
 	for _, url := range []string{"file://" + source + "/none", server.URL + "/none", server.URL + "/none/"} {
-		Is(t, run(t.Context(), wire.Copy{Remote: wire.Remote{URL: url}, Path: t.TempDir()}, 0), errMissing)
+		Is(t, run(t.Context(), wire.Copy{Remote: wire.Remote{URL: url}, Path: t.TempDir()}), errMissing)
 	}
 }
 
@@ -110,7 +110,7 @@ func TestPublishingReplacesWhatChangedAndDeletesNothing(t *testing.T) {
 	WriteFiles(t, there, map[string]string{"a": "old", "b": "other"})
 	modified := Must(os.Stat(work + "/a")).ModTime()
 	OK(t, os.Chtimes(there+"/a", modified, modified))
-	OK(t, run(t.Context(), wire.Copy{Remote: wire.Remote{URL: "file://" + there}, Path: work, Publish: true, Files: []string{"a"}}, 0))
+	OK(t, run(t.Context(), wire.Copy{Remote: wire.Remote{URL: "file://" + there}, Path: work, Publish: true, Files: []string{"a"}}))
 	Equal(t, filesIn(there), map[string]string{"a": "new", "b": "other"})
 }
 
@@ -128,7 +128,7 @@ func TestPublishingToS3NeedsOnlyTheRightToPutAndNoMD5InTheETag(t *testing.T) {
 	work := t.TempDir()
 	WriteFiles(t, work, map[string]string{"a": "1", "deep/b": "2"})
 	there := wire.Remote{Type: "s3", Path: "bucket/folder", Options: map[string]string{"endpoint": server.URL, "access_key_id": "k", "secret_access_key": "s"}}
-	OK(t, run(t.Context(), wire.Copy{Remote: there, Path: work, Publish: true, Files: []string{"a", "deep/b"}}, 0))
+	OK(t, run(t.Context(), wire.Copy{Remote: there, Path: work, Publish: true, Files: []string{"a", "deep/b"}}))
 	body, _ := put.Load("/bucket/folder/deep/b")
 	Equal(t, body, "2")
 }

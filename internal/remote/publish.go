@@ -1,0 +1,54 @@
+package remote
+
+import (
+	"context"
+	"errors"
+	"net/http"
+
+	"github.com/rclone/rclone/fs"
+)
+
+func (c *copier) publish(ctx context.Context) error {
+	ctx, settings := fs.AddConfig(ctx)
+	// A multi-thread copy ends by reading the object's size. S3 uploads several parts at once without it.
+	settings.MultiThreadStreams = 0
+	r := asBackend(c.job.Remote)
+	r.Path += "/" // or S3 is asked whether it is a file, which takes the right to list
+	to, err := c.connect(ctx, r)
+	if errors.Is(err, fs.ErrorIsFile) {
+		return errors.New("it is a file, and outputs go in a folder")
+	} else if err != nil {
+		return err
+	}
+	from, err := openFolder(ctx, c.job.Path)
+	if err != nil {
+		return err
+	}
+	if r.Type == "s3" && len(c.job.Files) > 0 {
+		if err := c.learnRegion(ctx, to, c.job.Files[0]); err != nil {
+			return err
+		}
+	}
+	return c.copyAll(ctx, func(ctx context.Context, add func(file)) error {
+		for _, name := range c.job.Files {
+			source, err := from.NewObject(ctx, standard(name))
+			if err != nil {
+				return withName(name, err)
+			}
+			add(localFile(name, from, source, to, standard(name)))
+		}
+		return nil
+	})
+}
+
+// learnRegion asks for one object. rclone learns a bucket's region from a redirect, and fails all
+// but the first of those that it meets at once. Any answer will do, and a refusal is one.
+func (c *copier) learnRegion(ctx context.Context, bucket fs.Fs, name string) error {
+	return withName(name, c.newRetrier(name).retry(ctx, func(ctx context.Context) error {
+		_, err := bucket.NewObject(ctx, standard(name))
+		if isTransient(err) && statusOf(err) != http.StatusNotImplemented {
+			return err
+		}
+		return nil
+	}))
+}
