@@ -17,6 +17,7 @@ FUZZTIME ?= 30s
 BENCH ?= .
 TASKS ?= 40000
 SEED ?= 0
+PREEMPTIONS ?= 50
 
 NAME ?= stint
 CONFIG ?= $(wildcard $(NAME).config.yaml)
@@ -30,9 +31,9 @@ TOFU ?= tofu
 TOFU_FLAGS ?=
 DIST ?= dist
 PLUGINS ?= $(HOME)/.terraform.d/plugins
-TAGS := aws,chaos,gcp,install,kube,planted,s3,web
+TAGS := aws,chaos,gcp,install,kube,planted,s3,torch,web
 
-.PHONY: build test test-s3 test-aws test-gcp test-kube test-web test-terraform test-install race sim planted chaos dist install-provider lint fuzz bench build-aws build-agents build-gcp $(ACCOUNT_GOALS)
+.PHONY: build test test-s3 test-aws test-gcp test-kube test-web test-terraform test-install test-torch test-instants race sim planted chaos dist install-provider lint fuzz bench build-aws build-agents build-gcp $(ACCOUNT_GOALS)
 
 build:
 	go build -o bin/stint ./cmd/stint
@@ -63,6 +64,14 @@ test-terraform:
 test-install:
 	go test -count 1 -timeout 30m -tags install -run TestInstall ./cmd/stint
 
+# Each way to run the PyTorch example loses its machine PREEMPTIONS times.
+test-torch:
+	PATH="$$(.ci/tools torch):$$PATH" go test -v -count 1 -timeout 0 -parallel 2 -tags torch -run TestPyTorch ./cmd/stint -preemptions $(PREEMPTIONS)
+
+# The long form of the tests that hold checkpoints against their writers' own history. Linux only.
+test-instants:
+	go test -v -count 1 ./internal/agent -run 'IsAStateThatTheFolderHad|TestCheckpointsWait' -rounds 8
+
 # Seeds from 1 on until TASKS have run, or with SEED that one alone, with its trace.
 sim:
 	go test ./internal/sim -v -timeout 0 -run TestPromises -tasks $(TASKS) -seed $(SEED)
@@ -76,7 +85,7 @@ chaos:
 
 # Needs a C compiler.
 race:
-	CGO_ENABLED=1 go test -race ./internal/agent ./internal/checkpoint ./internal/local/... ./shared/client
+	CGO_ENABLED=1 go test -race ./internal/agent ./internal/checkpoint ./internal/proc ./internal/writes ./internal/local/... ./shared/client
 
 dist:
 	infra/dist.sh '$(DIST)'

@@ -16,7 +16,11 @@ paths:
       parameters:
         - {name: upload, in: query, description: The upload with the task's workdir and secrets., schema: {type: string}}
         - {name: manifest, in: query, description: The SHA-256 of the upload's manifest in hex., schema: {type: string}}
+        - {name: shared_upload, in: query, description: "A shared upload with the task's workdir. `upload` then has only its secrets.", schema: {type: string}}
+        - {name: files, in: query, description: "The number of files in the workdir, for the list of checkpoints.", schema: {type: integer}}
+        - {name: bytes, in: query, description: Their size., schema: {type: integer}}
         - {name: resume, in: query, description: The id of a finished task whose last checkpoint takes the place of a workdir., schema: {type: string}}
+        - {name: checkpoint, in: query, description: "With resume, the checkpoint to take in place of the last.", schema: {type: integer}}
         - {name: search_path, in: query, description: The script's PATH unless the task sets one. The client sends its own to the local target., schema: {type: string}}
       requestBody:
         required: true
@@ -115,8 +119,10 @@ paths:
     parameters: [{$ref: "#/components/parameters/id"}]
     get:
       operationId: files
-      summary: Find the task's last checkpoint
+      summary: Find one of the task's checkpoints
       description: formats.md says how to read one.
+      parameters:
+        - {name: checkpoint, in: query, description: The number of one that is kept. By default it is the last., schema: {type: integer}}
       responses:
         "200":
           description: The manifest, if anything is saved, and the task's outputs.
@@ -131,6 +137,32 @@ paths:
                     properties: {key: {type: string}, sha256: {type: string}}
                   outputs: {type: array, items: {type: string}}
                   members: {type: integer, description: "The size of an array, whose files are its members'."}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/tasks/{id}/checkpoints:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: checkpoints
+      summary: List the checkpoints that the task keeps, oldest first
+      responses:
+        "200":
+          description: The checkpoints, and how far requests for one have come.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [checkpoints, requests]
+                properties:
+                  checkpoints: {type: array, items: {$ref: "#/components/schemas/Checkpoint"}}
+                  requests: {$ref: "#/components/schemas/CheckpointRequests"}
+        default: {$ref: "#/components/responses/Error"}
+    post:
+      operationId: requestCheckpoint
+      summary: Ask a running task for a checkpoint
+      description: It answers at once. List the checkpoints until `answered` has reached this answer's `asked`.
+      responses:
+        "200":
+          description: The request is recorded.
+          content: {application/json: {schema: {$ref: "#/components/schemas/CheckpointRequests"}}}
         default: {$ref: "#/components/responses/Error"}
   /v1/tasks/{id}/grants:
     parameters: [{$ref: "#/components/parameters/id"}]
@@ -180,12 +212,19 @@ paths:
               type: object
               properties:
                 secrets: {type: object, description: "Values, by their names in the task's secrets, or for an option by its field, such as publish.options.KEY.", additionalProperties: {type: string}}
+                shared: {type: boolean, description: "The upload is the workdir of any number of tasks, and is deleted with the last of them. It holds no secrets."}
       responses:
         "200":
           description: Where the workdir's objects go.
           content:
             application/json:
-              schema: {type: object, required: [prefix], properties: {prefix: {type: string}}}
+              schema:
+                type: object
+                required: [prefix]
+                properties:
+                  prefix: {type: string}
+                  shared: {type: boolean}
+                  manifest_format: {type: integer, description: The newest format of manifests that the deployment reads. It is 1 if absent.}
         default: {$ref: "#/components/responses/Error"}
   /v1/uploads/{id}/grants:
     parameters: [{$ref: "#/components/parameters/upload"}]
@@ -398,7 +437,7 @@ components:
       description: Ask again now; more may come; nothing more will.
     Status:
       type: object
-      description: tasks.md explains the fields. All are always present, but for quota and those of arrays.
+      description: tasks.md explains the fields. All are always present, but for quota, fetching, warnings and those of arrays.
       properties:
         id: {type: string}
         name: {type: string}
@@ -426,6 +465,15 @@ components:
             max_price: {type: number}
             automatic_restart: {type: boolean}
             on_host_maintenance: {type: string}
+        fetching:
+          type: object
+          properties:
+            to: {type: string}
+            files: {type: integer}
+            bytes: {type: integer}
+            total_bytes: {type: integer}
+            retrying: {type: string}
+        warnings: {type: array, items: {type: string}}
         checkpoints: {type: integer}
         cost_usd: {type: number, nullable: true}
         on_demand_cost_usd: {type: number, nullable: true}
@@ -441,6 +489,27 @@ components:
         last_checkpoint_at: {type: string, format: date-time, nullable: true}
         finished_at: {type: string, format: date-time, nullable: true}
         expires_at: {type: string, format: date-time, nullable: true}
+    Checkpoint:
+      type: object
+      description: checkpoints.md explains the fields.
+      required: [number, time, attempt, kind, clean, files, bytes]
+      properties:
+        number: {type: integer}
+        time: {type: string, format: date-time}
+        attempt: {type: integer}
+        kind: {type: string}
+        clean: {type: boolean}
+        caught: {type: array, items: {type: string}}
+        files: {type: integer}
+        bytes: {type: integer}
+    CheckpointRequests:
+      type: object
+      required: [asked, answered]
+      properties:
+        asked: {type: integer, description: The number of the last request.}
+        answered: {type: integer, description: The number of the last request that has an outcome.}
+        number: {type: integer, description: The checkpoint that was made for it.}
+        failure: {type: string, description: Why none was.}
     Event:
       type: object
       required: [seq, time, type, attempt, message]

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/stint-run/stint/internal/checkpoint"
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/internal/script"
 	"github.com/stint-run/stint/internal/wire"
@@ -60,7 +61,11 @@ func (v *visit) assignment(ctx context.Context, m *lifecycle.Machine) (*wire.Ass
 		Task: v.task.Status.ID, UID: v.task.UID, Attempt: m.Attempt, Zone: m.Pool.Zone, Container: spec.Container,
 		ArrayIndex: v.task.Status.ArrayIndex, Env: spec.Env, SearchPath: v.cachedSpec.SearchPath, Exclude: spec.Exclude, Outputs: spec.Outputs,
 		CheckpointEvery: spec.Checkpoint.Every, Grace: spec.Checkpoint.Grace, Checkpoints: manifests(&v.task),
+		NoHold: spec.Checkpoint.Hold != nil && !*spec.Checkpoint.Hold, OnNotice: spec.Checkpoint.OnNotice, ManifestFormat: checkpoint.PagedFormat,
 		DataPrefix: v.task.AttemptPrefix(m.Attempt), LogPrefix: v.task.LogPrefix(m.Attempt),
+	}
+	if len(v.task.Checkpoints) > 0 {
+		work.Caught = v.task.Checkpoints[0].Caught
 	}
 	if work.Script, err = script.Body(spec.Script, spec.ScriptBase64); err != nil {
 		return nil, err
@@ -143,6 +148,9 @@ func checkSaved(saved *wire.Saved) error {
 	if saved != nil && !sha256Pattern.MatchString(saved.SHA256) {
 		return wire.Errorf(wire.CodeInvalid, "sha256 must be 64 hex digits")
 	}
+	if saved != nil && len(saved.Kind) > 64 {
+		return wire.Errorf(wire.CodeInvalid, "kind is a code, of up to 64 bytes")
+	}
 	return nil
 }
 
@@ -166,6 +174,9 @@ func (v *visit) orders(owner port.Owner) wire.Orders {
 		TimeLeft:    task.Duration(v.task.Rules.Timeout - v.task.Ran),
 		LogsEvery:   task.Duration(timing.Logs),
 		LogsAtFirst: task.Duration(timing.FollowedLogs / 2),
+	}
+	if requests := v.task.Requests; requests.Asked > requests.Answered {
+		orders.Checkpoint = requests.Asked
 	}
 	if m.FollowedUntil.After(now) {
 		orders.LogsEvery = task.Duration(timing.FollowedLogs)

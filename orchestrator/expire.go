@@ -78,6 +78,13 @@ func (v *visit) expire(ctx context.Context) error {
 		keys = append(keys, uploadKey(upload))
 	}
 	writes := []port.Write{{Record: v.record, Delete: true}}
+	if shared := v.task.Origin.SharedUpload; shared != "" {
+		leave, leaveErr := v.leaveUpload(ctx, shared)
+		if leaveErr == nil {
+			writes = append(writes, leave)
+		}
+		err = errors.Join(err, ignoreNotFound(leaveErr))
+	}
 	for _, key := range keys {
 		record, getErr := v.d.Store.Get(ctx, key)
 		if getErr == nil {

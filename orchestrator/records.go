@@ -63,6 +63,9 @@ type storedUpload struct {
 	// Closed is true once a task has claimed the upload, or the sweep has.
 	Closed bool   `json:"closed,omitempty"`
 	Task   string `json:"task,omitempty"`
+	// Shared is true for a workdir that any number of tasks may have. Users counts those that have not expired.
+	Shared bool `json:"shared,omitempty"`
+	Users  int  `json:"users,omitempty"`
 }
 
 type storedHealth struct {

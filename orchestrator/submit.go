@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"reflect"
 	"regexp"
 	"strings"
 
@@ -58,8 +59,8 @@ func (e *Engine) submit(ctx context.Context, s wire.Submission) (v *visit, creat
 	if s.Upload != "" && s.Upload != v.task.Origin.Upload {
 		v.logFailure("drop upload", e.dropUpload(ctx, s.Upload))
 	}
-	if s.Resume != "" && v.task.Status.ResumedFrom != s.Resume {
-		return v, false, wire.Errorf(wire.CodeIDConflict, "id: %s is taken by a task that does not resume %s (id_conflict); give this one a new id", s.Spec.ID, s.Resume)
+	if s.Resume != "" && (v.task.Status.ResumedFrom != s.Resume || !reflect.DeepEqual(v.task.Origin.ResumedAt, s.Checkpoint)) {
+		return v, false, wire.Errorf(wire.CodeIDConflict, "id: %s is taken by a task that does not resume %s from there (id_conflict); give this one a new id", s.Spec.ID, s.Resume)
 	}
 	return v, false, v.checkSameSpec(ctx, s.Spec)
 }
@@ -85,6 +86,13 @@ func (e *Engine) create(ctx context.Context, s wire.Submission) (*visit, error) 
 		}
 		writes = append(writes, claim)
 	}
+	if s.SharedUpload != "" {
+		share, err := e.joinUpload(ctx, s.SharedUpload)
+		if err != nil {
+			return nil, err
+		}
+		writes = append(writes, share)
+	}
 	var resumes *lifecycle.Task
 	if s.Resume != "" {
 		lender, pin, err := e.lend(ctx, s.Resume, lifecycle.Link{ID: s.Spec.ID, UID: uid})
@@ -94,12 +102,17 @@ func (e *Engine) create(ctx context.Context, s wire.Submission) (*visit, error) 
 		if want, has := cmp.Or(s.Spec.Array, &task.Array{}).Size(), cmp.Or(lender.Array, &lifecycle.Array{}).Size; want != has {
 			return nil, wire.Errorf(wire.CodeInvalid, "array: task %s has %d members, and one that resumes it must have as many, not %d", s.Resume, has, want)
 		}
+		if s.Checkpoint != nil {
+			if _, err := keptCheckpoint(&lender, *s.Checkpoint); err != nil {
+				return nil, err
+			}
+		}
 		resumes, writes = &lender, append(writes, pin)
 	}
 	v := &visit{Engine: e, cachedSpec: &spec}
 	return v, v.begin(ctx, lifecycle.Submitted{
-		Spec: s.Spec, UID: uid, Workdir: s.Workdir, Resumes: resumes, Quota: e.quota(s.Spec.Quota),
-		Origin: lifecycle.Origin{Upload: s.Upload, HasSecrets: len(wire.ClientSecrets(s.Spec)) > 0},
+		Spec: s.Spec, UID: uid, Workdir: s.Workdir, Files: s.Files, Bytes: s.Bytes, Resumes: resumes, Quota: e.quota(s.Spec.Quota),
+		Origin: lifecycle.Origin{Upload: s.Upload, SharedUpload: s.SharedUpload, ResumedAt: s.Checkpoint, HasSecrets: len(wire.ClientSecrets(s.Spec)) > 0},
 	}, writes...)
 }
 
@@ -162,7 +175,10 @@ func needsClient(s wire.Submission) error {
 	if s.Workdir != "" && s.Resume != "" {
 		return wire.Errorf(wire.CodeInvalid, "a resumed task has the workdir of the one that it resumes, and no manifest of its own")
 	}
-	if s.Workdir != "" && (s.Upload == "" || !sha256Pattern.MatchString(s.Workdir)) {
+	if s.Checkpoint != nil && s.Resume == "" {
+		return wire.Errorf(wire.CodeInvalid, "checkpoint is only for a task that resumes another")
+	}
+	if (s.Workdir != "" || s.SharedUpload != "") && (s.Upload+s.SharedUpload == "" || !sha256Pattern.MatchString(s.Workdir)) {
 		return wire.Errorf(wire.CodeInvalid, "manifest must be the SHA-256 of an upload's manifest, in hex")
 	}
 	return nil

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/stint-run/stint/internal/checkpoint"
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/internal/wire"
 	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
@@ -25,10 +26,13 @@ func (u users) OpenUpload(ctx context.Context, id string, upload wire.NewUpload)
 	if !uploadID.MatchString(id) {
 		return wire.Upload{}, wire.Errorf(wire.CodeInvalid, "an upload's id is 16 to 64 random lower-case letters and digits")
 	}
+	if upload.Shared && len(upload.Secrets) > 0 {
+		return wire.Upload{}, wire.Errorf(wire.CodeInvalid, "a shared upload holds no secrets")
+	}
 	// The record comes first, so that the sweep finds whatever follows.
 	err := u.d.Store.Commit(ctx, port.Commit{Writes: []port.Write{{Record: port.Record{
 		Key:  uploadKey(id),
-		Data: encode(storedUpload{versioned: current, Secrets: slices.Sorted(maps.Keys(upload.Secrets))}),
+		Data: encode(storedUpload{versioned: current, Secrets: slices.Sorted(maps.Keys(upload.Secrets)), Shared: upload.Shared}),
 		Due:  u.now().Add(uploadLasts),
 	}}}})
 	if errors.Is(err, port.ErrConflict) {
@@ -43,7 +47,7 @@ func (u users) OpenUpload(ctx context.Context, id string, upload wire.NewUpload)
 	if errors.Is(err, port.ErrInvalid) {
 		err = wire.Errorf(wire.CodeTooLarge, "secrets: %v", err)
 	}
-	return wire.Upload{Prefix: lifecycle.UploadPrefix(id)}, err
+	return wire.Upload{Prefix: lifecycle.UploadPrefix(id), Shared: upload.Shared, ManifestFormat: checkpoint.PagedFormat}, err
 }
 
 // undoLateSecrets is for a slow copy of a request, which may write secrets after their
@@ -84,12 +88,38 @@ func (e *Engine) claimUpload(ctx context.Context, s wire.Submission) (port.Write
 	if err != nil {
 		return port.Write{}, err
 	}
+	if upload.Shared {
+		return port.Write{}, wire.Errorf(wire.CodeInvalid, "upload %s is shared, so it is given as shared_upload", s.Upload)
+	}
 	if !slices.Equal(upload.Secrets, wire.ClientSecrets(s.Spec)) {
 		return port.Write{}, wire.Errorf(wire.CodeInvalid, "secrets: the upload has values for %v, which are not the task's", upload.Secrets)
 	}
 	upload.Closed, upload.Task = true, s.Spec.ID
 	record.Data, record.Due = encode(upload), time.Time{}
 	return port.Write{Record: record}, nil
+}
+
+// joinUpload returns the write that counts one more task among the users of a shared upload.
+func (e *Engine) joinUpload(ctx context.Context, id string) (port.Write, error) {
+	upload, record, err := get[storedUpload](ctx, e.d.Store, uploadKey(id))
+	if errors.Is(err, port.ErrNotFound) || err == nil && (!upload.Shared || upload.Closed && upload.Users == 0) {
+		err = wire.Errorf(wire.CodeConflict, "upload %.64s is unknown, expired or not shared", id)
+	}
+	upload.Closed = true
+	upload.Users++
+	record.Data, record.Due = encode(upload), time.Time{}
+	return port.Write{Record: record}, err
+}
+
+// leaveUpload returns the write that counts one task less. The last to leave hands the upload to the sweep.
+func (e *Engine) leaveUpload(ctx context.Context, id string) (port.Write, error) {
+	upload, record, err := get[storedUpload](ctx, e.d.Store, uploadKey(id))
+	upload.Users--
+	record.Data = encode(upload)
+	if upload.Users <= 0 {
+		record.Due = e.now()
+	}
+	return port.Write{Record: record}, err
 }
 
 // dropUpload deletes an upload, unless a task has claimed it.

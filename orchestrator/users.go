@@ -3,7 +3,6 @@ package orchestrator
 import (
 	"context"
 	"errors"
-	"net/http"
 
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/internal/wire"
@@ -81,37 +80,6 @@ func (u users) Spec(ctx context.Context, id string) ([]byte, error) {
 		return nil, err
 	}
 	return spec.MarshalJSON()
-}
-
-func (u users) Files(ctx context.Context, id string) (wire.Files, error) {
-	v, err := u.find(ctx, id)
-	if err != nil || v.task.Origin.RejectedBody != "" {
-		return wire.Files{}, err
-	}
-	spec, err := v.spec(ctx)
-	files := wire.Files{Outputs: spec.Outputs}
-	if v.task.Array != nil {
-		files.Members = v.task.Array.Size
-	} else if kept := manifests(&v.task); len(kept) > 0 {
-		files.Checkpoint = &kept[0]
-	}
-	return files, err
-}
-
-func manifests(t *lifecycle.Task) []wire.Object {
-	var objects []wire.Object
-	for _, c := range t.Checkpoints {
-		objects = append(objects, wire.Object{Key: c.Key, SHA256: c.SHA256})
-	}
-	return objects
-}
-
-func (u users) FileGrants(ctx context.Context, id string, request wire.GrantRequest) (wire.Grants, error) {
-	v, err := u.find(ctx, id)
-	if err != nil {
-		return wire.Grants{}, err
-	}
-	return u.grant(ctx, request, map[string][]string{http.MethodGet: v.task.CheckpointPrefixes()})
 }
 
 func (u users) Cancel(ctx context.Context, id string) (task.Status, error) {

@@ -29,6 +29,10 @@ type Host struct {
 	Workdir func(uid string) (string, error)
 	// Containers is true where a task's container is applied, with Docker.
 	Containers bool
+	// Dedicated is true for a machine that runs nothing but the task.
+	Dedicated bool
+	// Freezer allows the agent a cgroup below its own, to hold the script with.
+	Freezer bool
 	// Notices brings the time that is left before the machine is taken away.
 	Notices <-chan time.Duration
 	// Nudges asks for a heartbeat now.
@@ -59,6 +63,9 @@ type agent struct {
 	// heartbeat is a time.Duration. Retries are paced by it.
 	heartbeat atomic.Int64
 	beatNow   chan struct{}
+	// requested is the number of a user's last request for a checkpoint, and requestNow tells of a new one.
+	requested  atomic.Int64
+	requestNow chan struct{}
 
 	mu   sync.Mutex
 	news wire.Heartbeat
@@ -77,11 +84,12 @@ func Run(ctx context.Context, boot port.Boot, host Host) error {
 	defer powerOff(nil)
 
 	a := &agent{
-		host:     host,
-		gateway:  wire.Endpoint{HTTP: host.HTTP, URL: boot.GatewayURL, Token: boot.Token},
-		powerOff: powerOff,
-		stop:     newStopper(ctx, powerOff),
-		beatNow:  make(chan struct{}, 1),
+		host:       host,
+		gateway:    wire.Endpoint{HTTP: host.HTTP, URL: boot.GatewayURL, Token: boot.Token},
+		powerOff:   powerOff,
+		stop:       newStopper(ctx, powerOff),
+		beatNow:    make(chan struct{}, 1),
+		requestNow: make(chan struct{}, 1),
 	}
 	a.heartbeat.Store(int64(5 * time.Second))
 	background.Go(func() { a.watchNotices(ctx, boot.StopAt) })
@@ -124,7 +132,7 @@ func call[Answer, Request any](ctx context.Context, a *agent, path string, reque
 }
 
 func (a *agent) awaitLease(ctx context.Context) (*wire.Assignment, error) {
-	hello := wire.Hello{Boot: wire.RandomID()}
+	hello := wire.Hello{Boot: wire.RandomID(), Revision: wire.AgentRevision}
 	for began := time.Now(); ; {
 		welcome, err := call[wire.Welcome](ctx, a, wire.HelloPath, hello)
 		if err != nil {
@@ -214,6 +222,10 @@ func (a *agent) obey(orders wire.Orders) {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if int64(orders.Checkpoint) > a.requested.Load() {
+		a.requested.Store(int64(orders.Checkpoint))
+		signal(a.requestNow)
+	}
 	if a.logs != nil && orders.LogsEvery > 0 {
 		a.logs.setPace(time.Duration(orders.LogsAtFirst), time.Duration(orders.LogsEvery))
 	}

@@ -27,8 +27,15 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
+// programs are what the tests' scripts run, as the test's own binary with PROGRAM set.
+var programs = map[string]func(args []string){}
+
 func TestMain(m *testing.M) {
 	ExitIfHelper()
+	if program := programs[os.Getenv("PROGRAM")]; program != nil {
+		program(os.Args[1:])
+		return
+	}
 	os.Exit(m.Run())
 }
 
@@ -41,6 +48,8 @@ type bench struct {
 	// front returns the status to answer with, or 0 to let the request through.
 	front   func(*http.Request) int
 	workdir string
+	bucket  port.Bucket
+	uid     string
 }
 
 func newBench(t *testing.T, spec task.Spec) *bench {
@@ -70,7 +79,8 @@ func serialBench(t *testing.T, spec task.Spec) *bench {
 
 	dir := Must(os.MkdirTemp("/tmp", "agent")) // short enough for a socket
 	t.Cleanup(func() { OK(t, os.RemoveAll(dir)) })
-	b.users, b.boot = engine.Users(), fakes.Cloud.VMs[0].Boot
+	b.users, b.boot, b.bucket = engine.Users(), fakes.Cloud.VMs[0].Boot, bucket
+	b.uid = fakes.Cloud.VMs[0].Owner.UID
 	b.host = Host{
 		Machine: wire.RandomID(), HTTP: server.Client(), Dir: dir, Log: slog.New(slog.DiscardHandler),
 		Workdir: func(string) (string, error) { return b.workdir, nil },
@@ -89,6 +99,14 @@ func (b *bench) run() (task.Status, error) {
 
 func (b *bench) logs() string {
 	return string(Must(b.users.Logs(b.t.Context(), "t", wire.LogQuery{})).Data)
+}
+
+// peek decodes a request's body, and leaves it to be read again.
+func peek[Request any](r *http.Request) (request Request) {
+	body := Must(io.ReadAll(r.Body))
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	Must(0, json.Unmarshal(body, &request))
+	return request
 }
 
 func TestAMachineEndsAtItsStopTimeWithTheControlPlaneDown(t *testing.T) {
@@ -194,9 +212,7 @@ func TestOnlyTheScriptsOwnTimeCountsAsWork(t *testing.T) {
 	var finish wire.Finish
 	b.front = func(r *http.Request) int {
 		if r.URL.Path == wire.FinishPath {
-			body := Must(io.ReadAll(r.Body))
-			r.Body = io.NopCloser(bytes.NewReader(body))
-			OK(t, json.Unmarshal(body, &finish))
+			finish = peek[wire.Finish](r)
 		}
 		return 0
 	}

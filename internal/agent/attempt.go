@@ -12,9 +12,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/stint-run/stint/internal/checkpoint"
 	"github.com/stint-run/stint/internal/disk"
+	"github.com/stint-run/stint/internal/proc"
 	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/internal/writes"
 	"github.com/stint-run/stint/shared/task"
 )
 
@@ -28,6 +29,11 @@ type attempt struct {
 	workdir string
 	saver   *saver
 	result  wire.Finish
+	// script is the processes of both scripts. The watcher is nil until the script itself begins.
+	script  *proc.Script
+	watcher atomic.Pointer[writes.Watcher]
+	// ending is what the script's end has done to its files.
+	ending ending
 	// fetched holds the paths that inputs have added to the workdir.
 	fetched []string
 	// prepared is the clock's time when the script itself began, plus one. It is 0 until then.
@@ -55,14 +61,16 @@ func (a *agent) attempt(ctx context.Context, work *wire.Assignment) error {
 	defer shipper.Wait()
 	defer stopShipping()
 
-	t := &attempt{agent: a, work: work}
-	t.saver = &saver{attempt: t, objects: objects}
-	if err := t.run(ctx); err != nil {
+	t := &attempt{agent: a, work: work, script: proc.NewScript(a.host.Machine, a.host.Freezer)}
+	t.saver = &saver{attempt: t, objects: objects, turn: make(chan struct{}, 1), yieldNow: make(chan struct{}, 1)}
+	err := t.run(ctx)
+	t.script.Close()
+	if err != nil {
 		return err
 	}
 	t.noteFullDisk()
 	t.flushLogs(ctx)
-	_, err := call[wire.Orders](ctx, a, wire.FinishPath, t.result)
+	_, err = call[wire.Orders](ctx, a, wire.FinishPath, t.result)
 	if wire.Is(err, wire.CodeOver) {
 		return nil // an earlier try came through
 	}
@@ -95,15 +103,23 @@ func (t *attempt) run(ctx context.Context) error {
 	t.clock.start(time.Duration(orders.TimeLeft), func() {
 		t.stop.order(wire.CauseTimeout, max(ownNotice, time.Duration(*cmp.Or(t.work.Grace, new(task.Duration)))*3/2))
 	})
+	defer t.stopWatching()
+	defer t.saver.dropInHand()
 	scriptRan := t.runScripts(ctx)
-	t.result.Ran = task.Duration(t.clock.set(func(s *clockState) { s.running = false }))
-	t.tell(func(news *wire.Heartbeat) { news.ScriptEnded = true })
+	t.stopClock()
 	t.logs.close()
 	// What a startup script left half done is not worth going on from.
 	if scriptRan && (t.succeeded() || t.work.CheckpointEvery != task.Never) {
 		t.saveLast(ctx)
 	}
 	return ctx.Err()
+}
+
+// stopClock ends the time that counts towards the timeout.
+func (t *attempt) stopClock() {
+	t.result.Ran = task.Duration(t.clock.set(func(s *clockState) { s.running = false }))
+	t.result.Worked = task.Duration(t.worked())
+	t.tell(func(news *wire.Heartbeat) { news.ScriptEnded = true })
 }
 
 func (t *attempt) succeeded() bool {
@@ -122,6 +138,25 @@ func (t *attempt) fail(reason task.Reason, what string, err error) {
 	t.result.Failure, t.result.Message = reason, t.logs.masked(fmt.Sprintf("%s: %v", what, err))
 }
 
+// remark adds to what the result says of the attempt's end.
+func (t *attempt) remark(format string, args ...any) {
+	t.result.Message = strings.TrimPrefix(t.result.Message+"; "+t.logs.masked(fmt.Sprintf(format, args...)), "; ")
+}
+
+// warn adds a reason to doubt that the results are whole.
+func (t *attempt) warn(format string, args ...any) {
+	t.result.Warnings = append(t.result.Warnings, t.logs.masked(fmt.Sprintf(format, args...)))
+}
+
+// listSome joins the first few of many names for a message.
+func listSome(names []string) string {
+	const most = 5
+	if len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return strings.Join(names, ", ")
+}
+
 // runScripts reports whether the script itself was begun.
 func (t *attempt) runScripts(ctx context.Context) bool {
 	stopServing, err := t.saver.serve(ctx)
@@ -138,73 +173,52 @@ func (t *attempt) runScripts(ctx context.Context) bool {
 	}
 	defer runner.close()
 
-	if t.contained() && !t.prepare(task.ReasonContainer, "the container could not be started", runner.startContainer) {
+	startContainer := func() (exit, error) { return runner.startContainer(ctx) }
+	if t.contained() && !t.prepare(task.ReasonContainer, "the container could not be started", startContainer) {
 		return false
 	}
-	startup := func() (int, wire.Cause, error) { return runner.run("startup_script", t.work.StartupScript) }
+	startup := func() (exit, error) { return runner.run(ctx, "startup_script", t.work.StartupScript) }
 	if strings.TrimSpace(string(t.work.StartupScript)) != "" && !t.prepare(task.ReasonStartupScript, "the startup script failed", startup) {
 		return false
 	}
 	if t.result.Stopped = t.stop.why(); t.result.Stopped != "" {
 		return false
 	}
+	return t.runScript(ctx, runner)
+}
+
+// runScript reports whether the script could be started.
+func (t *attempt) runScript(ctx context.Context, runner *runner) bool {
 	t.prepared.Store(int64(t.clock.read()) + 1)
-	defer t.saver.saveEvery(ctx, t.work.CheckpointEvery)()
-	code, stopped, err := runner.run("script", t.work.Script)
+	t.stop.letFinish(t.work.OnNotice == task.OnNoticeFinish)
+	services := t.script.Family().Members()
+	t.startWatching()
+	stopSaving := t.saver.saveOnSchedule(ctx)
+	end, err := runner.run(ctx, "script", t.work.Script)
+	stopSaving()
 	if t.fail(task.ReasonBoot, "the script could not be started", err); err != nil {
 		return false
 	}
-	t.result.ExitCode, t.result.Stopped = &code, stopped
+	t.result.ExitCode, t.result.Stopped = &end.code, end.stopped
+	if end.stopped == "" {
+		t.stopClock()
+		t.explainExit(end)
+		t.endLeftovers(services)
+	}
 	return true
 }
 
 // prepare reports whether a step that comes before the script succeeded.
-func (t *attempt) prepare(reason task.Reason, failure string, step func() (int, wire.Cause, error)) bool {
-	code, stopped, err := step()
-	if t.result.Stopped = stopped; stopped != "" {
+func (t *attempt) prepare(reason task.Reason, failure string, step func() (exit, error)) bool {
+	end, err := step()
+	if t.result.Stopped = end.stopped; end.stopped != "" {
 		return false
 	}
-	if err == nil && code != 0 {
-		err = fmt.Errorf("it exited with code %d", code)
+	if err == nil && end.code != 0 {
+		err = errors.New(strings.TrimSuffix(fmt.Sprintf("it exited with code %d; %s", end.code, end.cause()), "; "))
 	}
 	t.fail(reason, failure, err)
 	return err == nil
-}
-
-// saveLast makes the checkpoint that is committed with the result.
-func (t *attempt) saveLast(ctx context.Context) {
-	why := atStop
-	if t.succeeded() {
-		why = atSuccess
-	}
-	saved, snapshot, err := t.saver.upload(ctx, why)
-	if t.result.Saved = saved; err != nil {
-		t.result.SaveFailure = t.saver.failure(err)
-	}
-	if why == atSuccess && err == nil {
-		err = t.checkOutputs(snapshot)
-	}
-	if why == atSuccess {
-		t.fail(task.ReasonCheckpoint, "the result could not be saved", err)
-	}
-	if t.succeeded() && t.work.Publish != nil {
-		t.publish(snapshot.Manifest)
-	}
-}
-
-// checkOutputs fails the task for an output that is not there, and returns an error
-// for one that could not be saved.
-func (t *attempt) checkOutputs(snapshot *checkpoint.Snapshot) error {
-	for _, skipped := range snapshot.Skipped {
-		if checkpoint.NewFilter(nil, t.work.Outputs).InOutputs(skipped.Path) {
-			return skipped
-		}
-	}
-	if _, missing := snapshot.Manifest.Select(t.work.Outputs); len(missing) > 0 {
-		t.result.Failure, t.result.Message = task.ReasonMissingOutput, "outputs are missing: "+strings.Join(missing, ", ")+
-			" (a link counts only if its target is in the workdir); `stint pull --all` brings what there is"
-	}
-	return nil
 }
 
 // noteFullDisk says so in the result, and frees the workdir, which is saved by now if
@@ -212,7 +226,7 @@ func (t *attempt) checkOutputs(snapshot *checkpoint.Snapshot) error {
 func (t *attempt) noteFullDisk() {
 	full := disk.Free(cmp.Or(t.workdir, t.host.Dir)) < nearlyFull
 	if full && !t.succeeded() && t.result.Failure != task.ReasonDiskFull {
-		t.result.Message = strings.TrimPrefix(t.result.Message+"; the disk is full (no space left on device)", "; ")
+		t.remark("the disk is full (no space left on device)")
 	}
 	if (full || t.result.Failure == task.ReasonDiskFull) && t.workdir != "" {
 		if err := emptyFolder(t.workdir); err != nil {
@@ -230,6 +244,6 @@ func (t *attempt) flushLogs(ctx context.Context) {
 		defer cancel()
 	}
 	if err := t.logs.flush(ctx); err != nil && !errors.Is(err, context.Canceled) {
-		t.result.Message = strings.TrimPrefix(fmt.Sprintf("%s; the last logs could not be saved: %v", t.result.Message, err), "; ")
+		t.remark("the last logs could not be saved: %v", err)
 	}
 }

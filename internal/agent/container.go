@@ -19,7 +19,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/stint-run/stint/internal/proc"
-	"github.com/stint-run/stint/internal/wire"
 )
 
 // The agent stays on the host. One container idles for the whole attempt, so that what
@@ -55,12 +54,12 @@ func namedPipe(path string) (reader, writer *os.File, err error) {
 	return reader, writer, nil
 }
 
-func (r *runner) startContainer() (int, wire.Cause, error) {
+func (r *runner) startContainer(ctx context.Context) (exit, error) {
 	self, err := r.linkSelf(insideName)
 	if err != nil {
-		return 0, "", err
+		return exit{}, err
 	}
-	code, stopped := r.supervise("container", onHost([]string{
+	return r.supervise(ctx, "container", onHost([]string{
 		"bash", "-euc", containerScript, "container", r.work.Container, "--name", r.host.Machine,
 		"--volume", self + ":" + self + ":ro", "--volume", r.host.Dir + ":" + r.host.Dir,
 		"--volume", r.workdir + ":" + r.workdir, "--workdir", r.workdir,
@@ -69,8 +68,7 @@ func (r *runner) startContainer() (int, wire.Cause, error) {
 		proc.MarkerVariable + "=" + r.host.Machine,
 		authVariable + "=" + cmp.Or(r.work.Secrets[authVariable], r.work.Env[authVariable]),
 		"DOCKER_CONFIG=" + filepath.Join(r.host.Dir, "docker"),
-	}))
-	return code, stopped, nil
+	})), nil
 }
 
 // job is a script to run in the container. It goes by standard input, so that no

@@ -7,6 +7,7 @@ import (
 	"encoding/gob"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -15,6 +16,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -46,6 +49,7 @@ func (t *attempt) fetchInputs(ctx context.Context) error {
 			return err
 		}
 	}
+	defer t.tell(func(news *wire.Heartbeat) { news.Fetching = nil })
 	for _, in := range t.work.Inputs {
 		if err := t.fetch(ctx, in); err != nil {
 			return err
@@ -79,12 +83,34 @@ func (t *attempt) noteAdded(folder string, had []fs.DirEntry) {
 	}
 }
 
+// slowInput is how long an input may take before the status tells of it.
+const slowInput = 2 * time.Second
+
+// progressOf returns a function that passes an input's progress to the heartbeats, and hurries the first of them.
+func (t *attempt) progressOf(in wire.Input) func(wire.CopyReport) {
+	began := time.Now()
+	return func(report wire.CopyReport) {
+		t.tell(func(news *wire.Heartbeat) {
+			if news.Fetching == nil && time.Since(began) < slowInput {
+				return
+			}
+			if news.Fetching == nil {
+				signal(t.beatNow)
+			}
+			news.Fetching = &task.Fetching{
+				To: in.To, Files: report.Files, Bytes: report.Bytes, TotalBytes: report.TotalBytes, Retrying: t.logs.masked(report.Retrying),
+			}
+		})
+	}
+}
+
 func (t *attempt) fetch(ctx context.Context, in wire.Input) (err error) {
 	name := "task:" + in.Task
 	if in.Task != "" {
-		err = t.fetchOutputs(ctx, in.Task, filepath.Join(t.workdir, in.To))
+		err = t.fetchOutputs(ctx, in.Task, filepath.Join(t.workdir, in.To), t.progressOf(in))
 	} else {
-		name, err = task.Remote(in.From).String(), t.copy(ctx, wire.Copy{Remote: in.From, Path: t.workdir + "/" + in.To})
+		name = task.Remote(in.From).String()
+		err = t.copy(ctx, wire.Copy{Remote: in.From, Path: t.workdir + "/" + in.To}, t.progressOf(in))
 	}
 	if err != nil {
 		return fmt.Errorf("%s (to %s): %w", name, in.To, err)
@@ -95,7 +121,8 @@ func (t *attempt) fetch(ctx context.Context, in wire.Input) (err error) {
 // sourcesAtOnce hides the round trips of an array's many small members.
 const sourcesAtOnce = 8
 
-func (t *attempt) fetchOutputs(ctx context.Context, id, folder string) error {
+func (t *attempt) fetchOutputs(ctx context.Context, id, folder string, progress func(wire.CopyReport)) error {
+	var files, bytes atomic.Int64
 	for query := (wire.SourceQuery{Task: id}); ; {
 		page, err := call[wire.Sources](ctx, t.agent, wire.SourcesPath, query)
 		if err != nil {
@@ -113,7 +140,14 @@ func (t *attempt) fetchOutputs(ctx context.Context, id, folder string) error {
 					return err
 				}
 				manifest, _ = manifest.Select(page.Outputs) // it succeeded, so none is missing
-				return checkpoint.RestoreInto(fetching, objects, manifest, filepath.Join(folder, source.Folder), nil)
+				var counted int64
+				err = checkpoint.RestoreInto(fetching, objects, manifest, filepath.Join(folder, source.Folder), func(done, _ int64) {
+					progress(wire.CopyReport{Files: int(files.Load()), Bytes: bytes.Add(done - counted)})
+					counted = done
+				})
+				whole, _ := manifest.Size()
+				files.Add(int64(whole))
+				return err
 			})
 		}
 		if err, query.From = group.Wait(), page.Next; err != nil || page.Next == 0 {
@@ -125,7 +159,7 @@ func (t *attempt) fetchOutputs(ctx context.Context, id, folder string) error {
 // publish copies the outputs' files. A stop meanwhile is no failure: the next machine does it again.
 func (t *attempt) publish(saved *checkpoint.Manifest) {
 	outputs, _ := saved.Select(t.work.Outputs)
-	err := t.copy(t.stop.asked, wire.Copy{Remote: *t.work.Publish, Path: t.workdir, Publish: true, Files: outputs.Files()})
+	err := t.copy(t.stop.asked, wire.Copy{Remote: *t.work.Publish, Path: t.workdir, Publish: true, Files: outputs.Files()}, func(wire.CopyReport) {})
 	if err != nil {
 		t.result.Stopped = t.stop.why()
 	}
@@ -135,7 +169,7 @@ func (t *attempt) publish(saved *checkpoint.Manifest) {
 }
 
 // copy gives the copier the task's variables, among which a cloud's SDK may look for credentials.
-func (t *attempt) copy(ctx context.Context, job wire.Copy) error {
+func (t *attempt) copy(ctx context.Context, job wire.Copy, progress func(wire.CopyReport)) error {
 	self, err := os.Executable()
 	var input bytes.Buffer
 	if err = cmp.Or(err, gob.NewEncoder(&input).Encode(job)); err != nil {
@@ -143,9 +177,28 @@ func (t *attempt) copy(ctx context.Context, job wire.Copy) error {
 	}
 	cmd := exec.CommandContext(ctx, self)
 	cmd.Args, cmd.Env, cmd.Stdin = []string{wire.CopierName}, append(os.Environ(), t.variables()...), &input
-	why, err := cmd.Output()
-	if err != nil && len(why) > 0 {
-		return errors.New(string(why))
+	output, err := cmd.StdoutPipe()
+	if err != nil {
+		return err
 	}
-	return err
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	failure := readReports(output, progress)
+	return cmp.Or(failure, cmd.Wait())
+}
+
+// readReports returns the copier's own word of its failure, if it gave one.
+func readReports(output io.ReadCloser, progress func(wire.CopyReport)) error {
+	defer output.Close()
+	for reports := gob.NewDecoder(output); ; {
+		var report wire.CopyReport
+		if reports.Decode(&report) != nil {
+			return nil // its exit code tells the rest
+		}
+		if report.Failure != "" {
+			return errors.New(report.Failure)
+		}
+		progress(report)
+	}
 }

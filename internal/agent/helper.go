@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+
+	"github.com/stint-run/stint/shared/task"
 )
 
 const (
@@ -93,7 +95,7 @@ func (s *saver) answerHelper(ctx, wanted context.Context, conn net.Conn) {
 	s.clock.set(func(s *clockState) { s.awaitsCheckpoint = true })
 	defer s.clock.set(func(s *clockState) { s.awaitsCheckpoint = false })
 	answer := committed
-	if err := s.save(ctx, wanted, requested); err != nil {
+	if err := s.save(ctx, wanted, occasion{kind: task.CheckpointScript}); err != nil {
 		answer = err.Error()
 	}
 	_, _ = io.WriteString(conn, answer) // the helper may have been killed

@@ -3,14 +3,9 @@ package agent
 import (
 	"bytes"
 	"slices"
-	"strings"
 )
 
-const (
-	mask = "***"
-	// minMaskedLine keeps the braces of a secret in JSON from being masked everywhere.
-	minMaskedLine = 8
-)
+const mask = "***"
 
 // masker replaces secrets in a stream, also where one is split between writes.
 type masker struct {
@@ -24,14 +19,8 @@ type masker struct {
 func newMasker(values []string) *masker {
 	m := &masker{}
 	for _, value := range values {
-		if value = strings.TrimSpace(value); value != "" {
-			m.secrets = append(m.secrets, []byte(value))
-		}
-		// Scripts also print a secret of many lines one by one, or joined by spaces.
-		for line := range strings.Lines(value) {
-			if line = strings.TrimSpace(line); len(line) >= minMaskedLine && line != value {
-				m.secrets = append(m.secrets, []byte(line))
-			}
+		for _, spelling := range spellings(value) {
+			m.secrets = append(m.secrets, []byte(spelling))
 		}
 	}
 	return m

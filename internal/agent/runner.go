@@ -2,6 +2,7 @@ package agent
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -28,13 +29,12 @@ const (
 // runner runs the scripts of one attempt, with their output going to the logs.
 type runner struct {
 	*attempt
-	family         proc.Family
 	output, reader *os.File
 	drained        chan struct{}
 }
 
 func (t *attempt) newRunner() (*runner, error) {
-	r := &runner{attempt: t, family: proc.Family{Machine: t.host.Machine}, drained: make(chan struct{})}
+	r := &runner{attempt: t, drained: make(chan struct{})}
 	var err error
 	// One pipe for both streams keeps their lines in order.
 	if t.contained() {
@@ -73,21 +73,19 @@ func (t *attempt) variables() []string {
 		proc.MarkerVariable+"="+t.host.Machine)
 }
 
-// run returns a script's exit code, and the cause if it was stopped.
-func (r *runner) run(name string, body []byte) (code int, stopped wire.Cause, err error) {
+func (r *runner) run(ctx context.Context, name string, body []byte) (end exit, err error) {
 	path := filepath.Join(r.host.Dir, name)
 	if err := os.WriteFile(path, body, 0o700); err != nil {
-		return 0, "", err
+		return end, err
 	}
 	args := script.Command(body, path)
 	cmd := onHost(args, r.variables())
 	if r.contained() {
 		if cmd, err = r.inContainer(args); err != nil {
-			return 0, "", err
+			return end, err
 		}
 	}
-	code, stopped = r.supervise(name, cmd)
-	return code, stopped, nil
+	return r.supervise(ctx, name, cmd), nil
 }
 
 func onHost(args, variables []string) *exec.Cmd {
@@ -106,61 +104,60 @@ func cannotRun(output io.Writer, name, program string, err error) int {
 	return 126
 }
 
-func (r *runner) supervise(name string, cmd *exec.Cmd) (code int, stopped wire.Cause) {
+func (r *runner) supervise(ctx context.Context, name string, cmd *exec.Cmd) exit {
 	cmd.Dir, cmd.Stdout, cmd.Stderr = r.workdir, r.output, r.output
+	kills := proc.OutOfMemoryKills()
 	if err := cmd.Start(); err != nil {
-		return cannotRun(r.output, name, cmd.Args[0], err), ""
+		return exit{code: cannotRun(r.output, name, cmd.Args[0], err)}
 	}
-	if r.family.Group = 0; cmd.SysProcAttr.Setpgid {
-		r.family.Group = cmd.Process.Pid
+	r.script.SetGroup(0)
+	if cmd.SysProcAttr.Setpgid {
+		r.script.SetGroup(cmd.Process.Pid)
 	}
-	exited := make(chan struct{})
+	exited := make(chan exit, 1)
 	go func() {
 		_ = cmd.Wait() // the code is in ProcessState
-		close(exited)
+		exited <- exitOf(cmd.ProcessState, proc.OutOfMemoryKills() > kills)
 	}()
+	var end exit
 	select {
-	case <-exited:
-		if code = exitCode(cmd.ProcessState); !r.noticeFollows(code) {
-			return code, ""
+	case end = <-exited:
+		if !r.isPartOfShutdown(end) {
+			return end
 		}
+		if end.signal != 0 {
+			r.ending.diedAt = end.at
+		}
+		r.stop.stopNow()
+		r.shutDown(ctx)
 	case <-r.stop.asked.Done():
+		r.shutDown(ctx)
+		select {
+		case end = <-exited:
+		case <-time.After(time.Second): // it is stuck in the kernel
+		}
 	}
-	// Bash dies at once, while its child may still be saving: wait for them all.
-	r.family.Signal(syscall.SIGTERM)
-	if !r.family.Wait(r.stop.forced) {
-		r.result.Message = "it was killed when its grace ran out, so if it was saving, raise checkpoint.grace"
-		r.family.Kill()
-	}
-	select {
-	case <-exited:
-		code = exitCode(cmd.ProcessState)
-	case <-time.After(time.Second): // it is stuck in the kernel
-	}
-	return code, cmp.Or(r.stop.why(), wire.CausePreempted)
+	end.stopped = cmp.Or(r.stop.why(), wire.CausePreempted)
+	return end
 }
 
-func exitCode(state *os.ProcessState) int {
-	if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-		return 128 + int(status.Signal())
-	}
-	return state.ExitCode()
-}
-
-func (r *runner) noticeFollows(code int) bool {
+// isPartOfShutdown reports whether an exit that Stint did not ask for is put down to the machine's going.
+func (r *runner) isPartOfShutdown(end exit) bool {
 	doubt := doubtAnyExit
-	switch syscall.Signal(code - 128) {
-	case syscall.SIGTERM, syscall.SIGKILL, syscall.SIGHUP:
+	if end.mayBeShutdown() {
 		doubt = doubtSignalExit
 	}
 	sleep(r.stop.asked, doubt)
 	_, takenAt := r.stop.deadlines()
-	return !takenAt.IsZero()
+	if r.stop.isFinishing() && !end.mayBeShutdown() {
+		return false
+	}
+	return !takenAt.IsZero() || r.stop.isFinishing()
 }
 
 // close ends whatever the scripts left running, and returns once their output is in the logs.
 func (r *runner) close() {
-	r.family.Kill()
+	r.script.Family().Kill()
 	if r.contained() {
 		r.killContainer()
 	}

@@ -7,12 +7,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"sync"
+	"slices"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/stint-run/stint/internal/checkpoint"
 	"github.com/stint-run/stint/internal/disk"
-	"github.com/stint-run/stint/internal/proc"
 	"github.com/stint-run/stint/internal/wire"
 	"github.com/stint-run/stint/shared/task"
 )
@@ -22,25 +23,44 @@ type saver struct {
 	*attempt
 	objects checkpoint.Objects
 
-	turn  sync.Mutex
+	// turn is full while a checkpoint is being made. It guards the rest.
+	turn  chan struct{}
 	saves int
 	// parent is the task's last checkpoint: the only one whose packs may be shared.
-	parent    *checkpoint.Manifest
+	parent    atomic.Pointer[checkpoint.Manifest]
 	parentKey string
+	// parentClean is true if no file was caught in it.
+	parentClean bool
+	// restoredAt is when the workdir was restored, and stillCaught holds the files that were half written in it.
+	restoredAt  time.Time
+	stillCaught []string
+	// held is how long the last checkpoint has held the script.
+	held time.Duration
+	// nextPause is a time.Duration: what interval gave after the last checkpoint.
+	nextPause atomic.Int64
+	// yieldNow tells a timed checkpoint that still waits for its instant that the script has asked for one.
+	yieldNow chan struct{}
+	// inHand, unless nil, is the workdir as it was just before the script was stopped.
+	inHand *instant
 }
 
 // restore falls back past damaged checkpoints, but never to an empty start.
 func (s *saver) restore(ctx context.Context) (wire.Start, error) {
 	var start wire.Start
 	var err error
-	for _, c := range s.work.Checkpoints {
+	for i, c := range s.work.Checkpoints {
 		var m *checkpoint.Manifest
 		if m, err = checkpoint.Load(ctx, s.objects, c.Key, c.SHA256); err == nil {
 			err = checkpoint.Restore(ctx, s.objects, m, s.workdir, nil)
 		}
 		if err == nil {
 			m.Adopt(s.workdir)
-			s.parent, s.parentKey, start.Restored = m, c.Key, c.Key
+			s.parent.Store(m)
+			s.parentKey, start.Restored, s.restoredAt = c.Key, c.Key, time.Now()
+			if i == 0 {
+				s.stillCaught = s.work.Caught
+			}
+			s.parentClean = len(s.stillCaught) == 0
 		}
 		if !errors.Is(err, checkpoint.ErrDamaged) {
 			break
@@ -62,95 +82,165 @@ func emptyFolder(folder string) error {
 }
 
 // occasion is why a checkpoint is made.
-type occasion int
+type occasion struct {
+	kind task.CheckpointKind
+	// request is the number of the user's request that a manual one serves.
+	request int
+}
 
-const (
-	timed     occasion = iota
-	requested          // by the script, which says that its files agree
-	atStop
-	atSuccess
-)
+// isAwaited reports whether someone waits for the checkpoint, so that it is committed even if nothing has changed.
+func (o occasion) isAwaited() bool {
+	return o.kind == task.CheckpointScript || o.kind == task.CheckpointManual || o.kind == task.CheckpointSuccess
+}
 
-// upload puts a checkpoint in the bucket. It returns nil for one that is not worth a commit.
-func (s *saver) upload(ctx context.Context, why occasion) (*wire.Saved, *checkpoint.Snapshot, error) {
-	s.saves++
-	worked := s.worked()
-	snapshot, err := checkpoint.Save(ctx, s.objects, fmt.Sprintf("%s%d/", s.work.DataPrefix, s.saves), checkpoint.Folder{
-		Path:   s.workdir,
-		Filter: checkpoint.NewFilter(s.work.Exclude, s.work.Outputs).Without(s.fetched),
+// draft is a checkpoint whose packs are in the bucket.
+type draft struct {
+	*checkpoint.Snapshot
+	worked time.Duration
+	// caught holds the files that were in the middle of a write, and cut is true if Stint's own signal ended one.
+	caught []string
+	cut    bool
+	// warning, unless empty, says why it is not the workdir at one instant.
+	warning string
+}
+
+func (s *saver) takeTurn(ctx context.Context) bool {
+	select {
+	case s.turn <- struct{}{}:
+		return true
+	default:
+	}
+	select {
+	case s.turn <- struct{}{}:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func (s *saver) endTurn() { <-s.turn }
+
+func (s *saver) prefix(save int) string { return fmt.Sprintf("%s%d/", s.work.DataPrefix, save) }
+
+// folder describes the workdir as it is saved.
+func (t *attempt) folder() checkpoint.Folder {
+	return checkpoint.Folder{
+		Path:   t.workdir,
+		Filter: checkpoint.NewFilter(t.work.Exclude, t.work.Outputs).Without(t.fetched),
 		Live:   true,
-		AtRest: why != timed,
-		Mapped: proc.Family{Machine: s.host.Machine}.Mapped(),
-	}, s.parent)
-	if err != nil {
-		return nil, nil, err
+		Paged:  t.work.ManifestFormat >= checkpoint.PagedFormat,
 	}
-	var skipped error
-	if len(snapshot.Skipped) > 0 {
-		skipped = snapshot.Skipped[0]
+}
+
+// readOneByOne saves the workdir without holding the script. AtRest is the word that no file is half written.
+func (s *saver) readOneByOne(ctx context.Context, atRest bool) (d draft, err error) {
+	folder := s.folder()
+	folder.AtRest, folder.Mapped = atRest, s.script.Mapped()
+	d.worked = s.worked()
+	d.Snapshot, err = checkpoint.Save(ctx, s.objects, s.prefix(s.saves), folder, s.parent.Load())
+	return d, err
+}
+
+// seal uploads a draft's manifest. It returns nil for a checkpoint that is not worth a commit.
+func (s *saver) seal(ctx context.Context, d draft, why occasion) (saved *wire.Saved, err error) {
+	skipped := firstSkipped(d.Snapshot)
+	if why.kind == task.CheckpointScript && skipped != nil {
+		return nil, fmt.Errorf("%w; exclude what need not be saved", skipped)
 	}
-	if more := len(snapshot.Skipped) - 1; more > 0 {
-		skipped = fmt.Errorf("%w (and %d more)", skipped, more)
+	var caught []string
+	if why.kind != task.CheckpointScript && why.kind != task.CheckpointSuccess {
+		caught = slices.Compact(slices.Sorted(slices.Values(append(d.caught, s.caughtSinceRestore()...))))
 	}
-	switch {
-	case why == requested && skipped != nil:
-		return nil, nil, fmt.Errorf("%w; exclude what need not be saved", skipped)
-	case !snapshot.Changed && (why == timed || why == atStop):
-		s.parent = snapshot.Manifest
-		if snapshot.Uploaded == 0 && skipped == nil {
+	if !d.Changed && !why.isAwaited() && !d.cut && s.parentClean == (len(caught) == 0) {
+		s.parent.Store(d.Manifest)
+		if d.Uploaded == 0 && skipped == nil {
 			s.saves-- // nothing was written or said under this number
 		}
-		return nil, nil, skipped
+		return nil, skipped
 	}
-	saved := &wire.Saved{Save: s.saves, Parent: s.parentKey, Worked: task.Duration(worked)}
+	saved = &wire.Saved{Save: s.saves, Parent: s.parentKey, Worked: task.Duration(d.worked), Kind: why.kind, Request: why.request, Cut: d.cut}
 	if skipped != nil {
-		saved.Warning = s.logs.masked(skipped.Error())
+		d.warning = strings.TrimSuffix(skipped.Error()+"; "+d.warning, "; ")
 	}
-	if _, saved.SHA256, err = snapshot.Seal(ctx); err != nil {
-		return nil, nil, err
+	saved.Warning = s.logs.masked(d.warning)
+	for _, name := range caught[:min(len(caught), wire.MaxCaught)] {
+		saved.Caught = append(saved.Caught, s.logs.masked(name))
 	}
-	saved.Files, saved.Bytes = snapshot.Manifest.Size()
-	saved.Uploaded = snapshot.Uploaded
-	return saved, snapshot, nil
+	if _, saved.SHA256, err = d.Seal(ctx); err != nil {
+		return nil, err
+	}
+	saved.Files, saved.Bytes = d.Manifest.Size()
+	saved.Uploaded = d.Uploaded
+	return saved, nil
 }
 
-func (s *saver) failure(err error) *wire.SaveFailure {
-	return &wire.SaveFailure{Save: s.saves, Message: s.logs.masked(err.Error())}
+func firstSkipped(snapshot *checkpoint.Snapshot) error {
+	switch skipped := snapshot.Skipped; len(skipped) {
+	case 0:
+		return nil
+	case 1:
+		return skipped[0]
+	default:
+		return fmt.Errorf("%w (and %d more)", skipped[0], len(skipped)-1)
+	}
 }
 
-// save makes and commits a checkpoint. The end of wanted stops an upload but not a
-// commit, whose outcome the next checkpoint must know.
+// caughtSinceRestore returns the files that were restored half written, and that the script has not written since.
+// A script that has run for long without them does not need them.
+func (s *saver) caughtSinceRestore() []string {
+	s.stillCaught = slices.DeleteFunc(s.stillCaught, func(name string) bool {
+		info, err := os.Lstat(filepath.Join(s.workdir, name))
+		return err != nil || info.ModTime().After(s.restoredAt) || s.worked() > wire.Probation
+	})
+	return s.stillCaught
+}
+
+func (s *saver) failure(err error, why occasion) *wire.SaveFailure {
+	return &wire.SaveFailure{Save: s.saves, Message: s.logs.masked(err.Error()), Request: why.request}
+}
+
+// save makes and commits a checkpoint while the script runs. The end of wanted stops an upload
+// but not a commit, whose outcome the next checkpoint must know.
 func (s *saver) save(ctx, wanted context.Context, why occasion) error {
-	s.turn.Lock()
-	defer s.turn.Unlock()
-	s.logs.hurry() // so that the logs reach as far as the work that is saved
-	saved, snapshot, err := s.upload(wanted, why)
-	if err = cmp.Or(err, wanted.Err()); err == nil && saved != nil {
-		var orders wire.Orders
-		if orders, err = call[wire.Orders](ctx, s.agent, wire.CommitPath, saved); err == nil {
-			s.parent, s.parentKey = snapshot.Manifest, fmt.Sprintf("%s%d/0", s.work.DataPrefix, saved.Save)
-			s.obey(orders)
-		}
+	if why.kind == task.CheckpointScript {
+		signal(s.yieldNow)
+	}
+	if !s.takeTurn(wanted) {
+		return wanted.Err()
+	}
+	defer s.endTurn()
+	select {
+	case <-s.yieldNow:
+	default:
+	}
+	s.dropInHand()
+	s.saves++
+	d, err := s.readLive(wanted, why)
+	if err == nil {
+		err = s.commit(ctx, wanted, d, why)
 	}
 	if err != nil && wanted.Err() == nil {
-		s.tell(func(news *wire.Heartbeat) { news.Failure = s.failure(err) })
+		s.tell(func(news *wire.Heartbeat) { news.Failure = s.failure(err, why) })
 		signal(s.beatNow)
 	}
 	return err
 }
 
-// saveEvery makes timed checkpoints until it is stopped or the script is told to
-// stop. The script is then writing its own state, and the last checkpoint follows.
-func (s *saver) saveEvery(ctx context.Context, every task.Interval) (stop func()) {
-	wanted, cancel := context.WithCancel(s.stop.asked)
-	var loop sync.WaitGroup
-	loop.Go(func() {
-		for every > 0 && sleep(wanted, time.Duration(every)) {
-			_ = s.save(ctx, wanted, timed) // the next heartbeat tells of a failure
-		}
-	})
-	return func() {
-		cancel()
-		loop.Wait()
+func (s *saver) commit(ctx, wanted context.Context, d draft, why occasion) error {
+	saved, err := s.seal(wanted, d, why)
+	if err = cmp.Or(err, wanted.Err()); err != nil || saved == nil {
+		return err
 	}
+	saved.Held = task.Duration(s.held)
+	if interval := s.interval(); why.kind == task.CheckpointTimed && interval > time.Duration(s.work.CheckpointEvery) {
+		saved.Interval = task.Duration(interval)
+	}
+	orders, err := call[wire.Orders](ctx, s.agent, wire.CommitPath, saved)
+	if err != nil {
+		return err
+	}
+	s.parent.Store(d.Manifest)
+	s.parentKey, s.parentClean = s.prefix(saved.Save)+"0", len(saved.Caught) == 0
+	s.obey(orders)
+	return nil
 }

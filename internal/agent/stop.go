@@ -16,23 +16,31 @@ const preemptionGrace = 30 * time.Second
 
 var errOutOfGrace = errors.New("the time to stop in has passed")
 
-// stopper turns orders to stop into SIGTERM, SIGKILL and power-off. Of several
+// stopper turns orders to stop into the times of SIGTERM, SIGKILL and power-off. Of several
 // orders the first gives the cause, and each deadline is the earliest.
 type stopper struct {
-	// asked ends when the script is to get SIGTERM, and forced when it is to be killed.
-	asked, forced context.Context
-	ask, force    context.CancelFunc
-	powerOff      context.CancelCauseFunc
+	// asked ends when the script is to be stopped. SIGTERM waits for a write in progress until
+	// overdue ends, and forced ends when the script is to be killed.
+	asked, overdue, forced context.Context
+	ask, hurry, force      context.CancelFunc
+	powerOff               context.CancelCauseFunc
 
-	mu          sync.Mutex
-	grace       *task.Duration
-	cause       wire.Cause
-	by, takenAt time.Time
+	mu    sync.Mutex
+	grace *task.Duration
+	// mayFinish puts off the stop for a notice, and finishing is true while one is put off.
+	mayFinish, finishing bool
+	cause                wire.Cause
+	by, takenAt          time.Time
+	signalBy, killBy     time.Time
+	// graceGiven is the shortest of the orders'. It runs once signalled is true.
+	graceGiven time.Duration
+	signalled  bool
 }
 
 func newStopper(ctx context.Context, powerOff context.CancelCauseFunc) *stopper {
 	s := &stopper{powerOff: powerOff}
 	s.asked, s.ask = context.WithCancel(ctx)
+	s.overdue, s.hurry = context.WithCancel(ctx)
 	s.forced, s.force = context.WithCancel(ctx)
 	return s
 }
@@ -43,41 +51,110 @@ func (s *stopper) setGrace(grace *task.Duration) {
 	s.grace = grace
 }
 
-// order gives the script its grace, but keeps a third of the time for the last checkpoint.
+func (s *stopper) letFinish(mayFinish bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.mayFinish = mayFinish
+}
+
+func (s *stopper) graceFor(cause wire.Cause) time.Duration {
+	switch {
+	case s.grace != nil:
+		return time.Duration(*s.grace)
+	case cause == wire.CausePreempted || cause == wire.CauseMoved || cause == wire.CauseBudget:
+		return preemptionGrace
+	}
+	return wire.StopGrace
+}
+
+// order stops the script within a time.
 func (s *stopper) order(cause wire.Cause, within time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	by := time.Now().Add(within)
-	if s.cause == "" || by.Before(s.by) {
-		s.by = by
-	}
-	s.cause = cmp.Or(s.cause, cause)
-	grace := wire.StopGrace
-	if s.grace != nil {
-		grace = time.Duration(*s.grace)
-	} else if cause == wire.CausePreempted || cause == wire.CauseMoved || cause == wire.CauseBudget {
-		grace = preemptionGrace
-	}
-	s.ask()
-	time.AfterFunc(min(grace, within*2/3), s.force)
+	s.by = earliest(s.by, time.Now().Add(within))
 	time.AfterFunc(within, func() { s.powerOff(errOutOfGrace) })
+	if cause != wire.CausePreempted || !s.mayFinish || s.cause != "" {
+		s.begin(cause, within)
+		return
+	}
+	// A script that may finish has two thirds of the notice, or less if it has asked for a longer grace.
+	rest := within / 3
+	if s.grace != nil {
+		rest = min(max(rest, time.Duration(*s.grace)*3/2), within*2/3)
+	}
+	s.finishing = true
+	time.AfterFunc(within-rest, s.stopNow)
+}
+
+// stopNow ends the time that a script was given to finish in, if it was given any.
+func (s *stopper) stopNow() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.finishing {
+		s.begin(wire.CausePreempted, time.Until(s.by))
+	}
+}
+
+// begin gives a quarter of the time to a write in progress, and keeps a third for the last checkpoint.
+func (s *stopper) begin(cause wire.Cause, within time.Duration) {
+	grace := s.graceFor(cause)
+	if s.cause == "" || grace < s.graceGiven {
+		s.graceGiven = grace
+	}
+	if s.signalled {
+		time.AfterFunc(grace, s.force)
+	}
+	s.cause, s.finishing = cmp.Or(s.cause, cause), false
+	s.signalBy = earliest(s.signalBy, time.Now().Add(within/4))
+	s.killBy = earliest(s.killBy, time.Now().Add(within*2/3))
+	s.ask()
+	time.AfterFunc(within/4, s.hurry)
+	time.AfterFunc(within*2/3, s.force)
+}
+
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || b.Before(a) {
+		return b
+	}
+	return a
+}
+
+// untilOverdue is how long SIGTERM may still wait for a write.
+func (s *stopper) untilOverdue() time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return max(time.Until(s.signalBy), 0)
+}
+
+// startGrace follows the first SIGTERM. It returns the time until SIGKILL.
+func (s *stopper) startGrace() time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.signalled = true
+	time.AfterFunc(s.graceGiven, s.force)
+	return max(min(s.graceGiven, time.Until(s.killBy)), 0)
 }
 
 // notice is an order that came from the machine itself, and must be passed on.
 func (s *stopper) notice(left time.Duration) {
 	s.mu.Lock()
-	if at := time.Now().Add(left); s.takenAt.IsZero() || at.Before(s.takenAt) {
-		s.takenAt = at
-	}
+	s.takenAt = earliest(s.takenAt, time.Now().Add(left))
 	s.mu.Unlock()
 	s.order(wire.CausePreempted, left)
 }
 
-// why returns the cause, or "" if there has been no order.
+// why returns the cause, or "" if the script is not to be stopped yet.
 func (s *stopper) why() wire.Cause {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.cause
+}
+
+// isFinishing reports whether there has been a notice, and the script is left to run on.
+func (s *stopper) isFinishing() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.finishing
 }
 
 // deadlines returns when the agent must be done, and when its notice runs out. Either may be zero.

@@ -23,24 +23,26 @@ type api struct{ users wire.Users }
 
 func (a api) routes() map[string]http.HandlerFunc {
 	return map[string]http.HandlerFunc{
-		"POST /v1/tasks":               a.submit,
-		"GET /v1/tasks":                a.list,
-		"GET /v1/tasks/{id}":           byID(a.users.Status),
-		"GET /v1/tasks/{id}/events":    a.events,
-		"GET /v1/tasks/{id}/members":   a.members,
-		"GET /v1/quotas":               a.quotas,
-		"GET /v1/tasks/{id}/logs":      a.logs,
-		"GET /v1/tasks/{id}/spec":      a.spec,
-		"GET /v1/tasks/{id}/files":     byID(a.users.Files),
-		"POST /v1/tasks/{id}/grants":   withBody(a.users.FileGrants),
-		"POST /v1/tasks/{id}/cancel":   byID(a.users.Cancel),
-		"POST /v1/tasks/{id}/preempt":  withBody(a.users.Preempt),
-		"POST /v1/uploads/{id}":        withBody(a.users.OpenUpload),
-		"POST /v1/uploads/{id}/grants": withBody(a.users.UploadGrants),
-		"POST /v1/admit":               withSpec(a.admit),
-		"POST /v1/plan":                withSpec(a.users.Plan),
-		"POST /v1/sweep":               a.sweep,
-		"POST /v1/doctor":              a.doctor,
+		"POST /v1/tasks":                  a.submit,
+		"GET /v1/tasks":                   a.list,
+		"GET /v1/tasks/{id}":              byID(a.users.Status),
+		"GET /v1/tasks/{id}/events":       a.events,
+		"GET /v1/tasks/{id}/members":      a.members,
+		"GET /v1/quotas":                  a.quotas,
+		"GET /v1/tasks/{id}/logs":         a.logs,
+		"GET /v1/tasks/{id}/spec":         a.spec,
+		"GET /v1/tasks/{id}/files":        a.files,
+		"GET /v1/tasks/{id}/checkpoints":  byID(a.users.Checkpoints),
+		"POST /v1/tasks/{id}/checkpoints": byID(a.users.RequestCheckpoint),
+		"POST /v1/tasks/{id}/grants":      withBody(a.users.FileGrants),
+		"POST /v1/tasks/{id}/cancel":      byID(a.users.Cancel),
+		"POST /v1/tasks/{id}/preempt":     withBody(a.users.Preempt),
+		"POST /v1/uploads/{id}":           withBody(a.users.OpenUpload),
+		"POST /v1/uploads/{id}/grants":    withBody(a.users.UploadGrants),
+		"POST /v1/admit":                  withSpec(a.admit),
+		"POST /v1/plan":                   withSpec(a.users.Plan),
+		"POST /v1/sweep":                  a.sweep,
+		"POST /v1/doctor":                 a.doctor,
 	}
 }
 
@@ -94,8 +96,14 @@ func withBody[Request, Answer any](call func(context.Context, string, Request) (
 }
 
 func (a api) submit(w http.ResponseWriter, r *http.Request) {
-	q := r.URL.Query()
-	s := wire.Submission{Upload: q.Get("upload"), Workdir: q.Get("manifest"), Resume: q.Get("resume"), SearchPath: q.Get("search_path")}
+	q := query{Request: r}
+	s := wire.Submission{
+		Upload: q.text("upload"), SharedUpload: q.text("shared_upload"), Workdir: q.text("manifest"), Files: q.number("files"), Bytes: q.size("bytes"),
+		Resume: q.text("resume"), Checkpoint: q.optionalNumber("checkpoint"), SearchPath: q.text("search_path"),
+	}
+	if !q.ok(w) {
+		return
+	}
 	body, err := wire.ReadBody(r)
 	if err == nil {
 		s.Spec, err = task.Parse(body)
@@ -161,6 +169,19 @@ func (a api) members(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
+func (a api) files(w http.ResponseWriter, r *http.Request) {
+	q := query{Request: r}
+	checkpoint := q.optionalNumber("checkpoint")
+	switch {
+	case !q.ok(w):
+	case checkpoint == nil:
+		byID(a.users.Files)(w, r)
+	default:
+		files, err := a.users.FilesAt(r.Context(), r.PathValue("id"), *checkpoint)
+		wire.Reply(w, files, err)
+	}
+}
+
 func (a api) quotas(w http.ResponseWriter, r *http.Request) {
 	quotas, err := a.users.Quotas(r.Context())
 	wire.Reply(w, quotas, err)
@@ -215,12 +236,24 @@ type query struct {
 
 func (q *query) text(name string) string { return q.URL.Query().Get(name) }
 
-func (q *query) number(name string) int {
-	n, err := strconv.ParseUint(cmp.Or(q.text(name), "0"), 10, 31)
+func (q *query) number(name string) int { return int(q.wholeNumber(name, 31)) }
+
+func (q *query) size(name string) int64 { return int64(q.wholeNumber(name, 63)) }
+
+// optionalNumber returns nil if the parameter is not given.
+func (q *query) optionalNumber(name string) *int {
+	if q.text(name) == "" {
+		return nil
+	}
+	return new(q.number(name))
+}
+
+func (q *query) wholeNumber(name string, bits int) uint64 {
+	n, err := strconv.ParseUint(cmp.Or(q.text(name), "0"), 10, bits)
 	if err != nil {
 		q.err = wire.Errorf(wire.CodeInvalid, "%s: %.40q is not a whole number", name, q.text(name))
 	}
-	return int(n)
+	return n
 }
 
 func (q *query) limit() int { return min(cmp.Or(q.number("limit"), defaultPageSize), maxPageSize) }

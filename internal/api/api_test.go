@@ -51,8 +51,9 @@ func TestEveryRouteAndFieldIsDocumented(t *testing.T) {
 	Equal(t, routes, slices.Sorted(maps.Keys(api{engine.Users()}.routes())))
 
 	event := task.Event{Reason: "r", Zone: "z", Machine: "m", MachineID: "i", Provisioning: "p", Flavor: "f", ExitCode: new(0), Checkpoint: new(0), Bytes: 1, Repeats: 1}
-	status := task.Status{Quota: "q", Members: map[task.State]int{"queued": 1}, MemberOf: "a", ArrayIndex: new(0)}
-	for name, sample := range map[string][]byte{"Status": Must(json.Marshal(status)), "Event": Must(json.Marshal(event))} {
+	status := task.Status{Quota: "q", Members: map[task.State]int{"queued": 1}, MemberOf: "a", ArrayIndex: new(0), Fetching: &task.Fetching{}, Warnings: []string{"w"}}
+	kept := task.CheckpointInfo{Caught: []string{"c"}}
+	for name, sample := range map[string][]byte{"Status": Must(json.Marshal(status)), "Event": Must(json.Marshal(event)), "Checkpoint": Must(json.Marshal(kept))} {
 		var fields map[string]json.RawMessage
 		OK(t, json.Unmarshal(sample, &fields))
 		Equal(t, slices.Sorted(maps.Keys(doc.Components.Schemas[name].Value.Properties)), slices.Sorted(maps.Keys(fields)))
@@ -91,6 +92,11 @@ func TestAnswersAreAsDocumented(t *testing.T) {
 		{"GET /v1/tasks/t/logs?attempt=9", "", 404, "no attempt 9"},
 		{"GET /v1/tasks/t/spec", "", 200, `"timeout":"24h"`},
 		{"GET /v1/tasks/t/files", "", 200, "{}"},
+		{"GET /v1/tasks/t/files?checkpoint=4", "", 409, "no checkpoint 4; it keeps: none"},
+		{"GET /v1/tasks/t/files?checkpoint=last", "", 400, "checkpoint"},
+		{"GET /v1/tasks/t/checkpoints", "", 200, `"checkpoints":[]`},
+		{"POST /v1/tasks/t/checkpoints", "", 409, "only a script that runs"},
+		{"POST /v1/tasks?checkpoint=1", `{"script": "x"}`, 400, "only for a task that resumes"},
 		{"POST /v1/tasks/t/grants", `{"method": "GET", "keys": ["uploads/x/0"]}`, 403, "no grant"},
 		{"POST /v1/tasks/u/preempt", "", 409, "no machine"},
 		{"POST /v1/tasks/t/preempt", `{"hard": true}`, 200, `"preemptions":1`},
@@ -102,6 +108,10 @@ func TestAnswersAreAsDocumented(t *testing.T) {
 		{"POST /v1/tasks", `{"id": "a", "script": "x", "array": {"count": 3}}`, 201, `"queued":3`},
 		{"GET /v1/tasks/a/members?cursor=1&limit=1", "", 200, `"member_of":"a","array_index":1`},
 		{"GET /v1/tasks/a/files", "", 200, `"members":3`},
+		{"GET /v1/tasks/a/checkpoints", "", 409, "such as a-0"},
+		{"POST " + upload + "0", `{"shared": true}`, 200, `"shared":true,"manifest_format":2`},
+		{"POST /v1/tasks?shared_upload=0123456789abcdef0&files=2&bytes=5000000000&manifest=" + strings.Repeat("0", 64), `{"id": "s", "script": "x"}`, 201, `"id":"s"`},
+		{"GET /v1/tasks/s/checkpoints", "", 200, `"kind":"upload","clean":true,"files":2,"bytes":5000000000`},
 		{"POST /v1/tasks/a-1/cancel", "", 409, "only the array"},
 		{"GET /v1/tasks/a-3", "", 404, "not_found"},
 		{"GET /v1/quotas", "", 200, `"resource":"machines","used":1,"limit":100`},
@@ -172,5 +182,5 @@ func TestAReaderChangesNothing(t *testing.T) {
 		}
 	}
 	slices.Sort(allowed)
-	Equal(t, allowed, []string{"GET ", "GET /t", "GET /t/events", "GET /t/files", "GET /t/logs", "GET /t/members", "GET /t/spec", "GET /v1/quotas", "POST /t/grants"})
+	Equal(t, allowed, []string{"GET ", "GET /t", "GET /t/checkpoints", "GET /t/events", "GET /t/files", "GET /t/logs", "GET /t/members", "GET /t/spec", "GET /v1/quotas", "POST /t/grants"})
 }

@@ -340,7 +340,7 @@ func TestAManifestCannotLeadOutOfItsFolder(t *testing.T) {
 		{{path: "../x"}}, {{path: "/x"}}, {{path: ".."}}, {{path: "."}}, {{path: ""}}, {{path: "a/b"}},
 		{{path: "a", kind: kindFolder}, {path: "a/../../x"}}, {link, {path: "link/x"}}, {link, {path: "link"}},
 	} {
-		_, err := decodeManifest((&Manifest{entries: entries}).encode())
+		_, err := decodeManifest((&Manifest{entries: entries}).encode(), nil)
 		Is(t, err, ErrDamaged)
 	}
 }
@@ -384,9 +384,13 @@ func TestPullingOutputsIntoAFolderThatIsInUse(t *testing.T) {
 
 func FuzzManifest(f *testing.F) {
 	c := &chunk{pack: &pack{"p/1", 9}, offset: 1, stored: 2, size: 3}
-	f.Add((&Manifest{entries: []entry{{path: "d", kind: kindFolder}, {path: "d/f", chunks: []*chunk{c, c}}, {path: "l", kind: kindLink, target: "d"}}}).encode())
-	f.Fuzz(func(t *testing.T, data []byte) {
-		m, err := decodeManifest(data)
+	sample := &Manifest{entries: []entry{{path: "d", kind: kindFolder}, {path: "d/f", chunks: []*chunk{c, c}}, {path: "l", kind: kindLink, target: "d"}}}
+	f.Add(sample.encode(), []byte{})
+	bucket := fake.NewBucket()
+	sample.pages = Must(sample.writePages(newPacker(f.Context(), bucket, "pages/", map[hash]*chunk{})))
+	f.Add(sample.encodePaged(), Must(readPages(f.Context(), bucket, sample.pages)))
+	f.Fuzz(func(t *testing.T, data, pages []byte) {
+		m, err := decodeManifest(data, func([]*chunk) ([]byte, error) { return pages, nil })
 		if err != nil {
 			return
 		}
@@ -396,6 +400,7 @@ func FuzzManifest(f *testing.F) {
 			}
 		}
 		Must(PackKeys(bytes.NewReader(data), sumOf(data)))
-		Equal(t, Must(decodeManifest(m.encode())).encode(), m.encode())
+		m.pages = nil
+		Equal(t, Must(decodeManifest(m.encode(), nil)).encode(), m.encode())
 	})
 }

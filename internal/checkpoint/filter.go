@@ -67,26 +67,6 @@ func NewUploadFilter(exclude []string) Filter {
 	return f
 }
 
-// followingLinks also keeps what outputs that are links, or lie behind one, lead to.
-func (f Filter) followingLinks(root string) Filter {
-	root, _ = filepath.EvalSymlinks(root) // if it is gone, the scan says so
-	outputs := slices.Clone(f.outputs)
-	for _, output := range f.outputs {
-		matches, _ := filepath.Glob(filepath.Join(escapeGlob(root), output)) // what is no glob is tried as a path
-		for _, match := range append(matches, filepath.Join(root, output)) {
-			if target, err := filepath.EvalSymlinks(match); err == nil && target != match {
-				if name, _ := filepath.Rel(root, target); filepath.IsLocal(name) && name != "." {
-					outputs = append(outputs, name)
-				}
-			}
-		}
-	}
-	f.outputs = outputs
-	return f
-}
-
-var escapeGlob = strings.NewReplacer(`\`, `\\`, "[", `\[`, "*", `\*`, "?", `\?`).Replace
-
 func cleanAll(paths []string) []string {
 	clean := make([]string, len(paths))
 	for i, p := range paths {
@@ -144,6 +124,16 @@ func (f Filter) mayHoldOutput(folder string) bool {
 		}
 		return true
 	})
+}
+
+// Includes reports whether a file of the folder at root is saved.
+func (f Filter) Includes(root, name string) bool {
+	for at, isFolder := name, false; at != "."; at, isFolder = path.Dir(at), true {
+		if f.excludes(root, at, isFolder) {
+			return f.InOutputs(name)
+		}
+	}
+	return true
 }
 
 // InOutputs reports whether a path is an output, or lies in one.

@@ -12,26 +12,20 @@ import (
 )
 
 const (
-	magic  = "stint-manifest\n"
-	format = 1
+	magic = "stint-manifest\n"
+	// A plain manifest is one object. A paged one keeps its entries in chunks, which it shares with its parent.
+	plainFormat = 1
+	// PagedFormat is the newest format of manifests.
+	PagedFormat = 2
 
 	maxNameBytes = 4096
 	maxPacks     = 4 << 20
 )
 
-// encode is binary, since file names need not be UTF-8 and a million must be quick.
+// encode writes the plain format. It is binary, since file names need not be UTF-8 and a million must be quick.
 func (m *Manifest) encode() []byte {
-	var packs []*pack
-	index := map[*pack]uint64{}
-	for i := range m.entries {
-		for _, c := range m.entries[i].chunks {
-			if _, ok := index[c.pack]; !ok {
-				index[c.pack] = uint64(len(packs))
-				packs = append(packs, c.pack)
-			}
-		}
-	}
-	out := appendNumbers([]byte(magic), format, uint64(len(packs)))
+	packs, index := m.packs()
+	out := appendNumbers([]byte(magic), plainFormat, uint64(len(packs)))
 	for _, p := range packs {
 		out = appendNumbers(appendText(out, p.key), uint64(p.size))
 	}
@@ -39,19 +33,45 @@ func (m *Manifest) encode() []byte {
 	previous := ""
 	for i := range m.entries {
 		e := &m.entries[i]
-		shared := 0
-		for shared < min(len(previous), len(e.path)) && previous[shared] == e.path[shared] {
-			shared++
-		}
-		out = appendText(appendNumbers(out, uint64(shared)), e.path[shared:])
-		out = appendText(appendNumbers(out, uint64(e.kind), uint64(e.mode), uint64(e.modTime)), e.target)
-		out = appendNumbers(out, uint64(len(e.chunks)))
+		out = appendEntry(out, e, previous)
 		for _, c := range e.chunks {
-			out = appendNumbers(append(out, c.hash[:]...), index[c.pack], uint64(c.offset), uint64(c.stored), uint64(c.size))
+			out = appendChunk(out, c, index[c.pack])
 		}
 		previous = e.path
 	}
 	return out
+}
+
+// packs returns the packs that the manifest needs, and the place of each among them.
+func (m *Manifest) packs() (packs []*pack, index map[*pack]uint64) {
+	index = map[*pack]uint64{}
+	for c := range m.chunks() {
+		if _, listed := index[c.pack]; !listed {
+			index[c.pack] = uint64(len(packs))
+			packs = append(packs, c.pack)
+		}
+	}
+	return packs, index
+}
+
+// appendEntry writes all of an entry up to its chunks.
+func appendEntry(out []byte, e *entry, previousPath string) []byte {
+	out = appendAfter(out, e.path, previousPath)
+	out = appendText(appendNumbers(out, uint64(e.kind), uint64(e.mode), uint64(e.modTime)), e.target)
+	return appendNumbers(out, uint64(len(e.chunks)))
+}
+
+func appendChunk(out []byte, c *chunk, packIndex uint64) []byte {
+	return appendNumbers(append(out, c.hash[:]...), packIndex, uint64(c.offset), uint64(c.stored), uint64(c.size))
+}
+
+// appendAfter writes text as the length of what it shares with the previous text, and the rest.
+func appendAfter(out []byte, text, previous string) []byte {
+	shared := 0
+	for shared < min(len(previous), len(text)) && previous[shared] == text[shared] {
+		shared++
+	}
+	return appendText(appendNumbers(out, uint64(shared)), text[shared:])
 }
 
 func appendNumbers(out []byte, numbers ...uint64) []byte {
@@ -95,58 +115,109 @@ func (d *decoder) fill(into []byte) []byte {
 
 func (d *decoder) text() string { return string(d.fill(make([]byte, d.number(maxNameBytes)))) }
 
-func (d *decoder) packs() []*pack {
+// textAfter undoes appendAfter.
+func (d *decoder) textAfter(previous string) string {
+	text := previous[:d.number(uint64(len(previous)))] + d.text()
+	if len(text) > maxNameBytes {
+		d.err = damaged("its manifest has a name that is too long")
+	}
+	return text
+}
+
+// head reads what both formats begin with.
+func (d *decoder) head() (format uint64, packs []*pack) {
 	if string(d.fill(make([]byte, len(magic)))) != magic {
 		d.err = damaged("this is no manifest")
 	}
-	if version := d.number(math.MaxUint32); d.err == nil && version != format {
-		d.err = fmt.Errorf("the checkpoint has format %d, from a newer version of Stint", version)
+	format = d.number(math.MaxUint32)
+	if d.err == nil && format != plainFormat && format != PagedFormat {
+		d.err = fmt.Errorf("the checkpoint has format %d, from a newer version of Stint", format)
 	}
-	var packs []*pack
+	key := ""
 	for n := d.number(maxPacks); n > 0 && d.err == nil; n-- {
-		packs = append(packs, &pack{d.text(), int64(d.number(packSize + chunkSize))})
+		if format == PagedFormat {
+			key = d.textAfter(key)
+		} else {
+			key = d.text()
+		}
+		packs = append(packs, &pack{key, int64(d.number(packSize + chunkSize))})
 	}
-	return packs
+	return format, packs
 }
 
-func decodeManifest(data []byte) (*Manifest, error) {
-	in := bytes.NewReader(data)
-	d := &decoder{in: in}
-	packs, previous := d.packs(), ""
+// decodeManifest calls readPages for the content of a paged manifest's pages.
+func decodeManifest(data []byte, readPages func([]*chunk) ([]byte, error)) (*Manifest, error) {
+	d := &decoder{in: bytes.NewReader(data)}
+	format, packs := d.head()
 	m := &Manifest{root: d.text()}
-	for n := d.number(MaxFiles); n > 0 && d.err == nil; n-- {
-		e := entry{path: previous[:d.number(uint64(len(previous)))] + d.text()}
-		e.kind, e.mode = kind(d.number(uint64(kindLink))), fs.FileMode(d.number(math.MaxUint32))&keptModeBits
-		e.modTime, e.target = int64(d.number(math.MaxUint64)), d.text()
-		for n := d.number(math.MaxUint32); n > 0 && d.err == nil; n-- {
-			e.chunks = append(e.chunks, d.chunk(packs))
+	count := d.number(MaxFiles)
+	nextPack := d.packsByIndex(packs)
+	if format == PagedFormat {
+		m.pages = d.chunks(nextPack)
+		d.end()
+		if d.err != nil {
+			return nil, d.err
 		}
-		if len(e.path) > maxNameBytes || e.kind != kindFile && len(e.chunks) > 0 || (e.kind == kindLink) != (e.target != "") {
-			d.err = damaged("its manifest has a bad entry")
+		content, err := readPages(m.pages)
+		if err != nil {
+			return nil, err
 		}
-		m.entries, previous = append(m.entries, e), e.path
+		d.in = bytes.NewReader(content)
+		nextPack = d.packsByKey(packs)
 	}
-	if d.err == nil && in.Len() > 0 {
-		d.err = damaged("its manifest goes on past its end")
-	}
+	m.entries = d.entries(count, nextPack)
+	d.end()
 	if d.err != nil {
 		return nil, d.err
 	}
 	return m, m.check()
 }
 
-func (d *decoder) chunk(packs []*pack) *chunk {
-	c := &chunk{}
-	d.fill(c.hash[:])
-	index := d.number(maxPacks)
-	c.offset, c.stored, c.size = uint32(d.number(packSize)), uint32(d.number(chunkSize)), uint32(d.number(chunkSize))
-	if index < uint64(len(packs)) {
-		c.pack = packs[index]
+func (d *decoder) end() {
+	if _, err := d.in.ReadByte(); err == nil && d.err == nil {
+		d.err = damaged("its manifest goes on past its end")
 	}
-	if d.err == nil && (c.pack == nil || c.stored == 0 || c.stored > c.size || int64(c.offset+c.stored) > c.pack.size) {
-		d.err = damaged("its manifest has a bad chunk")
+}
+
+func (d *decoder) entries(count uint64, nextPack func() *pack) (entries []entry) {
+	for previous := ""; count > 0 && d.err == nil; count-- {
+		e := entry{path: d.textAfter(previous)}
+		e.kind = kind(d.number(uint64(kindLink)))
+		e.mode = fs.FileMode(d.number(math.MaxUint32)) & keptModeBits
+		e.modTime = int64(d.number(math.MaxUint64))
+		e.target = d.text()
+		e.chunks = d.chunks(nextPack)
+		if e.kind != kindFile && len(e.chunks) > 0 || (e.kind == kindLink) != (e.target != "") {
+			d.err = damaged("its manifest has a bad entry")
+		}
+		entries = append(entries, e)
+		previous = e.path
 	}
-	return c
+	return entries
+}
+
+// packsByIndex returns a function that reads a pack's index, and returns the pack or nil.
+func (d *decoder) packsByIndex(packs []*pack) func() *pack {
+	return func() *pack {
+		if index := d.number(maxPacks); index < uint64(len(packs)) {
+			return packs[index]
+		}
+		return nil
+	}
+}
+
+func (d *decoder) chunks(nextPack func() *pack) (chunks []*chunk) {
+	for n := d.number(math.MaxUint32); n > 0 && d.err == nil; n-- {
+		c := &chunk{}
+		d.fill(c.hash[:])
+		c.pack = nextPack()
+		c.offset, c.stored, c.size = uint32(d.number(packSize)), uint32(d.number(chunkSize)), uint32(d.number(chunkSize))
+		if d.err == nil && (c.pack == nil || c.stored == 0 || c.stored > c.size || int64(c.offset+c.stored) > c.pack.size) {
+			d.err = damaged("its manifest has a bad chunk")
+		}
+		chunks = append(chunks, c)
+	}
+	return chunks
 }
 
 // PackKeys returns the packs that a manifest names. It streams, so that a function
@@ -157,7 +228,8 @@ func PackKeys(manifest io.Reader, sum string) ([]string, error) {
 	in := bufio.NewReader(source)
 	d := &decoder{in: in}
 	var keys []string
-	for _, p := range d.packs() {
+	_, packs := d.head()
+	for _, p := range packs {
 		keys = append(keys, p.key)
 	}
 	_, _ = in.WriteTo(io.Discard) // source keeps the error

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
 	"path"
 	"strings"
 )
@@ -41,6 +42,8 @@ type Manifest struct {
 	// root is where the folder was, which tells links into it from links out of it.
 	root    string
 	entries []entry
+	// pages hold the entries of a manifest in the paged format. The next manifest may share them.
+	pages []*chunk
 	// witnesses holds what was seen of growing files that were not saved. It is not stored.
 	witnesses map[string]witness
 }
@@ -90,6 +93,24 @@ func (e *entry) size() (size int64) {
 	return size
 }
 
+// chunks yields every chunk that the manifest needs, some more than once.
+func (m *Manifest) chunks() iter.Seq[*chunk] {
+	return func(yield func(*chunk) bool) {
+		for i := range m.entries {
+			for _, c := range m.entries[i].chunks {
+				if !yield(c) {
+					return
+				}
+			}
+		}
+		for _, page := range m.pages {
+			if !yield(page) {
+				return
+			}
+		}
+	}
+}
+
 // Size returns the number of files and links, and their bytes.
 func (m *Manifest) Size() (files int, bytes int64) {
 	for i := range m.entries {
@@ -99,6 +120,26 @@ func (m *Manifest) Size() (files int, bytes int64) {
 		}
 	}
 	return files, bytes
+}
+
+func (m *Manifest) find(name string) *entry {
+	for i := range m.entries {
+		if m.entries[i].path == name {
+			return &m.entries[i]
+		}
+	}
+	return nil
+}
+
+// Has reports whether there is anything at a path.
+func (m *Manifest) Has(name string) bool { return m.find(name) != nil }
+
+// FileSize returns the size of the file at a path, or 0 if there is none.
+func (m *Manifest) FileSize(name string) int64 {
+	if e := m.find(name); e != nil {
+		return e.size()
+	}
+	return 0
 }
 
 // check makes sure that a restore stays inside its folder: each path is new, and
@@ -129,7 +170,7 @@ func Load(ctx context.Context, objects Objects, key, sum string) (*Manifest, err
 	case sumOf(data) != sum:
 		return nil, damaged("its manifest has the wrong hash")
 	}
-	return decodeManifest(data)
+	return decodeManifest(data, func(pages []*chunk) ([]byte, error) { return readPages(ctx, objects, pages) })
 }
 
 func sumOf(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }

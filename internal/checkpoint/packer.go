@@ -3,6 +3,7 @@ package checkpoint
 import (
 	"context"
 	"crypto/sha256"
+	"slices"
 	"strconv"
 	"sync"
 
@@ -34,9 +35,19 @@ type packer struct {
 
 func newPacker(ctx context.Context, objects Objects, prefix string, known map[hash]*chunk) *packer {
 	p := &packer{objects: objects, prefix: prefix, known: known, buffers: make(chan []byte, transfers+1)}
+	p.restart(ctx)
+	return p
+}
+
+// restart allows more uploads, once the earlier ones have been waited for.
+func (p *packer) restart(ctx context.Context) {
 	p.uploads, p.failed = errgroup.WithContext(ctx)
 	p.uploads.SetLimit(transfers)
-	return p
+}
+
+// knowsAll is false if some of the chunks are in packs that are not shared any further.
+func (p *packer) knowsAll(chunks []*chunk) bool {
+	return !slices.ContainsFunc(chunks, func(c *chunk) bool { return p.known[c.hash] == nil })
 }
 
 // space returns the place to read the next chunk into, which saves a copy.

@@ -17,8 +17,7 @@ var errChanging = errors.New("it keeps changing")
 
 // file fills in an entry's chunks, reading the file unless it is as old says.
 func (s *saver) file(ctx context.Context, e, old *entry) error {
-	letGo := func(c *chunk) bool { return s.packer.known[c.hash] == nil }
-	if old != nil && old.stamp == e.stamp && !s.Mapped[e.stamp.inode] && !slices.ContainsFunc(old.chunks, letGo) {
+	if old != nil && old.stamp == e.stamp && !s.Mapped[e.stamp.inode] && s.packer.knowsAll(old.chunks) {
 		e.chunks = old.chunks
 		s.advance(e.stamp.size)
 		return nil
@@ -58,7 +57,7 @@ func (s *saver) open(e *entry, read func(*os.File) error) error {
 }
 
 // chunks reads the first size bytes, and keeps each chunk after which check passes.
-func (s *saver) chunks(ctx context.Context, file *os.File, size int64, check func() error) (chunks []*chunk, err error) {
+func (s *saver) chunks(ctx context.Context, file io.ReaderAt, size int64, check func() error) (chunks []*chunk, err error) {
 	for at := int64(0); at < size; at += chunkSize {
 		n, err := file.ReadAt(s.packer.space()[:min(size-at, chunkSize)], at)
 		if errors.Is(err, io.EOF) {

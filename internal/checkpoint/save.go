@@ -26,6 +26,8 @@ type Folder struct {
 	Live bool
 	// AtRest is the writer's word that no file is half written, even one that grows.
 	AtRest bool
+	// Paged allows the paged format for a large manifest. Whoever is to read it must know that format.
+	Paged bool
 	// Mapped holds the inodes of files that are mapped for writing. Such writes
 	// leave no mark on a file's times, so these are read every time.
 	Mapped map[uint64]bool
@@ -43,44 +45,64 @@ type Snapshot struct {
 	Skipped  []*fs.PathError
 	Uploaded int64
 
-	objects Objects
-	prefix  string
+	saver *saver
 }
 
 // Save uploads what the parent, which may be nil, does not hold, as <prefix>1,
 // <prefix>2 and so on. A prefix is used once.
+//
+// It reads the files one by one, so they agree with each other only if nothing writes
+// them meanwhile. A Capture is for a folder that is in use.
 func Save(ctx context.Context, objects Objects, prefix string, folder Folder, parent *Manifest) (*Snapshot, error) {
-	if parent == nil {
-		parent = &Manifest{}
-	}
-	s := &saver{Folder: folder, parent: parent, packer: newPacker(ctx, objects, prefix, parent.reusableChunks()), witnesses: map[string]witness{}}
-	latest := parent
+	s := newSaver(ctx, objects, prefix, folder, parent)
+	latest := s.parent
 	var err error
 	// A file that went away may have been replaced by one that the listing missed,
 	// as when a script writes step-2 and deletes step-1.
 	for try, again := 1, true; again && err == nil; try++ {
 		latest, again, err = s.pass(s.packer.failed, latest, try == tries)
 	}
+	return s.finish(latest, err)
+}
+
+func newSaver(ctx context.Context, objects Objects, prefix string, folder Folder, parent *Manifest) *saver {
+	if parent == nil {
+		parent = &Manifest{}
+	}
+	return &saver{Folder: folder, parent: parent, packer: newPacker(ctx, objects, prefix, parent.reusableChunks()), witnesses: map[string]witness{}}
+}
+
+// finish waits for the uploads. It returns their error before err, which may only be its consequence.
+func (s *saver) finish(m *Manifest, err error) (*Snapshot, error) {
 	if err == nil {
 		s.packer.flush()
 	}
-	if uploadErr := s.packer.uploads.Wait(); uploadErr != nil {
-		err = uploadErr
-	}
-	if err != nil {
+	if err := cmp.Or(s.packer.uploads.Wait(), err); err != nil {
 		return nil, err
 	}
+	m.pages = s.parent.pages
 	return &Snapshot{
-		Manifest: latest, Changed: !slices.EqualFunc(latest.entries, parent.entries, sameEntry),
-		Skipped: s.skipped, Uploaded: s.packer.uploaded, objects: objects, prefix: prefix,
+		Manifest: m, Changed: !slices.EqualFunc(m.entries, s.parent.entries, sameEntry),
+		Skipped: s.skipped, Uploaded: s.packer.uploaded, saver: s,
 	}, nil
 }
 
 // Seal uploads the manifest as <prefix>0, and returns its key and SHA-256.
 func (s *Snapshot) Seal(ctx context.Context) (key, sum string, err error) {
-	data := s.Manifest.encode()
-	s.Uploaded += int64(len(data))
-	return s.prefix + "0", sumOf(data), s.objects.Put(ctx, s.prefix+"0", data)
+	m, packer := s.Manifest, s.saver.packer
+	var data []byte
+	if s.saver.Paged && m.isLarge() {
+		packer.restart(ctx)
+		if m.pages, err = m.writePages(packer); err != nil {
+			return "", "", err
+		}
+		data = m.encodePaged()
+	} else {
+		m.pages = nil
+		data = m.encode()
+	}
+	s.Uploaded = packer.uploaded + int64(len(data))
+	return packer.prefix + "0", sumOf(data), packer.objects.Put(ctx, packer.prefix+"0", data)
 }
 
 func sameEntry(a, b entry) bool {
@@ -92,12 +114,10 @@ func sameEntry(a, b entry) bool {
 // again, so that they can be pruned.
 func (m *Manifest) reusableChunks() map[hash]*chunk {
 	chunks, live := map[hash]*chunk{}, map[*pack]int64{}
-	for i := range m.entries {
-		for _, c := range m.entries[i].chunks {
-			if chunks[c.hash] == nil {
-				chunks[c.hash] = c
-				live[c.pack] += int64(c.stored)
-			}
+	for c := range m.chunks() {
+		if chunks[c.hash] == nil {
+			chunks[c.hash] = c
+			live[c.pack] += int64(c.stored)
 		}
 	}
 	for sum, c := range chunks {
@@ -125,19 +145,11 @@ func (s *saver) pass(ctx context.Context, before *Manifest, last bool) (m *Manif
 	if s.Live {
 		s.tick = nextTick(s.Path)
 	}
-	listing := &scan{root: s.Path, filter: s.Filter.followingLinks(s.Path), limit: MaxFiles}
-	listing.skip, _ = os.Stat(s.Skip) // if it is not there, there is nothing to skip
-	if err := listing.folder(ctx, ".", byRules); err != nil {
+	listing, err := s.list(ctx, MaxFiles)
+	if err != nil {
 		return nil, false, err
 	}
-	old := make(map[string]*entry, len(before.entries))
-	for _, version := range slices.Compact([]*Manifest{s.parent, before}) {
-		for i := range version.entries {
-			if e := &version.entries[i]; e.kind == kindFile {
-				old[e.path] = e
-			}
-		}
-	}
+	old := filesByPath(s.parent, before)
 	s.done, s.total, s.skipped = 0, 0, listing.denied
 	gone, err := s.readFiles(ctx, listing.entries, old)
 	if err != nil {
@@ -158,6 +170,19 @@ func (s *saver) pass(ctx context.Context, before *Manifest, last bool) (m *Manif
 	return m, len(gone) > 0 && !last, nil
 }
 
+// filesByPath returns the files of some manifests, each in its version of the last that has it.
+func filesByPath(manifests ...*Manifest) map[string]*entry {
+	files := make(map[string]*entry, len(manifests[0].entries))
+	for _, m := range slices.Compact(manifests) {
+		for i := range m.entries {
+			if e := &m.entries[i]; e.kind == kindFile {
+				files[e.path] = e
+			}
+		}
+	}
+	return files
+}
+
 // readFiles fills in the entries, and blanks those that are to be left out. It returns
 // the files that went away. New files come first, since they may soon be rotated out.
 func (s *saver) readFiles(ctx context.Context, entries []entry, old map[string]*entry) (gone []string, err error) {
@@ -171,19 +196,29 @@ func (s *saver) readFiles(ctx context.Context, entries []entry, old map[string]*
 		}
 	}
 	for _, e := range append(fresh, known...) {
-		whole := old[e.path]
-		switch err := s.file(ctx, e, whole); {
-		case err == nil:
-		case vanished(err):
-			gone, *e = append(gone, e.path), entry{}
-		case errors.Is(err, errChanging) || errors.Is(err, fs.ErrPermission):
-			s.skipped = append(s.skipped, skip(e.path, err))
-			*e = *cmp.Or(whole, &entry{})
-		default:
+		name := e.path
+		if err := s.fileOrOld(ctx, e, old[name]); vanished(err) {
+			gone = append(gone, name)
+		} else if err != nil {
 			return nil, err
 		}
 	}
 	return gone, nil
+}
+
+// fileOrOld reads a file. One that keeps changing or may not be read is skipped, and stands at its
+// old version. The entry is blanked if there is none, or the file has gone.
+func (s *saver) fileOrOld(ctx context.Context, e, old *entry) error {
+	err := s.file(ctx, e, old)
+	switch {
+	case vanished(err):
+		*e = entry{}
+	case errors.Is(err, errChanging) || errors.Is(err, fs.ErrPermission):
+		s.skipped = append(s.skipped, skip(e.path, err))
+		*e = *cmp.Or(old, &entry{})
+		return nil
+	}
+	return err
 }
 
 // dropGoneFolders leaves out the folders that went away with these paths, or a script

@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,7 +9,9 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"syscall"
+	"time"
 )
 
 // scan lists what a folder holds, without reading any file.
@@ -23,6 +26,18 @@ type scan struct {
 	// gone holds what went away between being listed and looked at.
 	gone   []string
 	denied []*fs.PathError
+	// outputLinks holds the links within the outputs.
+	outputLinks []string
+}
+
+// list scans the folder, unless it has more than limit entries.
+func (f Folder) list(ctx context.Context, limit int) (*scan, error) {
+	s := &scan{root: f.Path, filter: f.Filter, limit: limit}
+	s.skip, _ = os.Stat(f.Skip) // if it is not there, there is nothing to skip
+	if err := s.folder(ctx, ".", byRules); err != nil {
+		return nil, err
+	}
+	return s, s.addLinkTargets(ctx)
 }
 
 // scope is what the folders above an entry have decided.
@@ -56,21 +71,51 @@ func (s *scan) folder(ctx context.Context, folder string, within scope) error {
 				continue
 			}
 		}
-		if err := s.add(ctx, name, inner); vanished(err) {
-			s.gone = append(s.gone, name)
-		} else if errors.Is(err, fs.ErrPermission) {
-			s.denied = append(s.denied, skip(name, err))
-		} else if err != nil {
+		if err := s.tolerate(name, s.add(ctx, name, inner)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *scan) add(ctx context.Context, name string, within scope) error {
-	info, err := os.Lstat(filepath.Join(s.root, name))
-	if err != nil {
+// tolerate notes a path that went away or may not be read, and returns any other error.
+func (s *scan) tolerate(name string, err error) error {
+	switch {
+	case vanished(err):
+		s.gone = append(s.gone, name)
+	case errors.Is(err, fs.ErrPermission):
+		s.denied = append(s.denied, skip(name, err))
+	default:
 		return err
+	}
+	return nil
+}
+
+// add lists a path, and all that is in it.
+func (s *scan) add(ctx context.Context, name string, within scope) error {
+	e, err := s.addOne(name)
+	if e == nil {
+		return err
+	}
+	if e.kind == kindLink && within == everything {
+		s.outputLinks = append(s.outputLinks, name)
+	}
+	if e.kind != kindFolder {
+		return nil
+	}
+	before := len(s.entries)
+	err = s.folder(ctx, name, within)
+	if vanished(err) || within == outputsOnly && len(s.entries) == before {
+		s.entries = s.entries[:before-1]
+	}
+	return err
+}
+
+// addOne lists a path alone. It returns nil for what is never saved.
+func (s *scan) addOne(name string) (*entry, error) {
+	info, err := os.Lstat(s.root + "/" + name)
+	if err != nil {
+		return nil, err
 	}
 	e := entry{path: name, mode: info.Mode() & keptModeBits, modTime: info.ModTime().UnixNano()}
 	switch {
@@ -81,22 +126,47 @@ func (s *scan) add(ctx context.Context, name string, within scope) error {
 	case info.Mode()&fs.ModeSymlink != 0:
 		e.kind = kindLink
 		if e.target, err = os.Readlink(filepath.Join(s.root, name)); err != nil {
-			return err
+			return nil, err
 		}
 	default:
-		return nil // sockets, pipes and devices mean nothing on another machine
+		return nil, nil // sockets, pipes and devices mean nothing on another machine
 	}
 	if len(s.entries) == s.limit {
-		return fmt.Errorf("the workdir has more than the limit of %d files; leave some out with exclude", s.limit)
+		return nil, fmt.Errorf("the workdir has more than the limit of %d files; leave some out with exclude", s.limit)
 	}
 	s.entries = append(s.entries, e)
-	if e.kind != kindFolder {
-		return nil
+	return &s.entries[len(s.entries)-1], nil
+}
+
+// mostLastChanged bounds the answer of LastChanged.
+const mostLastChanged = 32
+
+// LastChanged returns the few files and folders that were changed last, if that was since a
+// time. It fails for a folder with more than limit entries.
+func (f Folder) LastChanged(ctx context.Context, since time.Time, limit int) ([]string, error) {
+	listing, err := f.list(ctx, limit)
+	if err != nil {
+		return nil, err
 	}
-	before := len(s.entries)
-	err = s.folder(ctx, name, within)
-	if vanished(err) || within == outputsOnly && len(s.entries) == before {
-		s.entries = s.entries[:before-1]
+	return listing.lastChanged(since), nil
+}
+
+func (s *scan) lastChanged(since time.Time) (names []string) {
+	changedAt := func(e *entry) int64 {
+		if e.kind == kindFile {
+			return e.stamp.changeTime
+		}
+		return e.modTime
 	}
-	return err
+	var changed []*entry
+	for i := range s.entries {
+		if e := &s.entries[i]; e.kind != kindLink && changedAt(e) >= since.UnixNano() {
+			changed = append(changed, e)
+		}
+	}
+	slices.SortFunc(changed, func(a, b *entry) int { return cmp.Compare(changedAt(b), changedAt(a)) })
+	for _, e := range changed[:min(len(changed), mostLastChanged)] {
+		names = append(names, e.path)
+	}
+	return names
 }

@@ -2,12 +2,12 @@ package checkpoint
 
 import (
 	"path"
-	"path/filepath"
 	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
 )
 
-// maxLinks is how many links one path may go through.
-const maxLinks = 16
+func isGlob(output string) bool { return strings.ContainsAny(output, "*?[{") }
 
 // Select returns the part of the manifest that the outputs name, with whatever their
 // links lead to, and the outputs that name nothing.
@@ -15,18 +15,16 @@ func (m *Manifest) Select(outputs []string) (selected *Manifest, missing []strin
 	if len(outputs) == 0 {
 		return &Manifest{}, nil
 	}
-	s := newSelection(m)
+	s := &selection{newTree(m), map[string]bool{}, map[string]bool{".": true}}
 	for _, output := range outputs {
 		clean := path.Clean(output)
-		found := s.follow(clean, maxLinks)
-		if clean == "." || strings.ContainsAny(clean, "*?[{") {
-			for i := range m.entries {
-				if names(clean, m.entries[i].path) {
-					found = s.follow(m.entries[i].path, maxLinks) || found
-				}
+		found := s.choose(clean)
+		if clean == "." || isGlob(clean) {
+			for _, name := range s.matches(clean) {
+				found = s.choose(name) || found
 			}
 		}
-		if !found && clean != "." {
+		if !found {
 			missing = append(missing, output)
 		}
 	}
@@ -39,99 +37,98 @@ func (m *Manifest) Select(outputs []string) (selected *Manifest, missing []strin
 	return selected, missing
 }
 
-type selection struct {
+// tree finds a manifest's entries by their paths and by their folders.
+type tree struct {
 	*Manifest
 	byPath   map[string]*entry
 	children map[string][]*entry
+}
+
+func newTree(m *Manifest) *tree {
+	t := &tree{m, make(map[string]*entry, len(m.entries)), map[string][]*entry{}}
+	for i := range m.entries {
+		e, folder := &m.entries[i], path.Dir(m.entries[i].path)
+		t.byPath[e.path] = e
+		t.children[folder] = append(t.children[folder], e)
+	}
+	return t
+}
+
+func (t *tree) follow(name string) *entry {
+	return follow(t.root, name, func(name string) *entry { return t.byPath[name] })
+}
+
+// matches returns the paths that a glob names. The folder that it begins in may be reached through links.
+func (t *tree) matches(glob string) (paths []string) {
+	base, _ := doublestar.SplitPattern(glob)
+	folder := t.follow(base)
+	for i := range t.entries {
+		name := t.entries[i].path
+		if folder != nil && folder.path != base {
+			if rest, within := strings.CutPrefix(name, folder.path+"/"); within {
+				name = base + "/" + rest
+			}
+		}
+		if names(glob, name) {
+			paths = append(paths, name)
+		}
+	}
+	return paths
+}
+
+type selection struct {
+	*tree
 	// chosen holds what is brought, and whole the folders whose contents are too.
 	chosen, whole map[string]bool
 }
 
-func newSelection(m *Manifest) *selection {
-	s := &selection{m, map[string]*entry{}, map[string][]*entry{}, map[string]bool{}, map[string]bool{}}
-	for i := range m.entries {
-		e := &m.entries[i]
-		s.byPath[e.path], s.children[path.Dir(e.path)] = e, append(s.children[path.Dir(e.path)], e)
-	}
-	return s
-}
-
-// follow chooses what is at a path and on the way to it, and reports whether there
+// choose takes what is at a path and on the way to it, and reports whether there
 // is anything. A link to what was not saved is chosen, and is nothing.
-func (s *selection) follow(name string, links int) bool {
-	at, rest, deeper := strings.Cut(name, "/")
-	e := s.byPath[at]
-	for ; e != nil && e.kind == kindFolder && deeper; e = s.byPath[at] {
-		var next string
-		next, rest, deeper = strings.Cut(rest, "/")
-		at += "/" + next
-	}
-	if e == nil {
+func (s *selection) choose(name string) bool {
+	var way []string
+	end := follow(s.root, name, func(name string) *entry {
+		way = append(way, name)
+		return s.byPath[name]
+	})
+	if end == nil {
+		for at := name; s.byPath[at] != nil; at = path.Dir(at) {
+			s.chosen[at] = true
+		}
 		return false
 	}
-	found := !deeper && e.kind != kindLink
-	if target, inside := s.resolve(e); inside && links > 0 {
-		found = target == "." && !deeper || s.follow(path.Join(target, rest), links-1)
+	for _, at := range way {
+		s.chosen[at] = true
 	}
-	for on := at; (found || !deeper) && on != "." && !s.chosen[on]; on = path.Dir(on) {
-		s.chosen[on] = true
-	}
-	if e.kind == kindFolder && !s.whole[at] {
-		s.whole[at] = true
-		for _, child := range s.children[at] {
-			s.follow(child.path, maxLinks)
+	if end.kind == kindFolder && !s.whole[end.path] {
+		s.whole[end.path] = true
+		for _, child := range s.children[end.path] {
+			s.choose(child.path)
 		}
 	}
-	return found
+	return true
 }
 
-// resolve returns the path in the folder that a link points to, if it is a link and stays inside.
-func (m *Manifest) resolve(e *entry) (target string, inside bool) {
-	if e.kind != kindLink {
-		return "", false
-	}
-	target = path.Join(path.Dir(e.path), e.target)
-	if path.IsAbs(e.target) {
-		target, _ = filepath.Rel(m.root, e.target) // on an error it is empty, which is not local
-	}
-	return target, filepath.IsLocal(target)
-}
-
-// OutsideLinks returns the links that lead out of the folder. What they point to is not saved.
-func (m *Manifest) OutsideLinks() (links []string) {
-	for i := range m.entries {
-		if _, inside := m.resolve(&m.entries[i]); m.entries[i].kind == kindLink && !inside {
-			links = append(links, m.entries[i].path)
-		}
-	}
-	return links
-}
-
-// Files returns every path that leads to a file, also through links, but through none twice.
+// Files returns every path that leads to a file, also through links, but through no folder twice.
 func (m *Manifest) Files() (paths []string) {
-	s, following := newSelection(m), map[*entry]bool{}
-	var walk func(name string, e *entry)
-	walk = func(name string, e *entry) {
-		switch {
-		case e == nil || following[e]:
-		case e.kind == kindFile:
-			paths = append(paths, name)
-		case e.kind == kindFolder:
-			following[e] = true
-			for _, child := range s.children[e.path] {
-				walk(name+"/"+path.Base(child.path), child)
+	t, within := newTree(m), map[string]bool{}
+	var walk func(name, folder string)
+	walk = func(name, folder string) {
+		within[folder] = true
+		defer delete(within, folder)
+		for _, e := range t.children[folder] {
+			childName := path.Join(name, path.Base(e.path))
+			if e.kind == kindLink {
+				e = t.follow(e.path)
 			}
-			delete(following, e)
-		default:
-			if target, inside := m.resolve(e); inside {
-				following[e] = true
-				walk(name, s.byPath[target])
-				delete(following, e)
+			switch {
+			case e == nil || within[e.path]:
+			case e.kind == kindFile:
+				paths = append(paths, childName)
+			default:
+				walk(childName, e.path)
 			}
 		}
 	}
-	for _, e := range s.children["."] {
-		walk(e.path, e)
-	}
+	walk(".", ".")
 	return paths
 }

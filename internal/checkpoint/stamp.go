@@ -10,14 +10,14 @@ import (
 // stamp tells whether a file has changed, without reading it. The change time
 // catches writers that put the modification time back.
 type stamp struct {
-	inode               uint64
+	device, inode       uint64
 	size                int64
 	modTime, changeTime int64
 }
 
 func stampOf(info fs.FileInfo) stamp {
 	stat, _ := info.Sys().(*syscall.Stat_t)
-	return stamp{stat.Ino, info.Size(), info.ModTime().UnixNano(), changeTime(stat)}
+	return stamp{deviceOf(stat), stat.Ino, info.Size(), info.ModTime().UnixNano(), changeTime(stat)}
 }
 
 // nextTick waits for the file system's clock to move on, and returns it. That clock

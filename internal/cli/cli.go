@@ -81,7 +81,8 @@ func (a *app) root() *cobra.Command {
 		a.runCommand(), a.submitCommand(), a.resumeCommand(), a.planCommand(), a.costCommand(), a.quotasCommand(), a.replayCommand(),
 		a.initCommand(), a.importCommand(), a.validateCommand(), a.schemaCommand(),
 		a.lsCommand(), a.statusCommand(), a.eventsCommand(), a.logsCommand(),
-		a.waitCommand(), a.cancelCommand(), a.pullCommand(), a.preemptCommand(), a.sweepCommand(), a.doctorCommand(),
+		a.waitCommand(), a.cancelCommand(), a.pullCommand(), a.checkpointsCommand(), a.checkpointCommand(),
+		a.preemptCommand(), a.sweepCommand(), a.doctorCommand(),
 		a.localCommand(), a.serveCommand(), a.targetCommand(), a.versionCommand(),
 	)
 	return root

@@ -4,13 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"strconv"
-	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
-	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/stint-run/stint/internal/ui"
@@ -63,6 +59,7 @@ func (a *app) waitCommand() *cobra.Command {
 		} else if err != nil {
 			return err
 		}
+		a.repeatWarnings(status)
 		return cmp.Or(a.screen.Printf("%s\n", summary(a.screen.Style(), status)), exitFor(status))
 	})
 	cmd.Long = "Wait for a task to end. It exits with the script's code, 124 if the wait expires, or 125 for any other failure."
@@ -105,47 +102,6 @@ func (a *app) preemptCommand() *cobra.Command {
 	})
 	cmd.Flags().BoolVar(&options.Hard, "hard", false, "give no notice")
 	return cmd
-}
-
-func (a *app) pullCommand() *cobra.Command {
-	var all bool
-	cmd := &cobra.Command{
-		Use: "pull ID DIR", Short: "Bring a task's outputs from its last checkpoint", Args: arguments(2, 2), ValidArgsFunction: a.completeIDs,
-		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
-			pulled, err := a.pull(ctx, c, args[0], args[1], all)
-			switch {
-			case err != nil || pulled.Found:
-				return err
-			case all:
-				return fmt.Errorf("task %s has no checkpoint", args[0])
-			case len(pulled.Missing) > 0:
-				return fmt.Errorf("task %s has saved none of its outputs; --all brings its whole workdir", args[0])
-			}
-			return fmt.Errorf("task %s names no outputs; --all brings its whole workdir", args[0])
-		}),
-	}
-	cmd.Flags().BoolVar(&all, "all", false, "bring the whole workdir")
-	return cmd
-}
-
-func (a *app) pull(ctx context.Context, c *client.Client, id, dir string, all bool) (client.Pulled, error) {
-	pulled, err := c.Pull(ctx, id, dir, client.PullOptions{All: all, Progress: a.screen.Bar("downloading")})
-	a.screen.Live("")
-	if len(pulled.Missing) > 0 && !all {
-		a.screen.Note("not among the saved files: %s", ui.Plain(firstOf(pulled.Missing)))
-	}
-	if pulled.Found {
-		a.screen.Note("brought %s (%s) to %s", english.Plural(pulled.Files, "file", ""), humanize.IBytes(uint64(pulled.Bytes)), dir)
-	}
-	return pulled, err
-}
-
-func firstOf(names []string) string {
-	const most = 20
-	if len(names) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
-	}
-	return strings.Join(names, ", ")
 }
 
 func (a *app) sweepCommand() *cobra.Command {

@@ -121,6 +121,9 @@ func statusRows(style ui.Style, s task.Status) (rows [][]string) {
 	rows = append(rows, []string{style.Faint("state"), style.State(s.State)})
 	add("reason", string(s.Reason))
 	add("message", s.Message)
+	for _, warning := range s.Warnings {
+		add("warning", warning)
+	}
 	add("members", memberCounts(s))
 	add("member of", s.MemberOf)
 	if s.Quota != port.DefaultQuota {

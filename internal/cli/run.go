@@ -42,6 +42,8 @@ func (a *app) runCommand() *cobra.Command {
 				flags.drills.every, err = positiveDuration("--preempt-every", flags.preemptEvery)
 			} else if err == nil && flags.drills.most != 0 {
 				err = errors.New("--preempt-times needs --preempt-every")
+			} else if err == nil && flags.drills.hard {
+				err = errors.New("--preempt-hard needs --preempt-every")
 			}
 			if err == nil {
 				err = a.prepare(file, &flags.overrides)
@@ -60,6 +62,7 @@ func (a *app) runCommand() *cobra.Command {
 	flags.register(cmd)
 	cmd.Flags().StringVarP(&flags.output, "output", "o", "", "the `folder` to bring the outputs to (default stint-outputs/ID)")
 	cmd.Flags().StringVar(&flags.preemptEvery, "preempt-every", "", "a drill: take each machine away after it has run for this `duration`")
+	cmd.Flags().BoolVar(&flags.drills.hard, "preempt-hard", false, "the drill gives no notice")
 	cmd.Flags().UintVar(&flags.drills.most, "preempt-times", 0, "end the drill after this many preemptions")
 	return cmd
 }
@@ -100,12 +103,20 @@ func (a *app) run(ctx context.Context, c *client.Client, file *taskFile, flags *
 	var pullErr error
 	if len(file.specs[0].Outputs) > 0 && (status.StartedAt != nil || status.Members[task.StateSucceeded] > 0) {
 		dir := cmp.Or(flags.output, filepath.Join("stint-outputs", id))
-		if _, pullErr = a.pull(ctx, c, id, dir, false); pullErr != nil {
+		if _, pullErr = a.pull(ctx, c, id, dir, client.PullOptions{}); pullErr != nil {
 			pullErr = fmt.Errorf("%w\nthe outputs are kept; try again with '%s'", pullErr, a.commandLine("pull", id, "DIR"))
 		}
 	}
+	a.repeatWarnings(status)
 	a.screen.Note("%s", summary(a.screen.NoteStyle(), status))
 	return cmp.Or(pullErr, exitFor(status))
+}
+
+// repeatWarnings puts the reasons to doubt a task's results where they are seen: beside its end.
+func (a *app) repeatWarnings(status task.Status) {
+	for _, warning := range status.Warnings {
+		a.screen.Note("%s", a.screen.NoteStyle().Event(task.EventWarning, "warning: "+ui.Plain(warning)))
+	}
 }
 
 func (a *app) commandLine(args ...string) string {
@@ -148,11 +159,13 @@ func (a *app) follow(ctx context.Context, c *client.Client, status task.Status, 
 func (a *app) announce(e task.Event) {
 	switch e.Type {
 	case task.EventStarted, task.EventPreempted, task.EventLaunchRefused, task.EventWaiting, task.EventSuspect, task.EventLost,
-		task.EventStopping, task.EventCheckpointFailed, task.EventCheckpointDamaged,
+		task.EventStopping, task.EventCheckpointFailed, task.EventCheckpointDamaged, task.EventCheckpointSlowed, task.EventRolledBack, task.EventFetching,
 		task.EventMoving, task.EventBudgetWarning, task.EventDeadlineUnreachable, task.EventMemberFailed:
 	case task.EventExited:
-		if e.ExitCode != nil && e.Reason != task.ReasonRetry {
-			return // the summary follows
+		// The summary tells of an exit that ends the task, but not what was remarked on one with 0.
+		remarked := e.ExitCode != nil && *e.ExitCode == 0 && strings.Contains(e.Message, ";")
+		if e.ExitCode != nil && e.Reason != task.ReasonRetry && !remarked {
+			return
 		}
 	default:
 		return
@@ -175,6 +188,7 @@ func exitFor(s task.Status) error {
 type drills struct {
 	every       time.Duration
 	most, begun uint
+	hard        bool
 }
 
 func (d *drills) consider(ctx context.Context, a *app, c *client.Client, status task.Status, e task.Event) {
@@ -187,7 +201,7 @@ func (d *drills) consider(ctx context.Context, a *app, c *client.Client, status 
 	}
 	d.begun++
 	timer := time.AfterFunc(d.every, func() {
-		if _, err := c.Preempt(ctx, status.ID, client.PreemptOptions{Attempt: e.Attempt}); err != nil && ctx.Err() == nil {
+		if _, err := c.Preempt(ctx, status.ID, client.PreemptOptions{Attempt: e.Attempt, Hard: d.hard}); err != nil && ctx.Err() == nil {
 			a.screen.Note("the drill failed: %s", ui.Plain(err.Error()))
 		}
 	})
@@ -202,7 +216,7 @@ func (d *drills) repeat(ctx context.Context, c *client.Client, id string) {
 			return
 		case <-time.After(d.every):
 		}
-		if _, err := c.Preempt(ctx, id, client.PreemptOptions{}); err == nil {
+		if _, err := c.Preempt(ctx, id, client.PreemptOptions{Hard: d.hard}); err == nil {
 			done++
 		}
 	}

@@ -49,6 +49,9 @@ func (a *app) submitCommand() *cobra.Command {
 
 // submitAll submits a task after those that it waits for, however long their uploads take, and prints the ids in the file's order.
 func (a *app) submitAll(ctx context.Context, c *client.Client, file *taskFile) error {
+	if len(file.specs) > 1 {
+		file.options.Workdirs = &client.Workdirs{}
+	}
 	order, err := file.order()
 	ids, printed := make([]string, len(file.specs)), 0
 	for n := 0; n < len(order) && err == nil; n++ {

@@ -1,11 +1,13 @@
-// Package proc finds and ends all the processes of a machine or a script, including
+// Package proc finds, holds and ends all the processes of a machine or a script, including
 // those that left its process group.
 package proc
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 )
@@ -13,7 +15,39 @@ import (
 // MarkerVariable is set to the machine's name, and inherited by all that runs on it.
 const MarkerVariable = "STINT_MACHINE"
 
-type process struct{ pid, group, session int }
+// Process is one that was running when it was listed.
+type Process struct {
+	PID int
+	// Name is the program's, cut to about 15 bytes.
+	Name string
+
+	parent, group, session int
+	// started orders processes, and tells one from a later one with its id.
+	started uint64
+	stopped bool
+	// forked is true for a copy of its parent that has not started another program.
+	forked bool
+	// survivesTerm is true if it handles or ignores SIGTERM.
+	survivesTerm bool
+}
+
+// identity names a process for good.
+type identity struct {
+	pid     int
+	started uint64
+}
+
+func (p Process) identity() identity { return identity{p.PID, p.started} }
+
+// SurvivesTerm reports whether the process handles or ignores SIGTERM.
+func (p Process) SurvivesTerm() bool { return p.survivesTerm }
+
+// listOldestFirst puts a parent before its children.
+func listOldestFirst() []Process {
+	all := list()
+	slices.SortFunc(all, func(a, b Process) int { return cmp.Or(cmp.Compare(a.started, b.started), cmp.Compare(a.PID, b.PID)) })
+	return all
+}
 
 // Family is the processes that bear a machine's marker, those that share a session
 // with one, and those in Group. It never includes the caller. Process ids are not
@@ -26,27 +60,31 @@ type Family struct {
 	Session int
 }
 
-func (f Family) members() []process {
+// Members returns the family's processes, oldest first.
+func (f Family) Members() []Process { return f.among(listOldestFirst(), 0) }
+
+// among returns the members in a list. None of them was started before since.
+func (f Family) among(all []Process, since uint64) []Process {
 	marker := []byte("\x00" + MarkerVariable + "=" + f.Machine + "\x00")
-	self, all := os.Getpid(), list()
+	self := os.Getpid()
 	marked, sessions := map[int]bool{}, map[int]bool{}
 	if f.Session != 0 {
 		sessions[f.Session] = true
 	}
 	for _, p := range all {
-		if bytes.Contains(environ(p.pid), marker) {
-			marked[p.pid], sessions[p.session] = true, true
+		if p.started >= since && bytes.Contains(environ(p.PID), marker) {
+			marked[p.PID], sessions[p.session] = true, true
 		}
 	}
 	for _, p := range all {
 		// A session that an outsider leads, or that the caller merely sits in, is not the machine's.
-		if p.pid == p.session && !marked[p.pid] || p.pid == self && p.session != self {
+		if p.PID == p.session && !marked[p.PID] || p.PID == self && p.session != self {
 			delete(sessions, p.session)
 		}
 	}
-	var members []process
+	var members []Process
 	for _, p := range all {
-		if p.pid != self && (marked[p.pid] || sessions[p.session] || f.Group != 0 && p.group == f.Group) {
+		if p.PID != self && (marked[p.PID] || sessions[p.session] || f.Group != 0 && p.group == f.Group) {
 			members = append(members, p)
 		}
 	}
@@ -55,12 +93,12 @@ func (f Family) members() []process {
 
 // Signal sends a signal once to each member, and reports whether there were any.
 func (f Family) Signal(signal syscall.Signal) bool {
-	members, grouped := f.members(), false
+	members, grouped := f.Members(), false
 	for _, p := range members {
 		if p.group == f.Group {
 			grouped = true
 		} else {
-			_ = syscall.Kill(p.pid, signal) // it may have just ended
+			_ = syscall.Kill(p.PID, signal) // it may have just ended
 		}
 	}
 	if grouped {
@@ -90,13 +128,4 @@ func (f Family) repeat(ctx context.Context, signal syscall.Signal) bool {
 		}
 	}
 	return true
-}
-
-// Mapped returns the inodes of the files that members have mapped for writing.
-func (f Family) Mapped() map[uint64]bool {
-	inodes := map[uint64]bool{}
-	for _, p := range f.members() {
-		addMapped(inodes, p.pid)
-	}
-	return inodes
 }

@@ -47,7 +47,8 @@ func (s Style) Event(kind task.EventType, text string) string {
 		return s.paint(lipgloss.Green, text)
 	case task.EventFailed, task.EventRejected, task.EventLost, task.EventCheckpointFailed, task.EventCheckpointDamaged, task.EventDeadlineUnreachable:
 		return s.paint(lipgloss.Red, text)
-	case task.EventPreempted, task.EventWaiting, task.EventSuspect, task.EventLaunchRefused, task.EventBudgetWarning:
+	case task.EventPreempted, task.EventWaiting, task.EventSuspect, task.EventLaunchRefused, task.EventBudgetWarning,
+		task.EventWarning, task.EventRolledBack, task.EventCheckpointSlowed:
 		return s.paint(lipgloss.Yellow, text)
 	}
 	return text

@@ -25,6 +25,7 @@ ExecStart=/bin/bash $root/boot service
 ExecStopPost=/bin/sh -c poweroff
 Environment=HOME=/root USER=root LANG=C.UTF-8
 KillMode=mixed
+Delegate=yes
 OOMPolicy=continue
 TimeoutStopSec=100
 LimitNOFILE=1048576

@@ -130,6 +130,8 @@ func Run(ctx context.Context, root string, settings Settings, watch Watcher, log
 		Dir:        dir,
 		Workdir:    func(string) (string, error) { return workdir, nil },
 		Containers: !settings.Pod,
+		Dedicated:  !settings.Pod,
+		Freezer:    !settings.Pod,
 		Notices:    notices,
 		Log:        log,
 	})

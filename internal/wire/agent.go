@@ -45,7 +45,12 @@ type Agents interface {
 type Hello struct {
 	// Boot is random for each run of the agent, so that a rebooted machine is known.
 	Boot string `json:"boot"`
+	// Revision is the AgentRevision that the agent was built with, or 0 for the first release.
+	Revision int `json:"revision,omitempty"`
 }
+
+// AgentRevision rises when agents learn a new order. Since 1 they take a checkpoint on request.
+const AgentRevision = 1
 
 // Welcome answers Hello. Without an Assignment the lease is not free yet.
 type Welcome struct {
@@ -78,8 +83,13 @@ type Assignment struct {
 
 	CheckpointEvery task.Interval  `json:"checkpoint_every"`
 	Grace           *task.Duration `json:"grace,omitempty"`
-	// Checkpoints are those to restore from, newest first.
+	NoHold          bool           `json:"no_hold,omitempty"`
+	OnNotice        task.OnNotice  `json:"on_notice,omitempty"`
+	// ManifestFormat is the newest that the deployment reads, or 0 for the first.
+	ManifestFormat int `json:"manifest_format,omitempty"`
+	// Checkpoints are those to restore from, newest first. Caught names files that were half written in the first.
 	Checkpoints []Object `json:"checkpoints,omitempty"`
+	Caught      []string `json:"caught,omitempty"`
 	// The attempt writes <DataPrefix><save>/<n> and <LogPrefix><n>.
 	DataPrefix string `json:"data_prefix"`
 	LogPrefix  string `json:"log_prefix"`
@@ -143,12 +153,16 @@ type Heartbeat struct {
 	ScriptEnded bool          `json:"script_ended,omitempty"`
 	// Failure describes the last checkpoint, if it failed.
 	Failure *SaveFailure `json:"failure,omitempty"`
+	// Fetching is set while an input takes a while.
+	Fetching *task.Fetching `json:"fetching,omitempty"`
 }
 
 // SaveFailure is a checkpoint that could not be made.
 type SaveFailure struct {
 	Save    int    `json:"save"`
 	Message string `json:"message"`
+	// Request is the Orders.Checkpoint that it was to serve, if any.
+	Request int `json:"request,omitempty"`
 }
 
 // Cause is why Stint stops a script.
@@ -173,6 +187,8 @@ type Orders struct {
 	// LogsEvery is the longest pause between uploads of logs, LogsAtFirst the one to begin with.
 	LogsEvery   task.Duration `json:"logs_every,omitempty"`
 	LogsAtFirst task.Duration `json:"logs_at_first,omitempty"`
+	// Checkpoint, unless 0, numbers a user's request for one.
+	Checkpoint int `json:"checkpoint,omitempty"`
 }
 
 // Saved is a checkpoint whose objects are all in the bucket.
@@ -189,7 +205,24 @@ type Saved struct {
 	Worked task.Duration `json:"worked,omitempty"`
 	// Warning tells of files that could not be saved this time.
 	Warning string `json:"warning,omitempty"`
+
+	Kind task.CheckpointKind `json:"kind,omitempty"`
+	// Caught names up to MaxCaught files that were in the middle of a write. Cut means that
+	// Stint's own signal ended that write, so that the file is surely not whole.
+	Caught []string `json:"caught,omitempty"`
+	Cut    bool     `json:"cut,omitempty"`
+	// Request is the Orders.Checkpoint that it serves, if any.
+	Request int `json:"request,omitempty"`
+	// Held is how long the script was held for it. Interval, unless 0, is what the interval has been lengthened to.
+	Held     task.Duration `json:"held,omitempty"`
+	Interval task.Duration `json:"interval,omitempty"`
 }
+
+// MaxCaught is the most names in Saved.Caught.
+const MaxCaught = 3
+
+// Probation is how soon after a restore a script's failure may be the fault of the checkpoint.
+const Probation = 5 * time.Minute
 
 // Finish is an attempt's last word.
 type Finish struct {
@@ -200,6 +233,10 @@ type Finish struct {
 	Failure task.Reason   `json:"failure,omitempty"`
 	Message string        `json:"message,omitempty"`
 	Ran     task.Duration `json:"ran"`
+	// Worked is the part of Ran that was the script's own.
+	Worked task.Duration `json:"worked,omitempty"`
+	// Warnings are reasons to doubt that the results are whole.
+	Warnings []string `json:"warnings,omitempty"`
 	// Saved is the last checkpoint, committed together with the result.
 	Saved       *Saved       `json:"saved,omitempty"`
 	SaveFailure *SaveFailure `json:"save_failure,omitempty"`

@@ -28,8 +28,13 @@ type Users interface {
 	Quotas(context.Context) (Quotas, error)
 	Logs(ctx context.Context, id string, query LogQuery) (LogPage, error)
 	Files(ctx context.Context, id string) (Files, error)
+	// FilesAt is Files for one of the checkpoints that are kept.
+	FilesAt(ctx context.Context, id string, checkpoint int) (Files, error)
+	Checkpoints(ctx context.Context, id string) (Checkpoints, error)
 	FileGrants(ctx context.Context, id string, request GrantRequest) (Grants, error)
 
+	// RequestCheckpoint asks the task's machine for one. Checkpoints tells of the outcome.
+	RequestCheckpoint(ctx context.Context, id string) (CheckpointRequests, error)
 	Cancel(ctx context.Context, id string) (task.Status, error)
 	Preempt(ctx context.Context, id string, drill Drill) (task.Status, error)
 	Sweep(ctx context.Context, dryRun bool) (SweepReport, error)
@@ -43,8 +48,14 @@ type Submission struct {
 	Upload string
 	// Workdir is the SHA-256 of the upload's manifest, or empty if there is no workdir.
 	Workdir string
-	// Resume, unless empty, is the finished task whose last checkpoint is the workdir.
-	Resume string
+	// SharedUpload, unless empty, holds the workdir in place of Upload, for this task and others.
+	SharedUpload string
+	// Files and Bytes are the size of the workdir.
+	Files int
+	Bytes int64
+	// Resume, unless empty, is the finished task whose checkpoint is the workdir: the one numbered Checkpoint, or else its last.
+	Resume     string
+	Checkpoint *int
 	// SearchPath, unless empty, is the script's PATH if the spec sets none. It is no part of
 	// what makes two submissions the same.
 	SearchPath string
@@ -54,11 +65,17 @@ type Submission struct {
 type NewUpload struct {
 	// Secrets holds values by their names in the spec: see Secrets.
 	Secrets map[string]string `json:"secrets,omitempty"`
+	// Shared asks for an upload that is the workdir of any number of tasks. It holds no secrets.
+	Shared bool `json:"shared,omitempty"`
 }
 
 // Upload says where a workdir's objects go: <Prefix><n>, the manifest being 0.
 type Upload struct {
 	Prefix string `json:"prefix"`
+	// Shared is false if the deployment is too old to share an upload.
+	Shared bool `json:"shared,omitempty"`
+	// ManifestFormat is the newest that the deployment reads, or 0 for the first.
+	ManifestFormat int `json:"manifest_format,omitempty"`
 }
 
 // TaskQuery asks for a page of tasks.
@@ -130,11 +147,26 @@ const (
 
 // Files says where a task's saved workdir is.
 type Files struct {
-	// Checkpoint is the newest, or nil if nothing was saved.
+	// Checkpoint is the newest or the one asked for, or nil if nothing was saved.
 	Checkpoint *Object  `json:"checkpoint,omitempty"`
 	Outputs    []string `json:"outputs,omitempty"`
 	// Members, unless 0, is the size of an array, whose files are its members'.
 	Members int `json:"members,omitempty"`
+}
+
+// Checkpoints lists those that a task keeps, oldest first.
+type Checkpoints struct {
+	Checkpoints []task.CheckpointInfo `json:"checkpoints"`
+	Requests    CheckpointRequests    `json:"requests"`
+}
+
+// CheckpointRequests tracks users' requests for a checkpoint, which are numbered from 1. A request has
+// its outcome once Answered has reached it: the checkpoint with that Number, or else a Failure.
+type CheckpointRequests struct {
+	Asked    int    `json:"asked"`
+	Answered int    `json:"answered"`
+	Number   int    `json:"number,omitempty"`
+	Failure  string `json:"failure,omitempty"`
 }
 
 // Drill takes a machine away on purpose.

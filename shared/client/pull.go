@@ -21,6 +21,10 @@ import (
 type PullOptions struct {
 	// All brings the whole workdir, not only the outputs.
 	All bool
+	// Paths, unless empty, are the paths or globs in the workdir to bring in place of the outputs.
+	Paths []string
+	// Checkpoint, unless nil, is the number of the checkpoint to read in place of the last.
+	Checkpoint *int
 	// Progress, unless nil, is told how many bytes are done.
 	Progress func(done, total int64)
 }
@@ -31,7 +35,7 @@ type Pulled struct {
 	Found bool
 	Files int
 	Bytes int64
-	// Missing holds the outputs that the task has not saved. For an array each begins with the index of a member that has started.
+	// Missing holds the outputs, or the Paths, that the task has not saved. For an array each begins with the index of a member that has started.
 	Missing []string
 }
 
@@ -39,12 +43,19 @@ type Pulled struct {
 // paths. It replaces files of the same name, once all have arrived, and leaves others.
 // Those of an array's members go under their indexes.
 func (c *Client) Pull(ctx context.Context, id, dir string, options PullOptions) (Pulled, error) {
+	path, err := c.filesPath(ctx, id, options)
+	if err != nil {
+		return Pulled{}, err
+	}
 	var pulled Pulled
 	var lastKey string
 	var lastErr error
 	// A running task may prune a checkpoint while it is read; then there is a newer one.
 	for range 5 {
-		files, err := fetch[wire.Files](ctx, c, http.MethodGet, taskPath(id)+"/files", nil)
+		files, err := fetch[wire.Files](ctx, c, http.MethodGet, path, nil)
+		if len(options.Paths) > 0 {
+			files.Outputs, options.All = options.Paths, false
+		}
 		if err == nil && files.Members > 0 {
 			return c.pullMembers(ctx, id, dir, options)
 		}
@@ -65,6 +76,15 @@ func (c *Client) Pull(ctx context.Context, id, dir string, options PullOptions) 
 	return pulled, nil
 }
 
+func (c *Client) filesPath(ctx context.Context, id string, options PullOptions) (string, error) {
+	if options.Checkpoint == nil {
+		return taskPath(id) + "/files", nil
+	}
+	// An older deployment would take no notice of the number, and give the last.
+	_, err := c.Checkpoints(ctx, id)
+	return fmt.Sprintf("%s/files?checkpoint=%d", taskPath(id), *options.Checkpoint), err
+}
+
 // membersAtOnce hides the round trips of many small members.
 const membersAtOnce = 8
 
@@ -78,7 +98,7 @@ func (c *Client) pullMembers(ctx context.Context, id, dir string, options PullOp
 		}
 		group.Go(func() error {
 			index := strconv.Itoa(*member.ArrayIndex)
-			pulled, err := c.Pull(pulling, member.ID, filepath.Join(dir, index), PullOptions{All: options.All})
+			pulled, err := c.Pull(pulling, member.ID, filepath.Join(dir, index), PullOptions{All: options.All, Paths: options.Paths})
 			mu.Lock()
 			defer mu.Unlock()
 			all.Found, all.Files, all.Bytes = all.Found || pulled.Found, all.Files+pulled.Files, all.Bytes+pulled.Bytes

@@ -7,14 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
-	"github.com/stint-run/stint/internal/checkpoint"
 	"github.com/stint-run/stint/internal/disk"
 	"github.com/stint-run/stint/internal/script"
 	"github.com/stint-run/stint/internal/wire"
@@ -32,6 +31,10 @@ type SubmitOptions struct {
 	LookupEnv func(name string) (string, bool)
 	// Resume, unless empty, is the id of a finished task. Its last checkpoint takes the place of a workdir.
 	Resume string
+	// Checkpoint, unless nil, is the number of the checkpoint to resume from in place of the last.
+	Checkpoint *int
+	// Workdirs, unless nil, lets the tasks that are submitted with it share one upload of each folder.
+	Workdirs *Workdirs
 	// Progress, unless nil, is told how many of the workdir's bytes are done.
 	Progress func(done, total int64)
 	// Warn, unless nil, is told of what may surprise, though it stops nothing.
@@ -65,14 +68,21 @@ func (c *Client) Submit(ctx context.Context, spec task.Spec, options SubmitOptio
 	if err != nil {
 		return task.Status{}, err
 	}
-	query := url.Values{}
-	if p.workdir != "" || len(p.secrets) > 0 {
-		if query, err = c.upload(ctx, p, options); err != nil {
+	if options.Checkpoint != nil {
+		// An older deployment would take no notice of the number, and resume from the last.
+		if _, err := c.Checkpoints(ctx, options.Resume); err != nil {
 			return task.Status{}, err
 		}
 	}
+	query, err := c.upload(ctx, p, options)
+	if err != nil {
+		return task.Status{}, err
+	}
 	if options.Resume != "" {
 		query.Set("resume", options.Resume)
+	}
+	if options.Checkpoint != nil {
+		query.Set("checkpoint", strconv.Itoa(*options.Checkpoint))
 	}
 	if c.local {
 		// The worker's own PATH is that of whichever shell happened to start it.
@@ -83,34 +93,6 @@ func (c *Client) Submit(ctx context.Context, spec task.Spec, options SubmitOptio
 		return task.Status{}, err
 	}
 	return fetch[task.Status](ctx, c, http.MethodPost, "/v1/tasks?"+query.Encode(), body)
-}
-
-// upload returns the parameters that hand the upload to its task.
-func (c *Client) upload(ctx context.Context, p *parcel, options SubmitOptions) (url.Values, error) {
-	id := wire.RandomID()
-	query := url.Values{"upload": {id}}
-	upload, err := post[wire.Upload](ctx, c, "/v1/uploads/"+id, wire.NewUpload{Secrets: p.secrets})
-	if err != nil || p.workdir == "" {
-		return query, err
-	}
-	snapshot, err := checkpoint.Save(ctx, c.objects("/v1/uploads/"+id+"/grants"), upload.Prefix, checkpoint.Folder{
-		Path: p.workdir, Filter: checkpoint.NewUploadFilter(p.spec.Exclude), Skip: c.home.Local(), AtRest: true, Progress: options.Progress,
-	}, nil)
-	if err == nil && len(snapshot.Skipped) > 0 {
-		err = fmt.Errorf("%w; exclude what the task does not need", snapshot.Skipped[0])
-	}
-	if err == nil {
-		var sum string
-		_, sum, err = snapshot.Seal(ctx)
-		query.Set("manifest", sum)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("workdir: %w", err)
-	}
-	if links := snapshot.Manifest.OutsideLinks(); len(links) > 0 && options.Warn != nil {
-		options.Warn(fmt.Sprintf("workdir: what these links point to is outside it, and is not uploaded: %.200s", strings.Join(links, ", ")))
-	}
-	return query, nil
 }
 
 // parcel is a spec that no longer refers to this computer, and what it referred to.
@@ -131,6 +113,9 @@ func gather(spec task.Spec, options SubmitOptions) (*parcel, error) {
 	p.inline("startup_script_file", options.Dir, &s.StartupScriptFile, &s.StartupScript, &s.StartupScriptBase64)
 	if options.Resume != "" && s.Workdir != "" {
 		p.note("workdir", errors.New("a resumed task has that of the one that it resumes"))
+	}
+	if options.Checkpoint != nil && options.Resume == "" {
+		p.note("", errors.New("a checkpoint is only for a task that resumes another"))
 	}
 	p.findWorkdir(options.Dir)
 	if options.LookupEnv == nil {

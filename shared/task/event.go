@@ -17,7 +17,11 @@ const (
 	EventCheckpointed        EventType = "checkpointed"
 	EventCheckpointFailed    EventType = "checkpoint_failed"
 	EventCheckpointDamaged   EventType = "checkpoint_damaged"
-	EventAtRisk              EventType = "at_risk" // the cloud expects to take the machine back
+	EventCheckpointSlowed    EventType = "checkpoint_slowed" // the interval was lengthened, since the script is held for long
+	EventRolledBack          EventType = "rolled_back"       // the task goes on from an earlier checkpoint
+	EventFetching            EventType = "fetching"          // an input takes a while
+	EventWarning             EventType = "warning"           // the results may not be whole
+	EventAtRisk              EventType = "at_risk"           // the cloud expects to take the machine back
 	EventPreempted           EventType = "preempted"
 	EventSuspect             EventType = "suspect" // the machine is silent
 	EventLost                EventType = "lost"
@@ -52,7 +56,7 @@ type Event struct {
 	Provisioning Provisioning `json:"provisioning,omitempty"`
 	Flavor       string       `json:"flavor,omitempty"`
 	ExitCode     *int         `json:"exit_code,omitempty"`
-	// Checkpoint is the one saved, restored or damaged. The submitted workdir is 0.
+	// Checkpoint is the one saved, restored, damaged or gone back to. The submitted workdir is 0.
 	Checkpoint *int `json:"checkpoint,omitempty"`
 	// Bytes is how much a checkpoint uploaded.
 	Bytes int64 `json:"bytes,omitempty"`

@@ -18,6 +18,7 @@ func Schema() ([]byte, error) {
 		reflect.TypeFor[Interval]():     {Types: []string{"string", "number"}, Pattern: "^(never|" + duration + ")$", ExclusiveMinimum: new(0.0)},
 		reflect.TypeFor[Size]():         {Type: "string", Pattern: sizeWithUnit.String()},
 		reflect.TypeFor[Provisioning](): {Type: "string", Enum: []any{Spot, OnDemand, Auto, nil}},
+		reflect.TypeFor[OnNotice]():     {Type: "string", Enum: []any{OnNoticeStop, OnNoticeFinish, nil}},
 		reflect.TypeFor[Deadline]():     {Types: []string{"string", "number"}, ExclusiveMinimum: new(0.0)},
 	}
 	root, err := jsonschema.For[Spec](&jsonschema.ForOptions{TypeSchemas: types})
@@ -28,6 +29,8 @@ func Schema() ([]byte, error) {
 	fields := root.Properties
 	fields["$schema"] = &schema{Type: "string"}
 	fields["id"].Pattern = idPattern.String()
+	keep := fields["checkpoint"].Properties["keep"]
+	keep.Minimum, keep.Maximum = new(1.0), new(float64(MaxKeep))
 	fields["machine"].Items = &schema{Type: "string"}
 	allow(fields["machine"], "string", "array")
 	allow(fields["region"], "string")

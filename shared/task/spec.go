@@ -55,7 +55,7 @@ type Spec struct {
 	Deadline   Deadline   `json:"deadline,omitzero" jsonschema:"When to be done: a duration from submission, or a time in RFC 3339. It steers placement, and kills nothing."`
 	BudgetUSD  float64    `json:"budget_usd,omitempty" jsonschema:"The most to spend on machines."`
 	Retry      Retry      `json:"retry,omitzero" jsonschema:"Retries for the script's own failures. None by default."`
-	Checkpoint Checkpoint `json:"checkpoint,omitzero" jsonschema:"When the workdir is saved."`
+	Checkpoint Checkpoint `json:"checkpoint,omitzero" jsonschema:"When and how the workdir is saved."`
 }
 
 // Machine is either a list of acceptable types or a set of least needs.
@@ -105,12 +105,6 @@ type Scheduling struct {
 type Retry struct {
 	Max         int   `json:"max,omitempty" jsonschema:"How many times to try again."`
 	OnExitCodes []int `json:"on_exit_codes,omitempty" jsonschema:"The exit codes to try again. All by default."`
-}
-
-// Checkpoint says when the workdir is saved.
-type Checkpoint struct {
-	Every Interval  `json:"every,omitempty" jsonschema:"The time between checkpoints (1m by default), or never."`
-	Grace *Duration `json:"grace,omitempty" jsonschema:"The time that the script has between SIGTERM and SIGKILL."`
 }
 
 // WithDefaults returns the spec with the defaults that hold on every target filled in.

@@ -1,6 +1,12 @@
 package task
 
-import "time"
+import (
+	"fmt"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+)
 
 // State is where a task stands. A task that reaches a final state stays there.
 type State string
@@ -39,6 +45,7 @@ const (
 	ReasonPreempted   Reason = "preempted"
 	ReasonMoved       Reason = "moved" // Stint itself moves it, for its cost or its deadline
 	ReasonRetry       Reason = "retry"
+	ReasonRolledBack  Reason = "rolled_back" // it tries again from an earlier checkpoint
 )
 
 // Why a task ended.
@@ -93,6 +100,11 @@ type Status struct {
 	Addresses    []string     `json:"addresses"`
 	Scheduling   *Scheduling  `json:"scheduling"`
 
+	// Fetching is nil unless an input is being fetched, and takes a while.
+	Fetching *Fetching `json:"fetching,omitempty"`
+	// Warnings are the first few reasons to doubt that the results are whole.
+	Warnings []string `json:"warnings,omitempty"`
+
 	Checkpoints int `json:"checkpoints"`
 	// CostUSD is the time that machines lived, at their price. It is nil once a price is unknown.
 	CostUSD *float64 `json:"cost_usd"`
@@ -119,4 +131,31 @@ type Status struct {
 	FinishedAt       *time.Time `json:"finished_at"`
 	// ExpiresAt is when a finished task and its data are deleted.
 	ExpiresAt *time.Time `json:"expires_at"`
+}
+
+// Fetching says how far an input has come.
+type Fetching struct {
+	// To is the input's path in the workdir.
+	To    string `json:"to"`
+	Files int    `json:"files"`
+	Bytes int64  `json:"bytes"`
+	// TotalBytes is 0 while it is unknown.
+	TotalBytes int64 `json:"total_bytes"`
+	// Retrying is the error that is being waited out, or empty.
+	Retrying string `json:"retrying,omitempty"`
+}
+
+// String says the same in words.
+func (f Fetching) String() string {
+	text := fmt.Sprintf("%s: %s", f.To, humanize.IBytes(uint64(max(f.Bytes, 0))))
+	if f.TotalBytes > 0 {
+		text += " of " + humanize.IBytes(uint64(f.TotalBytes))
+	}
+	if f.Files > 0 {
+		text += ", " + english.Plural(f.Files, "file", "")
+	}
+	if f.Retrying != "" {
+		text += "; trying again after: " + f.Retrying
+	}
+	return text
 }

@@ -61,7 +61,7 @@ var full = Spec{
 	Workdir: "my data", Exclude: []string{"*.tmp"}, Outputs: []string{"out"},
 	Machine: Machine{GPU: "L4", Memory: 32 << 30}, Disk: 200e9, Region: []string{"us-west-2"}, Zone: []string{"us-west-2a"},
 	Scheduling: Scheduling{Provisioning: OnDemand, AutomaticRestart: new(false), MaxPrice: new(0.5)},
-	Timeout:    Duration(36 * time.Hour), Retry: Retry{2, []int{75}}, Checkpoint: Checkpoint{Never, new(Duration(0))},
+	Timeout:    Duration(36 * time.Hour), Retry: Retry{2, []int{75}}, Checkpoint: Checkpoint{Every: Never, Grace: new(Duration(0))},
 }
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {

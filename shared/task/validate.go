@@ -203,4 +203,7 @@ func (c *checker) limits(s Spec) {
 	}
 	c.failIf(s.Checkpoint.Every < Never, "checkpoint.every", "must not be negative")
 	c.failIf(s.Checkpoint.Grace != nil && *s.Checkpoint.Grace < 0, "checkpoint.grace", "must not be negative")
+	keep := s.Checkpoint.Keep
+	c.failIf(keep < 0 || keep > MaxKeep || keep == 0 && c.given("checkpoint.keep"), "checkpoint.keep", "must be from 1 to %d", MaxKeep)
+	c.oneOf("checkpoint.on_notice", string(s.Checkpoint.OnNotice), string(OnNoticeStop), string(OnNoticeFinish))
 }

@@ -65,6 +65,7 @@ func (m machine) runAgent(ctx context.Context, boot port.Boot, log *slog.Logger)
 		Machine: m.name,
 		HTTP:    home.Client(dial),
 		Dir:     dir,
+		Freezer: true,
 		Workdir: func(string) (string, error) { return m.takeWorkdir() },
 		Notices: onSignal(syscall.SIGTERM, shutdownNotice),
 		Nudges:  onSignal(nudgeSignal, struct{}{}),

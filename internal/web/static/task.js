@@ -70,6 +70,7 @@ function summary(task) {
   };
   return [
     h("p", {}, state(task.state), " ", task.message !== task.state && task.message),
+    ...(task.warnings ?? []).map((warning) => h("p", {}, h("strong", {}, "Warning: "), warning)),
     h("dl", {}, Object.entries(facts).map(([term, value]) => (value || value === 0) && h("div", {}, h("dt", {}, term), h("dd", {}, value)))),
   ];
 }

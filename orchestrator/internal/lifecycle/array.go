@@ -222,6 +222,9 @@ func (s *step) count(member *Task) {
 	s.Status.Attempts, s.Status.Checkpoints = s.Status.Attempts+status.Attempts, s.Status.Checkpoints+status.Checkpoints
 	s.Status.Preemptions += status.Preemptions
 	s.Told.Preemptions = s.Status.Preemptions // the member has announced them
+	for _, warning := range status.Warnings[:min(len(status.Warnings), maxWarnings-len(s.Status.Warnings))] {
+		s.warn(nil, status.ID+": "+warning)
+	}
 	s.countEnd(status.ID, status.State, Failure{status.Reason, status.ExitCode, status.Message})
 	if s.Ending == "" && (status.Reason == task.ReasonBudget || status.Reason == task.ReasonNoPool) {
 		s.stop(status.Reason) // the others would fare no better

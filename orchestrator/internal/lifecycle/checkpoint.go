@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,7 +14,46 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-const keptCheckpoints = 3
+// Checkpoint is a committed manifest. Those of the first release have no time, kind or count of files.
+type Checkpoint struct {
+	Number int    `json:"number"`
+	Key    string `json:"key"`
+	SHA256 string `json:"sha256"`
+	// Work is the script's running time that it holds, and Bytes the workdir's size.
+	Work  time.Duration `json:"work,omitempty"`
+	Bytes int64         `json:"bytes,omitempty"`
+	Files int           `json:"files,omitempty"`
+	// At is in seconds since 1970, which keeps the record short.
+	At   int64               `json:"at,omitempty"`
+	Kind task.CheckpointKind `json:"kind,omitempty"`
+	// Caught names the first few files that were in the middle of a write.
+	Caught []string `json:"caught,omitempty"`
+}
+
+func (c Checkpoint) isClean() bool { return len(c.Caught) == 0 }
+
+// Checkpoint returns the kept checkpoint with a number.
+func (t *Task) Checkpoint(number int) (Checkpoint, bool) {
+	if i := slices.IndexFunc(t.Checkpoints, func(c Checkpoint) bool { return c.Number == number }); i >= 0 {
+		return t.Checkpoints[i], true
+	}
+	return Checkpoint{}, false
+}
+
+// Describe returns what users are told of one of the task's checkpoints.
+func (t *Task) Describe(c Checkpoint) task.CheckpointInfo {
+	info := task.CheckpointInfo{
+		Number: c.Number, Time: time.Unix(c.At, 0).UTC(), Kind: cmp.Or(c.Kind, task.CheckpointUnknown),
+		Clean: c.isClean(), Caught: c.Caught, Files: c.Files, Bytes: c.Bytes,
+	}
+	if rest, own := strings.CutPrefix(c.Key, t.DataPrefix()); own {
+		_, _ = fmt.Sscanf(rest, "%d/", &info.Attempt) // the engine made the key
+	}
+	if c.Number == 0 {
+		info.Time = t.Status.SubmittedAt
+	}
+	return info
+}
 
 // Commit is the holder offering a checkpoint.
 type Commit struct {
@@ -43,28 +83,75 @@ func (s *step) commit(m *Machine, saved wire.Saved) error {
 	if m.StartedAt.IsZero() || saved.Parent != head || saved.Save <= m.Save {
 		return ErrOutOfTurn
 	}
-	s.Status.Checkpoints++
-	s.Status.LastCheckpointAt = new(s.now)
-	s.Checkpoints = slices.Concat([]Checkpoint{{s.Status.Checkpoints, key, saved.SHA256, s.measure(m, saved), max(saved.Bytes, 0)}}, s.Checkpoints)
-	if len(s.Checkpoints) > keptCheckpoints || saved.Save > m.Save+1 {
+	c := Checkpoint{
+		Key: key, SHA256: saved.SHA256, Work: s.measure(m, saved), Bytes: max(saved.Bytes, 0), Files: max(saved.Files, 0), Kind: saved.Kind,
+	}
+	for _, name := range saved.Caught[:min(len(saved.Caught), wire.MaxCaught)] {
+		c.Caught = append(c.Caught, clipTo(name, maxCaughtBytes))
+	}
+	if saved.Save > m.Save+1 {
 		s.madeGarbage()
 	}
-	s.Checkpoints = s.Checkpoints[:min(len(s.Checkpoints), keptCheckpoints)]
+	s.addCheckpoint(c, isTrusted(m, saved))
 
-	note := ""
-	if saved.Warning != "" {
-		note = "; " + saved.Warning
-	}
 	e := s.emit(task.EventCheckpointed, m, "checkpoint %d: %s, %s uploaded%s",
-		s.Status.Checkpoints, english.Plural(saved.Files, "file", ""), humanize.IBytes(uint64(max(saved.Uploaded, 0))), note)
+		s.Status.Checkpoints, english.Plural(saved.Files, "file", ""), humanize.IBytes(uint64(max(saved.Uploaded, 0))), remarksOn(c, saved))
 	e.Checkpoint, e.Bytes, e.Repeats = new(s.Status.Checkpoints), saved.Uploaded, max(m.FailedSaves-1, 0)
 	m.Save, m.FailedSaves, s.Losses = saved.Save, 0, 0
+	s.answerRequests(saved.Request, s.Status.Checkpoints, "")
+	s.noteInterval(m, saved)
 	return nil
+}
+
+// maxCaughtBytes bounds a name in the task's record.
+const maxCaughtBytes = 200
+
+func remarksOn(c Checkpoint, saved wire.Saved) (remarks string) {
+	if !c.isClean() {
+		remarks += "; not clean: " + c.whyUnclean()
+	}
+	if saved.Warning != "" {
+		remarks += "; " + saved.Warning
+	}
+	return remarks
+}
+
+func (c Checkpoint) whyUnclean() string {
+	return strings.Join(c.Caught, ", ") + " may be half written"
+}
+
+// addCheckpoint makes c the newest, and lets go of those that need not be kept.
+func (s *step) addCheckpoint(c Checkpoint, trusted bool) {
+	s.Status.Checkpoints++
+	s.Status.LastCheckpointAt = new(s.now)
+	c.Number, c.At = s.Status.Checkpoints, s.now.Unix()
+	if trusted {
+		s.Trusted = c.Number
+	}
+	s.Checkpoints = slices.Concat([]Checkpoint{c}, s.Checkpoints)
+	kept := s.worthKeeping()
+	if len(kept) < len(s.Checkpoints) {
+		s.madeGarbage()
+	}
+	s.Checkpoints = kept
+}
+
+// noteInterval tells of an interval that the agent has lengthened, and again each time that it has doubled.
+func (s *step) noteInterval(m *Machine, saved wire.Saved) {
+	if interval := time.Duration(saved.Interval); interval > 2*m.Interval {
+		m.Interval = interval
+		s.emit(task.EventCheckpointSlowed, m, "the script was paused for %s, so checkpoints are now about %s apart; to shorten the pause, exclude what need not be saved",
+			describe(time.Duration(saved.Held)), describe(interval.Round(100*time.Millisecond)))
+	}
 }
 
 // saveFailed gives an event to the first of a run of failures.
 func (s *step) saveFailed(m *Machine, failure *wire.SaveFailure) {
-	if failure == nil || m.Phase != Working || failure.Save <= m.Save {
+	if failure == nil || m.Phase != Working {
+		return
+	}
+	s.answerRequests(failure.Request, 0, failure.Message)
+	if failure.Save <= m.Save {
 		return
 	}
 	m.Save = failure.Save

@@ -27,11 +27,15 @@ func (in Finish) apply(s *step) error {
 		return ErrOutOfTurn // success and its outputs are one commit
 	}
 	if in.Saved != nil {
-		if err := s.commit(m, *in.Saved); err != nil {
+		if err := s.commit(m, in.lastSave()); err != nil {
 			return err
 		}
+		s.answerRequests(s.Requests.Asked, s.Status.Checkpoints, "")
 	}
 	s.saveFailed(m, in.SaveFailure)
+	for _, warning := range in.Warnings[:min(len(in.Warnings), maxWarnings)] {
+		s.warn(m, warning)
+	}
 	if in.Stopped == wire.CausePreempted && m.Capped && m.StopAt.Sub(s.now) < s.timeToEnd(s.timing) {
 		s.Ending = cmp.Or(s.Ending, task.ReasonBudget) // the notice was of its own stop time
 	} else if in.Stopped == wire.CausePreempted && !m.Preempted {
@@ -43,6 +47,13 @@ func (in Finish) apply(s *step) error {
 		exited.ExitCode = in.ExitCode
 	}
 
+	// A machine that is shutting down fails scripts in ways that are not their fault.
+	interrupted := in.Stopped != "" || m.Preempted && !(s.Rules.FinishOnNotice && in.ExitCode != nil)
+	failedSoon := !succeeded && !interrupted && in.mayBlameCheckpoint()
+	if !failedSoon {
+		s.Rollback = nil
+	}
+
 	switch {
 	case s.Ending == task.ReasonCancelled:
 	case succeeded:
@@ -50,8 +61,11 @@ func (in Finish) apply(s *step) error {
 		s.end(task.StateSucceeded, "", "succeeded")
 	case in.Stopped == wire.CauseTimeout:
 		s.Ending = task.ReasonTimeout
-	case m.Preempted || in.Stopped != "":
-		// A machine that is shutting down fails scripts in ways that are not their fault.
+	case interrupted:
+	case failedSoon && s.mayRollBack(m):
+		s.rollBackAfterFailure(m, in)
+	case failedSoon && s.Rollback != nil && (in.Failure != "" || !s.mayRetry(*in.ExitCode)):
+		s.reportFirstFailure(in)
 	case in.Failure != "" || in.ExitCode == nil:
 		s.Status.ExitCode = in.ExitCode
 		s.failAttempt(cmp.Or(in.Failure, task.ReasonLost), in.Message, exited)
@@ -63,8 +77,37 @@ func (in Finish) apply(s *step) error {
 		s.Status.ExitCode = in.ExitCode
 		s.end(task.StateFailed, task.ReasonExitCode, "the script %s", in.account())
 	}
+	if in.Saved != nil && in.Saved.Cut && interrupted {
+		s.rollBackAfterCut(m)
+	}
 	s.endIfDue()
 	return nil
+}
+
+// lastSave gives the attempt's last checkpoint its kind, which an agent of the first release does not name.
+func (in Finish) lastSave() wire.Saved {
+	saved := *in.Saved
+	switch {
+	case saved.Kind != "":
+	case in.Stopped != "":
+		saved.Kind = task.CheckpointStop
+	case in.ExitCode != nil && *in.ExitCode == 0:
+		saved.Kind = task.CheckpointSuccess
+	default:
+		saved.Kind = task.CheckpointFailure
+	}
+	return saved
+}
+
+const maxWarnings, maxWarningBytes = 5, 500
+
+// warn gives an event to a reason to doubt the results, and keeps the first few in the status.
+func (s *step) warn(m *Machine, warning string) {
+	s.emit(task.EventWarning, m, "%s", warning)
+	warning = clipTo(warning, maxWarningBytes)
+	if len(s.Status.Warnings) < maxWarnings && !slices.Contains(s.Status.Warnings, warning) {
+		s.Status.Warnings = append(slices.Clip(s.Status.Warnings), warning)
+	}
 }
 
 // failAttempt ends the task for something other than its script's exit code.

@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 	"time"
@@ -68,7 +69,7 @@ func (in Hello) apply(s *step) error {
 		s.lose(m, "the machine restarted")
 		return ErrOver
 	}
-	m.Boot = in.Boot
+	m.Boot, m.Revision = in.Boot, in.Revision
 	s.passDeadlines() // the holder may be out of grace
 	if holder := s.Holder(); m.Phase == Ready && holder != nil && holder.LeaveBy.IsZero() {
 		s.takeOver(m, holder)
@@ -105,6 +106,8 @@ func (in Start) apply(s *step) error {
 		s.madeGarbage()
 	}
 	m.StartedAt, m.RanAt = s.now, s.now
+	m.Restored, m.RestoredCaught = s.saved().Number, !s.saved().isClean()
+	s.Status.Fetching = nil
 	if !s.shown(m) {
 		s.show(m)
 	}
@@ -141,6 +144,7 @@ func (in Heartbeat) apply(s *step) error {
 		return err
 	}
 	s.saveFailed(m, in.Failure)
+	s.noteFetching(m, in.Fetching)
 	ran := min(time.Duration(in.Ran), s.now.Sub(m.StartedAt)+s.timing.Heartbeat)
 	if !m.StartedAt.IsZero() && (ran >= m.Ran+s.timing.Heartbeat/2 || in.ScriptEnded && !m.ScriptEnded) {
 		m.Ran, m.RanAt, m.ScriptEnded = ran, s.now, in.ScriptEnded
@@ -157,6 +161,22 @@ func (in Heartbeat) apply(s *step) error {
 		s.stop(task.ReasonTimeout)
 	}
 	return nil
+}
+
+// noteFetching shows in the status how far a slow input has come.
+func (s *step) noteFetching(m *Machine, fetching *task.Fetching) {
+	if fetching == nil || m.Phase != Working || !m.StartedAt.IsZero() {
+		return
+	}
+	shown := *fetching
+	shown.To, shown.Retrying = clipTo(shown.To, maxCaughtBytes), clipTo(shown.Retrying, maxWarningBytes)
+	s.Status.Fetching = &shown
+	message := fmt.Sprintf("attempt %d is fetching the input %s", m.Attempt, shown)
+	if !m.Fetches {
+		m.Fetches = true
+		s.emit(task.EventFetching, m, "%s", message)
+	}
+	s.Status.Message = message
 }
 
 // hadNotice is a preemption, unless the notice is of the machine's own stop time and

@@ -73,7 +73,7 @@ func (in born) apply(s *step) error {
 	} else if len(in.parent.Checkpoints) > 0 {
 		s.Checkpoints, s.Origin.Borrowed = in.parent.Checkpoints, in.parent.CheckpointPrefixes()
 	}
-	s.enter(task.StateQueued, "", s.emit(task.EventSubmitted, nil, "made as a member of %s%s", s.Status.MemberOf, resumeNote(s.Status)))
+	s.enter(task.StateQueued, "", s.emit(task.EventSubmitted, nil, "made as a member of %s%s", s.Status.MemberOf, s.resumeNote()))
 	if in.Resumes != nil && in.Resumes.Status.State == task.StateSucceeded {
 		s.Rules.Announce, s.Status.ExitCode = false, new(0)
 		s.end(task.StateSucceeded, "", "it has the result of %s, which succeeded", s.Status.ResumedFrom)

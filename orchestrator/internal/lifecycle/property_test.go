@@ -63,8 +63,9 @@ func (m *model) step(in Input) {
 	m.require(is.Seq == was.Seq+len(out.Events), "seq is not that of the last event")
 	m.require(len(out.Events) > 0 || is.State == was.State && is.Reason == was.Reason, "the state changed with no event")
 	m.require(!was.State.Final() || is.State == was.State && is.Reason == was.Reason && is.Checkpoints == was.Checkpoints, "a final task changed")
-	m.require(len(m.task.Checkpoints) >= min(1, len(before.Checkpoints)) && len(m.task.Checkpoints) <= keptCheckpoints, "kept checkpoints")
+	m.require(len(m.task.Checkpoints) >= min(1, len(before.Checkpoints)) && len(m.task.Checkpoints) <= keptAtMost, "kept checkpoints")
 	m.require(is.State != task.StateSucceeded || len(m.task.Checkpoints) > 0, "success with no checkpoint")
+	m.require(m.task.Holder() != nil || m.task.Requests.Answered == m.task.Requests.Asked, "a request for a checkpoint has no answer")
 	m.require(m.task.Retries <= m.task.Rules.Retry.Max, "too many retries")
 	m.require(m.task.Done() || !m.task.WakeAt.IsZero() && m.task.WakeAt.Sub(m.now) <= 6*timing.Review, "a live task has no timer")
 
@@ -88,6 +89,9 @@ func (m *model) step(in Input) {
 
 // anyInput is drawn with no regard to whether it makes sense now.
 func (m *model) anyInput() Input {
+	if m.task.Launches == 0 { // nothing can be said of a launch before it is recorded
+		return pick[Input](m, Tick{}, Follow{}, RequestCheckpoint{}, Offered{Market: market}, Drill{})
+	}
 	launch := max(1, m.task.Launches-pick(m, 0, 0, 0, 1, 2))
 	ref := port.Ref{Owner: port.Owner{Launch: launch}, Pool: market.Pools[0]}
 	seen := port.Machine{Ref: ref, State: pick(m, port.Alive, port.Alive, port.Pending, port.Ended), Preempted: pick(m, false, true)}
@@ -95,12 +99,13 @@ func (m *model) anyInput() Input {
 	if len(m.task.Checkpoints) > 0 {
 		saved.Parent = pick(m, m.task.Checkpoints...).Key
 	}
+	saved.Caught, saved.Cut, saved.Request = pick(m, nil, nil, []string{"model"}), pick(m, false, true), pick(m, 0, 1, 9)
 	inputs := []Input{
-		Tick{}, Follow{}, Calling{launch}, Offered{Market: market}, Drill{Hard: pick(m, false, true)},
+		Tick{}, Follow{}, RequestCheckpoint{}, Calling{launch}, Offered{Market: market}, Drill{Hard: pick(m, false, true)},
 		Launched{ref, seen, pick(m, nil, nil, port.ErrNoCapacity, port.ErrQuota, port.ErrThrottled, errors.New("unknown"))},
 		Observed{launch, seen, pick(m, nil, port.ErrNotFound, port.ErrThrottled), m.now, pick(m, false, true)},
 		Noticed{Machine: seen, TakenAt: pick(m, time.Time{}, m.now.Add(time.Minute))},
-		Hello{launch, wire.Hello{Boot: pick(m, "a", "a", "a", "b")}},
+		Hello{launch, wire.Hello{Boot: pick(m, "a", "a", "a", "b"), Revision: pick(m, 0, wire.AgentRevision)}},
 		Start{launch, wire.Start{Restored: saved.Parent}},
 		Heartbeat{launch, wire.Heartbeat{TakenIn: pick(m, nil, nil, new(task.Duration(time.Minute)))}},
 		Commit{launch, saved},

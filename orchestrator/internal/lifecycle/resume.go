@@ -48,21 +48,28 @@ func (Keep) apply(s *step) error {
 	return nil
 }
 
-// inherit makes another task's last checkpoint this one's first.
+// inherit makes a checkpoint of another task this one's first.
 func (s *step) inherit(from *Task) {
 	s.Status.ResumedFrom, s.Status.ArrayIndex, s.Measures = from.Status.ID, from.Status.ArrayIndex, from.Measures
 	if s.Array != nil {
 		s.Array.Resumes = &Link{from.Status.ID, from.UID}
 	}
-	if head := from.saved(); head.Key != "" {
-		head.Number = 0
+	head := from.saved()
+	if number := s.Origin.ResumedAt; number != nil {
+		head, _ = from.Checkpoint(*number) // the engine has seen that it is kept
+	}
+	if head.Key != "" {
+		head.Number, head.Kind = 0, task.CheckpointResumed
 		s.Checkpoints, s.Origin.Borrowed = []Checkpoint{head}, from.CheckpointPrefixes()
 	}
 }
 
-func resumeNote(status task.Status) string {
-	if status.ResumedFrom == "" {
+func (t *Task) resumeNote() string {
+	switch {
+	case t.Status.ResumedFrom == "":
 		return ""
+	case t.Origin.ResumedAt != nil:
+		return fmt.Sprintf(", to resume %s from its checkpoint %d", t.Status.ResumedFrom, *t.Origin.ResumedAt)
 	}
-	return ", to resume " + status.ResumedFrom
+	return ", to resume " + t.Status.ResumedFrom
 }

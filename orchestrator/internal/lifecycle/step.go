@@ -55,6 +55,7 @@ func Step(t Task, in Input, now time.Time, timing port.Timing) Outcome {
 	s.watchDeadline()
 	s.watchMissing()
 	s.resumeSearch()
+	s.watchHolder()
 	s.Status.LiveMachines = len(s.Machines)
 	s.sumCosts()
 	s.watchShares()
@@ -79,8 +80,9 @@ type Tick struct{}
 func (Tick) apply(*step) error { return nil }
 
 // clip bounds text that came from outside.
-func clip(text string) string {
-	const maxBytes = 2000
+func clip(text string) string { return clipTo(text, 2000) }
+
+func clipTo(text string, maxBytes int) string {
 	if len(text) > maxBytes {
 		text = text[:maxBytes] + "…"
 	}

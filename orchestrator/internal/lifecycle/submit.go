@@ -17,7 +17,10 @@ type Submitted struct {
 	Origin Origin
 	// Workdir is the SHA-256 of the upload's manifest, if it has one.
 	Workdir string
-	// Resumes, unless nil, is the task whose last checkpoint takes the place of a workdir.
+	// Files and Bytes are the size of that workdir, as its client tells it.
+	Files int
+	Bytes int64
+	// Resumes, unless nil, is the task whose last checkpoint, or that of Origin.ResumedAt, takes the place of a workdir.
 	Resumes  *Task
 	Announce bool
 	// Quota is nil where machines are not counted.
@@ -40,12 +43,16 @@ func (in Submitted) apply(s *step) error {
 		s.Array = &Array{Size: in.Spec.Array.Size(), Window: Window(in.Spec, in.Quota)}
 	}
 	if in.Workdir != "" {
-		s.Checkpoints = []Checkpoint{{Key: UploadPrefix(in.Origin.Upload) + "0", SHA256: in.Workdir}}
+		prefix := UploadPrefix(cmp.Or(in.Origin.SharedUpload, in.Origin.Upload))
+		s.Checkpoints = []Checkpoint{{Key: prefix + "0", SHA256: in.Workdir, Kind: task.CheckpointUpload, Files: in.Files, Bytes: in.Bytes}}
+		if in.Origin.SharedUpload != "" {
+			s.Origin.Borrowed = []string{prefix}
+		}
 	}
 	if in.Resumes != nil {
 		s.inherit(in.Resumes)
 	}
-	s.enter(task.StateQueued, "", s.emit(task.EventSubmitted, nil, "submitted%s", resumeNote(s.Status)))
+	s.enter(task.StateQueued, "", s.emit(task.EventSubmitted, nil, "submitted%s", s.resumeNote()))
 	if in.Rejected != "" {
 		s.end(task.StateRejected, in.Rejected, "%s", in.Why)
 	}
@@ -79,6 +86,7 @@ func rulesOf(spec task.Spec) Rules {
 	r := Rules{
 		Timeout: time.Duration(spec.Timeout), Retry: spec.Retry, Grace: spec.Checkpoint.Grace, InCluster: spec.Kubernetes != nil,
 		Priority: spec.Priority, Estimate: time.Duration(spec.Estimate), Budget: spec.BudgetUSD, Auto: spec.Scheduling.Provisioning == task.Auto,
+		Keep: spec.Checkpoint.Keep, FinishOnNotice: spec.Checkpoint.OnNotice == task.OnNoticeFinish,
 	}
 	if r.Auto {
 		r.CheckpointEvery = time.Duration(max(spec.Checkpoint.Every, 0))

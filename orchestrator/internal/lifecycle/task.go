@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/wire"
 	"github.com/stint-run/stint/orchestrator/internal/admission"
 	"github.com/stint-run/stint/shared/task"
 )
@@ -41,9 +42,17 @@ type Task struct {
 
 	// Checkpoints are the ones kept, newest first.
 	Checkpoints []Checkpoint `json:"checkpoints,omitempty"`
-	Garbage     Garbage      `json:"garbage,omitzero"`
-	Told        Told         `json:"told,omitzero"`
-	Measures    Measures     `json:"measures,omitzero"`
+	// Trusted is the number of the newest checkpoint that no failing attempt has made.
+	Trusted int `json:"trusted,omitempty"`
+	// Dropped, unless 0, is the checkpoint that the last rollback went back from. It stays kept.
+	Dropped int `json:"dropped,omitempty"`
+	// Rollback is set from a rollback until the task has been seen to go on.
+	Rollback *Rollback `json:"rollback,omitempty"`
+	// Requests tracks users' requests for a checkpoint.
+	Requests wire.CheckpointRequests `json:"requests,omitzero"`
+	Garbage  Garbage                 `json:"garbage,omitzero"`
+	Told     Told                    `json:"told,omitzero"`
+	Measures Measures                `json:"measures,omitzero"`
 	// Borrowers are the tasks that were resumed from this one, whose data stays as long as they do.
 	Borrowers []Link `json:"borrowers,omitempty"`
 
@@ -76,8 +85,12 @@ type Origin struct {
 	HasSecrets bool `json:"has_secrets,omitempty"`
 	// RejectedBody is the bucket key of a message that was no valid task.
 	RejectedBody string `json:"rejected_body,omitempty"`
-	// Borrowed are the prefixes of its array, and of the tasks that it was resumed from. It only reads them.
+	// Borrowed are the prefixes of its array, of the tasks that it was resumed from, and of a shared upload. It only reads them.
 	Borrowed []string `json:"borrowed,omitempty"`
+	// SharedUpload, unless empty, holds its workdir, and counts it among its users.
+	SharedUpload string `json:"shared_upload,omitempty"`
+	// ResumedAt, unless nil, is the checkpoint of the other task that it was asked to resume from.
+	ResumedAt *int `json:"resumed_at,omitempty"`
 }
 
 // Rules are the parts of the spec and of the target that the state machine reads.
@@ -85,6 +98,10 @@ type Rules struct {
 	Timeout time.Duration  `json:"timeout"`
 	Retry   task.Retry     `json:"retry,omitzero"`
 	Grace   *task.Duration `json:"grace,omitempty"`
+	// Keep is how many checkpoints are kept, or 0 for the default.
+	Keep int `json:"keep,omitempty"`
+	// FinishOnNotice is true if the script runs on after a notice, so that its own exit still counts.
+	FinishOnNotice bool `json:"finish_on_notice,omitempty"`
 	// Announce is true on a target that publishes preemptions and final states.
 	Announce bool `json:"announce,omitempty"`
 
@@ -149,8 +166,10 @@ type Machine struct {
 	CallAt time.Time `json:"call_at,omitzero"`
 	Tries  int       `json:"tries,omitempty"`
 
-	Boot    string    `json:"boot,omitempty"`
-	HeardAt time.Time `json:"heard_at,omitzero"`
+	Boot string `json:"boot,omitempty"`
+	// Revision is its agent's wire.AgentRevision.
+	Revision int       `json:"revision,omitempty"`
+	HeardAt  time.Time `json:"heard_at,omitzero"`
 	// Probes counts the checks that found the gateway working and the machine silent.
 	Probes int `json:"probes,omitempty"`
 
@@ -175,16 +194,13 @@ type Machine struct {
 	Save int `json:"save,omitempty"`
 	// FailedSaves counts those given up since the last commit.
 	FailedSaves int `json:"failed_saves,omitempty"`
-}
-
-// Checkpoint is a committed manifest.
-type Checkpoint struct {
-	Number int    `json:"number"`
-	Key    string `json:"key"`
-	SHA256 string `json:"sha256"`
-	// Work is the script's running time that it holds, and Bytes the workdir's size.
-	Work  time.Duration `json:"work,omitempty"`
-	Bytes int64         `json:"bytes,omitempty"`
+	// Restored is the number of the checkpoint that the attempt began with, and RestoredCaught is true if that was not clean.
+	Restored       int  `json:"restored,omitempty"`
+	RestoredCaught bool `json:"restored_caught,omitempty"`
+	// Interval, unless 0, is the lengthened interval that an event has told of.
+	Interval time.Duration `json:"interval,omitempty"`
+	// Fetches is true once an event has told of a slow input.
+	Fetches bool `json:"fetches,omitempty"`
 }
 
 // Ref returns what the compute port needs to find one of the task's machines.

@@ -1,0 +1,140 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/stint-run/stint/internal/proc"
+	"github.com/stint-run/stint/internal/wire"
+)
+
+const (
+	// What a script leaves running has leftoverTime to end by itself. While it has a file of the
+	// workdir open for writing it has writerTime, or the task's grace.
+	leftoverTime, writerTime = 2 * time.Second, 10 * time.Second
+	// flushTime is between its SIGTERM and its SIGKILL.
+	flushTime = time.Second
+	// A shell gives the code of a command that a signal ended as this, plus the signal.
+	signalCodes = 128
+)
+
+// exit is how a script ended.
+type exit struct {
+	code int
+	at   time.Time
+	// stopped is set if Stint stopped it.
+	stopped wire.Cause
+	// signal, unless 0, is the one that ended it, or by its code a command of it.
+	signal         syscall.Signal
+	reportedByCode bool
+	// memoryRanOut is true if the kernel killed some process meanwhile, for lack of memory.
+	memoryRanOut bool
+}
+
+func exitOf(state *os.ProcessState, memoryRanOut bool) exit {
+	e := exit{code: state.ExitCode(), at: time.Now(), memoryRanOut: memoryRanOut}
+	if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		e.code, e.signal = signalCodes+int(status.Signal()), status.Signal()
+	} else if signal := syscall.Signal(e.code - signalCodes); signal > 0 && unix.SignalName(signal) != "" {
+		e.signal, e.reportedByCode = signal, true
+	}
+	return e
+}
+
+// mayBeShutdown reports whether the signal is one that a machine sends as it goes down.
+func (e exit) mayBeShutdown() bool {
+	return e.signal == syscall.SIGTERM || e.signal == syscall.SIGKILL || e.signal == syscall.SIGHUP
+}
+
+// cause explains a death by signal, and is empty for any other exit.
+func (e exit) cause() string {
+	if e.signal == 0 {
+		return ""
+	}
+	cause := fmt.Sprintf("it was killed by signal %d (%s)", e.signal, unix.SignalName(e.signal))
+	if e.reportedByCode {
+		cause = fmt.Sprintf("that is the code of a command killed by signal %d (%s)", e.signal, unix.SignalName(e.signal))
+	}
+	switch {
+	case e.signal == syscall.SIGKILL && e.memoryRanOut:
+		return cause + ": the machine ran out of memory"
+	case e.signal == syscall.SIGKILL:
+		return cause + "; the usual cause is a lack of memory, but the kernel's counters show none"
+	}
+	return cause
+}
+
+// explainExit says what is known of an exit that Stint did not ask for.
+func (t *attempt) explainExit(end exit) {
+	if end.signal != 0 {
+		t.remark("%s", end.cause())
+		t.ending.diedAt = end.at
+	}
+	// On a shared machine the victim may have been anyone's.
+	if end.memoryRanOut && end.signal != syscall.SIGKILL && t.host.Dedicated {
+		t.warn("the machine ran out of memory while the script ran, and the kernel killed a process")
+	}
+}
+
+// endLeftovers gives what the script has left running a moment to finish, and says what it had to
+// end. Services are the startup script's processes, which are meant to last until now.
+func (t *attempt) endLeftovers(services []proc.Process) {
+	left, writing := t.awaitLeftovers(services)
+	if len(writing) > 0 {
+		// A result that a stop has cut short is none, and the script runs again.
+		t.result.Stopped = t.stop.why()
+		t.ending.diedAt = time.Now()
+	}
+	var idle, writers []string
+	for _, open := range writing {
+		writers = append(writers, fmt.Sprintf("%s (writing %s)", open.Writer.Name, open.Path))
+	}
+	for _, p := range left {
+		p.Signal(syscall.SIGTERM)
+		if !slices.ContainsFunc(writing, func(open proc.OpenFile) bool { return open.Writer.PID == p.PID }) {
+			idle = append(idle, p.Name)
+		}
+	}
+	if len(writers) > 0 && t.result.Stopped == "" {
+		slices.Sort(writers)
+		t.warn("the script had exited, and Stint killed what was still writing, so these files may be cut short: %s; end the script with `wait` if they matter",
+			listSome(slices.Compact(writers)))
+	}
+	if len(idle) > 0 {
+		t.remark("Stint killed what it had left running: %s", listSome(idle))
+	}
+	flushing, cancel := context.WithTimeout(t.stop.forced, flushTime)
+	defer cancel()
+	for len(left) > 0 && sleep(flushing, 5*time.Millisecond) {
+		left = t.script.Since(services)
+	}
+}
+
+// awaitLeftovers returns the processes that have not ended in their time, and the files that they write.
+// A service counts only if it writes an output.
+func (t *attempt) awaitLeftovers(services []proc.Process) (left []proc.Process, writing []proc.OpenFile) {
+	patience, filter := writerTime, t.folder().Filter
+	if t.work.Grace != nil {
+		patience = time.Duration(*t.work.Grace)
+	}
+	began := time.Now()
+	for pause, idleSince := time.Millisecond, began; ; pause = min(2*pause, 50*time.Millisecond) {
+		left = t.script.Since(services)
+		writing = slices.DeleteFunc(t.script.OpenFiles(t.workdir), func(open proc.OpenFile) bool {
+			return !filter.InOutputs(open.Path) && (!open.Writer.In(left) || !filter.Includes(t.workdir, open.Path))
+		})
+		if len(writing) > 0 {
+			idleSince = time.Now()
+		}
+		isOver := time.Since(began) >= patience || time.Since(idleSince) >= leftoverTime
+		if len(left)+len(writing) == 0 || isOver || !sleep(t.stop.overdue, pause) {
+			return left, writing
+		}
+	}
+}

@@ -1,0 +1,227 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/stint-run/stint/internal/checkpoint"
+	"github.com/stint-run/stint/internal/proc"
+	"github.com/stint-run/stint/internal/writes"
+	"github.com/stint-run/stint/shared/task"
+)
+
+const (
+	// A file that has changed within restingTime will likely change again, so it is not copied ahead.
+	restingTime = time.Second
+	// A backlog of more than this is worth a second copy ahead, to keep the hold short.
+	largeBacklogBytes, largeBacklogFiles = 128 << 20, 1000
+	// A checkpoint waits for quiet for at most timedQuiet, and a user's for its instant for at most manualWait.
+	timedQuiet, manualWait = 10 * time.Second, 10 * time.Second
+	// mostRelistings is how often an instant is given up for what its listing has shown.
+	mostRelistings = 2
+	// stalledHold ends a hold in which nothing moves, as when the bucket is needed and is down.
+	stalledHold = 30 * time.Second
+)
+
+var (
+	errStalled = errors.New("the disk has no room for a copy of what has changed, and the upload has stalled")
+	errNotice  = errors.New("the script is being stopped")
+)
+
+// instant is a checkpoint that is being made of the workdir as it was at one time.
+type instant struct {
+	*checkpoint.Capture
+	// progress is told whenever data moves.
+	progress *time.Timer
+	// isHeld is true once the script is held at the instant, and the workdir is listed.
+	isHeld bool
+	moment writes.Moment
+	worked time.Duration
+}
+
+func (s *saver) newInstant(ctx context.Context, save int) *instant {
+	i, folder := &instant{}, s.folder()
+	folder.Progress = func(int64, int64) {
+		if i.progress != nil {
+			i.progress.Reset(stalledHold)
+		}
+	}
+	i.Capture = checkpoint.NewCapture(ctx, s.objects, s.prefix(save), folder, s.parent.Load(), s.host.Dir)
+	return i
+}
+
+// finish uploads what was set aside.
+func (i *instant) finish() (draft, error) {
+	snapshot, unheld, err := i.Finish()
+	d := draft{Snapshot: snapshot, worked: i.worked, caught: append(i.moment.CaughtNames(), unheld...)}
+	if len(unheld) > 0 {
+		d.warning = "something other than the script has changed " + listSome(unheld) + " meanwhile"
+	}
+	return d, err
+}
+
+// readLive uploads the workdir of a script that runs.
+func (s *saver) readLive(ctx context.Context, why occasion) (d draft, err error) {
+	s.held = 0
+	defer func() { s.nextPause.Store(int64(s.interval())) }()
+	if s.work.NoHold {
+		return s.readUnheld(ctx, why)
+	}
+	d, err = s.readAtInstant(ctx, why)
+	if errors.Is(err, proc.ErrNotStill) {
+		s.saves++ // packs may have been written under the last number
+		d, err = s.readUnheld(ctx, why)
+		d.warning = fmt.Sprintf("the files were saved one by one, since %v", proc.ErrNotStill)
+	}
+	return d, err
+}
+
+// readUnheld names as caught what is being written as it begins or ends.
+func (s *saver) readUnheld(ctx context.Context, why occasion) (draft, error) {
+	s.logs.hurry()
+	before := s.look()
+	d, err := s.readOneByOne(ctx, why.kind == task.CheckpointScript)
+	d.caught = append(before.CaughtNames(), s.look().CaughtNames()...)
+	return d, err
+}
+
+// look finds nothing caught while only the startup script runs.
+func (t *attempt) look() writes.Moment {
+	if watcher := t.watcher.Load(); watcher != nil {
+		return watcher.Look()
+	}
+	return writes.Moment{}
+}
+
+func (s *saver) writes() checkpoint.Writes {
+	return checkpoint.Writes{Open: s.script.OpenInodes(s.workdir), Mapped: s.script.Mapped()}
+}
+
+func (s *saver) readAtInstant(ctx context.Context, why occasion) (draft, error) {
+	capturing, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	i := s.newInstant(capturing, s.saves)
+	defer i.Close()
+	waiting, stopWaiting := s.untilYield(capturing)
+	defer stopWaiting()
+	wait, err := s.copyAhead(waiting, i, why)
+	if err != nil {
+		return draft{}, err
+	}
+	// The script is let go at a notice. One that is being stopped may still ask for a checkpoint.
+	interruption := s.stop.asked
+	if why.kind == task.CheckpointScript {
+		interruption = s.stop.overdue
+	}
+	release, err := s.holdAtInstant(capturing, waiting, wait, i)
+	if err != nil {
+		return draft{}, err
+	}
+	ignoreNotice := func() bool { return true }
+	if interruption.Err() == nil {
+		ignoreNotice = context.AfterFunc(interruption, func() { abort(errNotice) })
+	}
+	i.progress = time.AfterFunc(stalledHold, func() { abort(errStalled) })
+	err = i.SetAside(capturing, s.script.Mapped(), true)
+	release()
+	ignoreNotice()
+	i.progress.Stop()
+	i.progress = nil
+	if err != nil {
+		return draft{}, err
+	}
+	s.logs.hurry() // so that the logs reach as far as the work that is saved
+	return i.finish()
+}
+
+// untilYield returns a context that ends when the script asks for a checkpoint. Its files then agree, so that is as good an instant as any.
+func (s *saver) untilYield(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		select {
+		case <-s.yieldNow:
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	return ctx, cancel
+}
+
+// copyAhead uploads what it can before the hold. It returns the wait for a clean instant, or nil if any instant will do.
+func (s *saver) copyAhead(waiting context.Context, i *instant, why occasion) (wait *writes.Wait, err error) {
+	left, err := i.CopyAhead(s.writes, time.Now().Add(-restingTime))
+	if err != nil {
+		return nil, err
+	}
+	if why.kind != task.CheckpointScript {
+		watcher, patience := s.watcher.Load(), s.every()/2
+		if why.kind == task.CheckpointManual {
+			patience = manualWait
+		}
+		watcher.Follow(i.LastChanged(time.Now().Add(-writes.Recent)))
+		wait = watcher.NewWait(patience, timedQuiet)
+	}
+	if left.Bytes > largeBacklogBytes || left.Files > largeBacklogFiles {
+		if wait != nil {
+			wait.Next(waiting)
+		}
+		_, err = i.CopyAhead(s.writes, time.Now())
+	}
+	return wait, err
+}
+
+// holdAtInstant holds the script at an instant that the wait is content with, or at the next once waiting has
+// ended. Unless i is nil, it lists the workdir there. The caller has the turn, or else passes no instant.
+func (s *saver) holdAtInstant(ctx, waiting context.Context, wait *writes.Wait, i *instant) (release func(), err error) {
+	for relistings := 0; ; {
+		if wait != nil {
+			wait.Next(waiting)
+		}
+		began := time.Now()
+		letGo, err := s.script.Hold(ctx)
+		if err != nil {
+			return nil, err
+		}
+		release = func() {
+			letGo()
+			if i != nil {
+				s.held += time.Since(began)
+			}
+		}
+		var moment writes.Moment
+		isContent := func() (content bool) {
+			if wait == nil {
+				return true
+			}
+			moment, content = wait.Judge(began)
+			return content || waiting.Err() != nil
+		}
+		content := isContent()
+		if content && i != nil {
+			if err := i.Look(ctx); err != nil {
+				release()
+				return nil, err
+			}
+			// A save may have begun in a file that the watcher did not know.
+			if wait != nil && s.watcher.Load().Follow(i.LastChanged(began.Add(-writes.Recent))) && relistings < mostRelistings {
+				relistings++
+				content = isContent()
+			}
+			i.isHeld, i.moment, i.worked = content, moment, s.worked()
+		}
+		if content {
+			return release, nil
+		}
+		release()
+	}
+}
+
+// dropInHand gives up the instant that was kept at a stop. The caller has the turn.
+func (s *saver) dropInHand() {
+	if s.inHand != nil {
+		s.inHand.Close()
+		s.inHand = nil
+	}
+}

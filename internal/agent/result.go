@@ -1,0 +1,107 @@
+package agent
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/stint-run/stint/internal/checkpoint"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// lastMoment is how long before a script's sudden death a change of a file may have been part of a write.
+const lastMoment = time.Second
+
+// saveLast makes the checkpoint that is committed with the result. The script's processes have ended.
+func (t *attempt) saveLast(ctx context.Context) {
+	s, why := t.saver, occasion{kind: task.CheckpointFailure}
+	if t.succeeded() {
+		why.kind = task.CheckpointSuccess
+	} else if t.result.Stopped != "" {
+		why.kind = task.CheckpointStop
+	}
+	caught := t.spoiledFiles(ctx)
+	if len(caught) > 0 {
+		s.commitInHand(ctx)
+	}
+	s.dropInHand()
+	s.saves++
+	d, err := s.readOneByOne(ctx, true)
+	if err == nil {
+		d.caught, d.cut = caught, len(t.ending.cut) > 0
+		t.result.Saved, err = s.seal(ctx, d, why)
+	}
+	if err != nil {
+		t.result.SaveFailure = s.failure(err, why)
+	}
+	if why.kind != task.CheckpointSuccess {
+		return
+	}
+	if err == nil {
+		err = t.checkOutputs(d.Snapshot)
+	}
+	t.fail(task.ReasonCheckpoint, "the result could not be saved", err)
+	if t.succeeded() && t.work.Publish != nil {
+		t.publish(d.Manifest)
+	}
+}
+
+// spoiledFiles returns the files that the script's end has left half written, or may have.
+// Dead processes have no open files, so it goes by what was seen when they were signalled.
+func (t *attempt) spoiledFiles(ctx context.Context) []string {
+	end, watcher := t.ending, t.watcher.Load()
+	since := end.signalledAt
+	if !end.diedAt.IsZero() {
+		since = end.diedAt.Add(-lastMoment)
+	}
+	if since.IsZero() || t.succeeded() {
+		return nil
+	}
+	changed, _ := t.folder().LastChanged(ctx, since.Add(-lastMoment), checkpoint.MaxFiles) // the save that follows reports an error
+	watcher.Follow(changed)
+	if !end.diedAt.IsZero() {
+		return append(end.cut, watcher.ChangedSince(since)...)
+	}
+	// A handler's save may itself have failed halfway.
+	return append(end.cut, watcher.ShrunkSince(since)...)
+}
+
+// commitInHand commits the workdir as it was before the signal, if it was kept. Without it, an older checkpoint must do.
+func (s *saver) commitInHand(ctx context.Context) {
+	if s.inHand == nil {
+		return
+	}
+	s.saves++
+	d, err := s.inHand.finish()
+	if err == nil {
+		err = s.commit(ctx, ctx, d, occasion{kind: task.CheckpointStop})
+	}
+	if err != nil {
+		s.host.Log.Warn("could not save the workdir as it was before the signal", "error", err)
+	}
+}
+
+// checkOutputs fails the task for an output that is not there, and returns an error
+// for one that could not be saved.
+func (t *attempt) checkOutputs(snapshot *checkpoint.Snapshot) error {
+	outputs, missing := snapshot.Manifest.Select(t.work.Outputs)
+	filter := checkpoint.NewFilter(nil, t.work.Outputs)
+	for _, skipped := range snapshot.Skipped {
+		if filter.InOutputs(skipped.Path) || outputs.Has(skipped.Path) {
+			return skipped
+		}
+	}
+	if len(missing) > 0 {
+		t.result.Failure, t.result.Message = task.ReasonMissingOutput, "outputs are missing: "+strings.Join(missing, ", ")+
+			" (a link counts only if its target is in the workdir); `stint pull --all` brings what there is"
+		return nil
+	}
+	var broken []string
+	for _, link := range outputs.BrokenLinks() {
+		broken = append(broken, link.Path+" -> "+link.Target)
+	}
+	if len(broken) > 0 {
+		t.warn("links in the outputs lead to nothing in the workdir, so what they point to is not saved: %s", listSome(broken))
+	}
+	return nil
+}

@@ -1,0 +1,147 @@
+package agent
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/stint-run/stint/internal/proc"
+	"github.com/stint-run/stint/internal/writes"
+	"github.com/stint-run/stint/shared/task"
+)
+
+const (
+	// stopQuiet is how long SIGTERM waits for a quiet moment, when no file is being written.
+	stopQuiet = 3 * time.Second
+	// lastWrite is the most that SIGKILL waits, past the grace, for a write to end.
+	lastWrite = time.Second
+	// inHandTime is the most that is spent on setting a clean workdir aside before SIGTERM.
+	inHandTime = 5 * time.Second
+)
+
+// ending is what the script's end may have done to its files.
+type ending struct {
+	// signalledAt is when Stint sent its first SIGTERM, and diedAt when someone else's signal ended the script. Either may be zero.
+	signalledAt, diedAt time.Time
+	// cut holds the files whose writers Stint ended in the middle of a write.
+	cut []string
+}
+
+// note records the files that a signal is about to cut, which are those of the victims.
+func (e *ending) note(moment writes.Moment, isVictim func(proc.Process) bool) {
+	for _, open := range moment.Caught {
+		if isVictim(open.Writer) {
+			e.cut = append(e.cut, open.Path)
+		}
+	}
+}
+
+// shutDown stops the script's processes so that no file is spoiled, if the time allows.
+// Bash dies at once, while its child may still be saving, so it waits for them all.
+func (t *attempt) shutDown(ctx context.Context) {
+	release := t.holdForFirstSignal(ctx)
+	plan := t.script.NewShutdown()
+	t.ending.signalledAt = time.Now()
+	t.terminate(plan, plan.Due(false))
+	release()
+	grace := t.stop.startGrace()
+
+	patient, losePatience := context.WithTimeout(t.stop.forced, grace/2)
+	defer losePatience()
+	for !plan.Done() && ctx.Err() == nil {
+		if len(plan.Due(patient.Err() != nil)) > 0 {
+			t.signalNext(ctx, plan, patient, grace/4)
+		} else if !plan.Done() {
+			sleep(patient, 10*time.Millisecond)
+		}
+	}
+	if t.script.Family().Wait(t.stop.forced) {
+		return
+	}
+	by, _ := t.stop.deadlines()
+	release = t.holdAfterWrites(ctx, ctx, min(lastWrite, grace/4, time.Until(by)/10))
+	defer release()
+	if len(t.script.Family().Members()) > 0 {
+		t.remark("it was killed when its grace ran out, so if it was saving, raise checkpoint.grace")
+		t.ending.note(t.look(), func(proc.Process) bool { return true })
+		t.script.Family().Kill()
+	}
+}
+
+func (t *attempt) terminate(plan *proc.Shutdown, due []proc.Process) {
+	t.ending.note(t.look(), func(p proc.Process) bool { return p.In(due) && !p.SurvivesTerm() })
+	plan.Terminate(due)
+}
+
+// signalNext gives their SIGTERM to those that have waited for others. One that is writing may go on for a while first.
+func (t *attempt) signalNext(ctx context.Context, plan *proc.Shutdown, patient context.Context, atMost time.Duration) {
+	writing := func() bool {
+		due := plan.Due(patient.Err() != nil)
+		return slices.ContainsFunc(t.look().Caught, func(open proc.OpenFile) bool { return open.Writer.In(due) && !open.Writer.SurvivesTerm() })
+	}
+	waiting, cancel := context.WithTimeout(t.stop.forced, atMost)
+	defer cancel()
+	for writing() && sleep(waiting, 5*time.Millisecond) {
+	}
+	release := t.holdAfterWrites(ctx, waiting, 0)
+	defer release()
+	t.terminate(plan, plan.Due(patient.Err() != nil))
+}
+
+// waitAtStop returns nil if there is no checkpoint to wait for.
+func (t *attempt) waitAtStop(atMost time.Duration) *writes.Wait {
+	watcher := t.watcher.Load()
+	if watcher == nil || t.work.CheckpointEvery == task.Never || atMost <= 0 {
+		return nil
+	}
+	return watcher.NewWait(atMost, stopQuiet)
+}
+
+// holdAfterWrites waits for a clean instant, and holds the script there if it may and can.
+func (t *attempt) holdAfterWrites(ctx, waiting context.Context, atMost time.Duration) (release func()) {
+	return t.tryHold(ctx, waiting, t.waitAtStop(atMost), nil)
+}
+
+func (t *attempt) tryHold(ctx, waiting context.Context, wait *writes.Wait, i *instant) (release func()) {
+	if t.work.NoHold {
+		if wait != nil {
+			wait.Next(waiting)
+		}
+		return func() {}
+	}
+	// The signal matters more than the hold, which may never come about.
+	holding, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(t.stop.overdue, func() { time.AfterFunc(lastHold, cancel) })()
+	release, err := t.saver.holdAtInstant(holding, waiting, wait, i)
+	if err != nil {
+		return func() {}
+	}
+	return release
+}
+
+// lastHold is how long a hold may take to come about, once the signal is overdue.
+const lastHold = 2 * time.Second
+
+// holdForFirstSignal lets a checkpoint that the script has asked for end, and then a write in progress. If it finds
+// a clean instant it keeps the workdir in hand, for the case that the script is killed while it saves.
+func (t *attempt) holdForFirstSignal(ctx context.Context) (release func()) {
+	s := t.saver
+	if !s.takeTurn(t.stop.overdue) {
+		return t.holdAfterWrites(ctx, t.stop.overdue, 0)
+	}
+	defer s.endTurn()
+	wait := t.waitAtStop(t.stop.untilOverdue())
+	if wait == nil || t.work.NoHold {
+		return t.tryHold(ctx, t.stop.overdue, wait, nil)
+	}
+	s.inHand = s.newInstant(ctx, s.saves+1)
+	release = t.tryHold(ctx, t.stop.overdue, wait, s.inHand)
+	by, _ := t.stop.deadlines()
+	copying, cancel := context.WithTimeout(ctx, min(inHandTime, time.Until(by)/10))
+	defer cancel()
+	if !s.inHand.isHeld || len(s.inHand.moment.Caught) > 0 || s.inHand.SetAside(copying, t.script.Mapped(), false) != nil {
+		s.dropInHand()
+	}
+	return release
+}

@@ -1,0 +1,47 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// Checkpoints returns those that a task keeps, oldest first.
+func (c *Client) Checkpoints(ctx context.Context, id string) ([]task.CheckpointInfo, error) {
+	list, err := fetch[wire.Checkpoints](ctx, c, http.MethodGet, taskPath(id)+"/checkpoints", nil)
+	return list.Checkpoints, err
+}
+
+// Checkpoint saves a running task's workdir now, at a clean instant if one comes within ten
+// seconds. It returns once the checkpoint is committed.
+func (c *Client) Checkpoint(ctx context.Context, id string) (made task.CheckpointInfo, err error) {
+	path := taskPath(id) + "/checkpoints"
+	request, err := fetch[wire.CheckpointRequests](ctx, c, http.MethodPost, path, nil)
+	if err != nil {
+		return made, err
+	}
+	var list wire.Checkpoints
+	err = c.poll(ctx, true, func() (wire.Progress, bool, error) {
+		if list, err = fetch[wire.Checkpoints](ctx, c, http.MethodGet, path, nil); err != nil || list.Requests.Answered < request.Asked {
+			return wire.CaughtUp, false, err
+		}
+		return wire.End, true, nil
+	})
+	if err != nil {
+		return made, err
+	}
+	if list.Requests.Failure != "" {
+		return made, fmt.Errorf("the checkpoint failed: %s", list.Requests.Failure)
+	}
+	// If it has made way for a later one already, that one serves as well.
+	i := slices.IndexFunc(list.Checkpoints, func(kept task.CheckpointInfo) bool { return kept.Number >= list.Requests.Number })
+	if i < 0 {
+		return made, errors.New("the checkpoint was made, and has since been found damaged")
+	}
+	return list.Checkpoints[i], nil
+}

@@ -1,0 +1,96 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/url"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/stint-run/stint/internal/checkpoint"
+	"github.com/stint-run/stint/internal/wire"
+)
+
+// Workdirs remembers the folders that have been uploaded to one target, so that tasks with the same workdir
+// and exclude share one upload: that of the first. The zero value is ready, and safe for concurrent use.
+type Workdirs struct {
+	mu sync.Mutex
+	// uploaded holds the parameters that give each to a task.
+	uploaded map[string]url.Values
+}
+
+// upload sends a task's workdir and secrets, and returns the parameters that hand them to it.
+func (c *Client) upload(ctx context.Context, p *parcel, options SubmitOptions) (query url.Values, err error) {
+	query, needsWorkdir := url.Values{}, p.workdir != ""
+	if needsWorkdir && options.Workdirs != nil {
+		shared, err := c.shareWorkdir(ctx, p, options)
+		if err != nil {
+			return nil, err
+		}
+		maps.Copy(query, shared)
+		needsWorkdir = shared == nil
+	}
+	if !needsWorkdir && len(p.secrets) == 0 {
+		return query, nil
+	}
+	id := wire.RandomID()
+	query.Set("upload", id)
+	upload, err := post[wire.Upload](ctx, c, "/v1/uploads/"+id, wire.NewUpload{Secrets: p.secrets})
+	if err != nil || !needsWorkdir {
+		return query, err
+	}
+	workdir, err := c.sendWorkdir(ctx, id, upload, p, options)
+	maps.Copy(query, workdir)
+	return query, err
+}
+
+// shareWorkdir returns nil if the deployment is too old to share an upload.
+func (c *Client) shareWorkdir(ctx context.Context, p *parcel, options SubmitOptions) (query url.Values, err error) {
+	w, key := options.Workdirs, fmt.Sprintf("%q %q", p.workdir, p.spec.Exclude)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if query, known := w.uploaded[key]; known {
+		return query, nil
+	}
+	id := wire.RandomID()
+	upload, err := post[wire.Upload](ctx, c, "/v1/uploads/"+id, wire.NewUpload{Shared: true})
+	if err != nil {
+		return nil, err
+	}
+	if upload.Shared {
+		if query, err = c.sendWorkdir(ctx, id, upload, p, options); err != nil {
+			return nil, err
+		}
+		query.Set("shared_upload", id)
+	}
+	if w.uploaded == nil {
+		w.uploaded = map[string]url.Values{}
+	}
+	w.uploaded[key] = query
+	return query, nil
+}
+
+// sendWorkdir returns the parameters that describe what it has sent.
+func (c *Client) sendWorkdir(ctx context.Context, id string, upload wire.Upload, p *parcel, options SubmitOptions) (url.Values, error) {
+	snapshot, err := checkpoint.Save(ctx, c.objects("/v1/uploads/"+id+"/grants"), upload.Prefix, checkpoint.Folder{
+		Path: p.workdir, Filter: checkpoint.NewUploadFilter(p.spec.Exclude), Skip: c.home.Local(), AtRest: true,
+		Paged: upload.ManifestFormat >= checkpoint.PagedFormat, Progress: options.Progress,
+	}, nil)
+	if err == nil && len(snapshot.Skipped) > 0 {
+		err = fmt.Errorf("%w; exclude what the task does not need", snapshot.Skipped[0])
+	}
+	var sum string
+	if err == nil {
+		_, sum, err = snapshot.Seal(ctx)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("workdir: %w", err)
+	}
+	if links := snapshot.Manifest.OutsideLinks(); len(links) > 0 && options.Warn != nil {
+		options.Warn(fmt.Sprintf("workdir: what these links point to is outside it, and is not uploaded: %.200s", strings.Join(links, ", ")))
+	}
+	files, bytes := snapshot.Manifest.Size()
+	return url.Values{"manifest": {sum}, "files": {strconv.Itoa(files)}, "bytes": {strconv.FormatInt(bytes, 10)}}, nil
+}
