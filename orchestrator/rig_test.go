@@ -35,6 +35,8 @@ type rig struct {
 	saves              map[*fake.VM]int
 	startedAt, endedAt map[*fake.VM]time.Time
 	lastKey            map[*fake.VM]string
+	// caught are the files that are half written in the next checkpoints.
+	caught []string
 }
 
 type queued struct {
@@ -118,7 +120,7 @@ func (r *rig) status(id string) task.Status { return Must(r.peek().Status(r.ctx,
 
 // hello reports whether the machine got the lease.
 func (r *rig) hello(vm *fake.VM, boot string) (bool, error) {
-	welcome, err := r.engine.Agents().Hello(r.ctx, vm.Owner, wire.Hello{Boot: boot})
+	welcome, err := r.engine.Agents().Hello(r.ctx, vm.Owner, wire.Hello{Boot: boot, Revision: wire.AgentRevision})
 	r.beating[vm] = err == nil
 	if welcome.Assignment != nil && len(welcome.Assignment.Checkpoints) > 0 && r.saves[vm] == 0 {
 		r.lastKey[vm] = welcome.Assignment.Checkpoints[0].Key
@@ -140,7 +142,7 @@ func (r *rig) start(vm *fake.VM) error {
 var anySum = strings.Repeat("0", 64)
 
 func (r *rig) nextSave(vm *fake.VM) *wire.Saved {
-	return &wire.Saved{Save: r.saves[vm] + 1, Parent: r.lastKey[vm], SHA256: anySum, Files: 1, Worked: r.news(vm).Ran}
+	return &wire.Saved{Save: r.saves[vm] + 1, Parent: r.lastKey[vm], SHA256: anySum, Files: 1, Worked: r.news(vm).Ran, Kind: task.CheckpointTimed, Caught: r.caught}
 }
 
 func (r *rig) commit(vm *fake.VM) error {
@@ -153,7 +155,9 @@ func (r *rig) commit(vm *fake.VM) error {
 }
 
 func (r *rig) finish(vm *fake.VM, code int, stopped wire.Cause, ran time.Duration) error {
-	_, err := r.engine.Agents().Finish(r.ctx, vm.Owner, wire.Finish{ExitCode: &code, Stopped: stopped, Saved: r.nextSave(vm), Ran: task.Duration(ran)})
+	saved := r.nextSave(vm)
+	saved.Kind, saved.Cut = "", len(r.caught) > 0 // the engine tells the kind from the result
+	_, err := r.engine.Agents().Finish(r.ctx, vm.Owner, wire.Finish{ExitCode: &code, Stopped: stopped, Saved: saved, Ran: task.Duration(ran)})
 	return err
 }
 

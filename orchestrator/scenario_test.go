@@ -122,6 +122,12 @@ func (s *scenario) play(words []string) (err error) {
 			s.say("%s, attempts %d, preemptions %d, refusals %d, checkpoints %d, live machines %d, cost $%.2f", status.State,
 				status.Attempts, status.Preemptions, status.Refusals, status.Checkpoints, status.LiveMachines, *status.CostUSD)
 		}
+	case "catches": // FILE..., which are half written in the checkpoints that follow
+		s.caught = rest
+	case "checkpoints":
+		for _, c := range Must(users.Checkpoints(s.ctx, "t")).Checkpoints {
+			s.say("%d: %s, of attempt %d, clean: %v", c.Number, c.Kind, c.Attempt, c.Clean)
+		}
 	case "machines":
 		s.say("the cloud made %d, and %d live", len(s.Cloud.VMs), s.liveMachines())
 	case "next": // CALL FAULT...

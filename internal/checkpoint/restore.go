@@ -3,6 +3,7 @@ package checkpoint
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"io/fs"
 	"os"
@@ -11,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/stint-run/stint/internal/disk"
 )
 
 // Restore fills an empty folder from a manifest, checking every chunk. After an
@@ -48,7 +51,7 @@ func (r *restorer) prepare(m *Manifest) (pieces []piece, err error) {
 		if e.kind == kindFolder {
 			err = os.Mkdir(r.path(e), 0o700)
 		} else if e.kind == kindFile && len(e.chunks) != 1 {
-			err = writeFile(r.path(e), os.O_CREATE|os.O_EXCL, func(f *os.File) error { return f.Truncate(e.size()) })
+			err = writeFile(r.path(e), os.O_CREATE|os.O_EXCL, func(f *os.File) error { return makeRoom(f, e) })
 		}
 		if err != nil {
 			return nil, err
@@ -56,6 +59,23 @@ func (r *restorer) prepare(m *Manifest) (pieces []piece, err error) {
 		pieces = appendPieces(pieces, e)
 	}
 	return pieces, nil
+}
+
+// makeRoom gives a file its size, and reserves all of it but the chunks of zeros.
+func makeRoom(file *os.File, e *entry) error {
+	if err := file.Truncate(e.size()); err != nil {
+		return err
+	}
+	var from, at int64
+	for _, c := range e.chunks {
+		if c.size == chunkSize && c.hash == zerosHash() {
+			disk.Reserve(file, from, at-from)
+			from = at + chunkSize
+		}
+		at += int64(c.size)
+	}
+	disk.Reserve(file, from, at-from)
+	return nil
 }
 
 func writeFile(path string, flags int, write func(*os.File) error) error {
@@ -66,7 +86,10 @@ func writeFile(path string, flags int, write func(*os.File) error) error {
 	return errors.Join(write(file), file.Close())
 }
 
-var zeros [chunkSize]byte
+var (
+	zeros     [chunkSize]byte
+	zerosHash = sync.OnceValue(func() hash { return sha256.Sum256(zeros[:]) })
+)
 
 func (r *restorer) write(p piece, data []byte) error {
 	write := func(f *os.File) error {

@@ -61,8 +61,9 @@ type opening struct {
 	closedAt, since time.Time
 	// shorterAt is when the file was last seen shorter than its whole version.
 	shorterAt time.Time
-	reads     bool
-	watch     int
+	// reads is true if it is open for reading too, and byTee if tee writes it.
+	reads, byTee bool
+	watch        int
 }
 
 func (f *file) see(info os.FileInfo) {
@@ -78,6 +79,7 @@ func (f *file) see(info os.FileInfo) {
 func (f *file) opened(writers []proc.OpenFile, now, closedAt time.Time, watch int) {
 	f.opening = &opening{closedAt: closedAt, since: now, watch: watch}
 	f.opening.reads = slices.ContainsFunc(writers, func(open proc.OpenFile) bool { return open.Reads })
+	f.opening.byTee = slices.ContainsFunc(writers, func(open proc.OpenFile) bool { return open.Writer.Name == "tee" })
 	f.staysOpen = isLog(f.name) || slices.ContainsFunc(writers, func(open proc.OpenFile) bool { return open.Appends || open.IsStderr })
 }
 
@@ -122,7 +124,7 @@ func (f *file) longestWrite(interval time.Duration) time.Duration {
 	}
 	limit = max(limit, 2*f.longestOpening)
 	switch {
-	case o.shorterAt.IsZero():
+	case o.shorterAt.IsZero(), isText && o.byTee:
 	case isText && !f.savedHere: // it may well be a log that each attempt begins anew
 		limit = max(limit, longestTextWrite)
 	default: // it is growing back to its size, which the new version may pass

@@ -11,3 +11,7 @@ import (
 func Clone(to *os.File, at int64, from *os.File) error {
 	return unix.IoctlFileCloneRange(int(to.Fd()), &unix.FileCloneRange{Src_fd: int64(from.Fd()), Dest_offset: uint64(at)})
 }
+
+// Reserve asks for the blocks of a part of a file that is about to be written. Writing
+// then takes about half the CPU. It is only a hint: the writes report a full disk.
+func Reserve(file *os.File, at, size int64) { _ = unix.Fallocate(int(file.Fd()), 0, at, size) }
