@@ -17,6 +17,7 @@ paths:
         - {name: upload, in: query, description: The upload with the task's workdir and secrets., schema: {type: string}}
         - {name: manifest, in: query, description: The SHA-256 of the upload's manifest in hex., schema: {type: string}}
         - {name: shared_upload, in: query, description: "A shared upload with the task's workdir. `upload` then has only its secrets.", schema: {type: string}}
+        - {name: manifest_format, in: query, description: "The newest format of manifests that the caller reads, 1 by default. With 2, checkpoints of many files cost less.", schema: {type: integer}}
         - {name: files, in: query, description: "The number of files in the workdir, for the list of checkpoints.", schema: {type: integer}}
         - {name: bytes, in: query, description: Their size., schema: {type: integer}}
         - {name: resume, in: query, description: The id of a finished task whose last checkpoint takes the place of a workdir., schema: {type: string}}

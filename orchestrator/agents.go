@@ -61,8 +61,13 @@ func (v *visit) assignment(ctx context.Context, m *lifecycle.Machine) (*wire.Ass
 		Task: v.task.Status.ID, UID: v.task.UID, Attempt: m.Attempt, Zone: m.Pool.Zone, Container: spec.Container,
 		ArrayIndex: v.task.Status.ArrayIndex, Env: spec.Env, SearchPath: v.cachedSpec.SearchPath, Exclude: spec.Exclude, Outputs: spec.Outputs,
 		CheckpointEvery: spec.Checkpoint.Every, Grace: spec.Checkpoint.Grace, Checkpoints: manifests(&v.task),
-		NoHold: spec.Checkpoint.Hold != nil && !*spec.Checkpoint.Hold, OnNotice: spec.Checkpoint.OnNotice, ManifestFormat: checkpoint.PagedFormat,
+		NoHold: spec.Checkpoint.Hold != nil && !*spec.Checkpoint.Hold, OnNotice: spec.Checkpoint.OnNotice,
 		DataPrefix: v.task.AttemptPrefix(m.Attempt), LogPrefix: v.task.LogPrefix(m.Attempt),
+	}
+	// A client of the first release must still be able to pull what it submits, and the results of a queue's tasks.
+	work.ManifestFormat, work.PlainLast = min(v.cachedSpec.ManifestFormat, checkpoint.PagedFormat), v.cachedSpec.Queued
+	if v.cachedSpec.Queued {
+		work.ManifestFormat = checkpoint.PagedFormat
 	}
 	if len(v.task.Checkpoints) > 0 {
 		work.Caught = v.task.Checkpoints[0].Caught

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stint-run/stint/internal/port"
 	. "github.com/stint-run/stint/internal/testkit"
 	"github.com/stint-run/stint/internal/wire"
 	"github.com/stint-run/stint/shared/task"
@@ -106,4 +107,20 @@ func TestASharedUploadGoesWithItsLastTask(t *testing.T) {
 		Equal(t, len(Must(r.Bucket.List(r.ctx, prefix))), left)
 	}
 	Equal(t, wire.AsError(submit(2)).Code, wire.CodeConflict)
+}
+
+func TestOnlyReadersThatKnowPagedManifestsGetThem(t *testing.T) {
+	r := newRig(t)
+	for id, format := range map[string]int{"old": 0, "new": 2, "newer": 3} {
+		_, _, err := r.engine.Users().Submit(r.ctx, wire.Submission{Spec: task.Spec{ID: id, Script: "x"}, ManifestFormat: format})
+		OK(t, err)
+	}
+	OK(t, r.engine.Intake(r.ctx, port.Message{ID: "queued", Body: []byte("script: x")}))
+	r.deliver()
+	got := map[string]string{}
+	for _, vm := range r.Cloud.VMs {
+		work := Must(r.engine.Agents().Hello(r.ctx, vm.Owner, wire.Hello{Boot: "boot"})).Assignment
+		got[work.Task] = fmt.Sprint(work.ManifestFormat, work.PlainLast)
+	}
+	Equal(t, got, map[string]string{"old": "0 false", "new": "2 false", "newer": "2 false", "queued": "2 true"})
 }

@@ -24,7 +24,7 @@ func (e *Engine) Intake(ctx context.Context, message port.Message) error {
 	spec.ID = cmp.Or(spec.ID, messageID)
 	if err == nil {
 		var v *visit
-		if v, _, err = e.submit(ctx, wire.Submission{Spec: spec}); err == nil {
+		if v, _, err = e.submit(ctx, wire.Submission{Spec: spec, Queued: true}); err == nil {
 			return v.drive(ctx, lifecycle.Tick{}, message.Redelivered)
 		}
 	}

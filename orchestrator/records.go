@@ -50,6 +50,9 @@ type storedSpec struct {
 	versioned
 	Spec       task.Spec `json:"spec"`
 	SearchPath string    `json:"search_path,omitempty"`
+	// These two are the submission's.
+	ManifestFormat int  `json:"manifest_format,omitempty"`
+	Queued         bool `json:"queued,omitempty"`
 }
 
 type storedEvent struct {

@@ -77,7 +77,7 @@ func (e *Engine) admit(spec task.Spec) error {
 }
 
 func (e *Engine) create(ctx context.Context, s wire.Submission) (*visit, error) {
-	uid, spec := e.newUID(s.Spec.ID), storedSpec{current, s.Spec, s.SearchPath}
+	uid, spec := e.newUID(s.Spec.ID), storedSpec{current, s.Spec, s.SearchPath, s.ManifestFormat, s.Queued}
 	writes := []port.Write{{Record: port.Record{Key: port.Key{Kind: kindSpec, ID: uid}, Data: encode(spec)}}}
 	if s.Upload != "" {
 		claim, err := e.claimUpload(ctx, s)

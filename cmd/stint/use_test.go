@@ -21,9 +21,9 @@ import (
 func TestTheREADMEsExample(t *testing.T) {
 	t.Parallel()
 	commands := regexp.MustCompile(`(?m)^stint (.*) --output (\S+)$`).FindAllStringSubmatch(string(Must(os.ReadFile("../../README.md"))), -1)
-	Equal(t, len(commands), 2)
-	var logs, tours [2]string
-	t.Run("both", func(t *testing.T) {
+	Equal(t, len(commands), 3)
+	var logs, tours [3]string
+	t.Run("all", func(t *testing.T) {
 		for i, command := range commands {
 			t.Run(filepath.Base(command[2]), func(t *testing.T) {
 				t.Parallel()
@@ -34,11 +34,13 @@ func TestTheREADMEsExample(t *testing.T) {
 			})
 		}
 	})
-	Equal(t, tours[0], tours[1])
+	Equal(t, tours[0], tours[2])
+	Equal(t, tours[1], tours[2])
+	Contains(t, logs[1], "attempt 3 in")
 	Equal(t, strings.Count(tours[0], "\n"), 61)
 	resumed := regexp.MustCompile(`(?s)in local-a begins at epoch 0 .*in local-b begins at epoch [1-9].*in local-c begins at epoch [1-9]`)
-	if !resumed.MatchString(logs[0]) || strings.Count(logs[0], "begins") != 3 || strings.Count(logs[1], "begins") != 1 {
-		t.Errorf("moved:\n%s\ncalm:\n%s", logs[0], logs[1])
+	if !resumed.MatchString(logs[0]) || strings.Count(logs[0], "begins") != 3 || strings.Count(logs[2], "begins") != 1 {
+		t.Errorf("moved:\n%s\ncalm:\n%s", logs[0], logs[2])
 	}
 }
 

@@ -35,6 +35,8 @@ type Host struct {
 	Freezer bool
 	// Notices brings the time that is left before the machine is taken away.
 	Notices <-chan time.Duration
+	// SignalsScript, unless nil, reports whether the machine has begun a shutdown that sends SIGTERM to a script, in a container or not.
+	SignalsScript func(contained bool) bool
 	// Nudges asks for a heartbeat now.
 	Nudges <-chan struct{}
 	Log    *slog.Logger

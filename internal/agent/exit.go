@@ -70,11 +70,20 @@ func (e exit) cause() string {
 	return cause
 }
 
+func (e *ending) noteExit(end exit) {
+	if end.code != 0 {
+		e.failedAt = end.at
+	}
+	if end.signal != 0 || end.code != 0 && end.memoryRanOut {
+		e.diedAt = end.at
+	}
+}
+
 // explainExit says what is known of an exit that Stint did not ask for.
 func (t *attempt) explainExit(end exit) {
+	t.ending.noteExit(end)
 	if end.signal != 0 {
 		t.remark("%s", end.cause())
-		t.ending.diedAt = end.at
 	}
 	// On a shared machine the victim may have been anyone's.
 	if end.memoryRanOut && end.signal != syscall.SIGKILL && t.host.Dedicated {
@@ -89,22 +98,14 @@ func (t *attempt) endLeftovers(services []proc.Process) {
 	if len(writing) > 0 {
 		// A result that a stop has cut short is none, and the script runs again.
 		t.result.Stopped = t.stop.why()
-		t.ending.diedAt = time.Now()
 	}
-	var idle, writers []string
-	for _, open := range writing {
-		writers = append(writers, fmt.Sprintf("%s (writing %s)", open.Writer.Name, open.Path))
-	}
+	t.ending.killedWriters = writing
+	var idle []string
 	for _, p := range left {
 		p.Signal(syscall.SIGTERM)
 		if !slices.ContainsFunc(writing, func(open proc.OpenFile) bool { return open.Writer.PID == p.PID }) {
 			idle = append(idle, p.Name)
 		}
-	}
-	if len(writers) > 0 && t.result.Stopped == "" {
-		slices.Sort(writers)
-		t.warn("the script had exited, and Stint killed what was still writing, so these files may be cut short: %s; end the script with `wait` if they matter",
-			listSome(slices.Compact(writers)))
 	}
 	if len(idle) > 0 {
 		t.remark("Stint killed what it had left running: %s", listSome(idle))
@@ -127,7 +128,7 @@ func (t *attempt) awaitLeftovers(services []proc.Process) (left []proc.Process, 
 	for pause, idleSince := time.Millisecond, began; ; pause = min(2*pause, 50*time.Millisecond) {
 		left = t.script.Since(services)
 		writing = slices.DeleteFunc(t.script.OpenFiles(t.workdir), func(open proc.OpenFile) bool {
-			return !filter.InOutputs(open.Path) && (!open.Writer.In(left) || !filter.Includes(t.workdir, open.Path))
+			return !open.Writer.In(left) && !filter.InOutputs(open.Path)
 		})
 		if len(writing) > 0 {
 			idleSince = time.Now()

@@ -72,7 +72,11 @@ func (s *saver) readLive(ctx context.Context, why occasion) (d draft, err error)
 	d, err = s.readAtInstant(ctx, why)
 	if errors.Is(err, proc.ErrNotStill) {
 		s.saves++ // packs may have been written under the last number
+		began := time.Now()
 		d, err = s.readUnheld(ctx, why)
+		if watcher := s.watcher.Load(); watcher != nil {
+			d.caught = append(d.caught, watcher.ChangedSince(began)...)
+		}
 		d.warning = fmt.Sprintf("the files were saved one by one, since %v", proc.ErrNotStill)
 	}
 	return d, err
@@ -81,8 +85,9 @@ func (s *saver) readLive(ctx context.Context, why occasion) (d draft, err error)
 // readUnheld names as caught what is being written as it begins or ends.
 func (s *saver) readUnheld(ctx context.Context, why occasion) (draft, error) {
 	s.logs.hurry()
-	before := s.look()
-	d, err := s.readOneByOne(ctx, why.kind == task.CheckpointScript)
+	before, folder := s.look(), s.folder()
+	folder.AtRest = why.kind == task.CheckpointScript
+	d, err := s.readOneByOne(ctx, folder)
 	d.caught = append(before.CaughtNames(), s.look().CaughtNames()...)
 	return d, err
 }
@@ -155,21 +160,28 @@ func (s *saver) copyAhead(waiting context.Context, i *instant, why occasion) (wa
 	if err != nil {
 		return nil, err
 	}
-	if why.kind != task.CheckpointScript {
-		watcher, patience := s.watcher.Load(), s.every()/2
-		if why.kind == task.CheckpointManual {
-			patience = manualWait
+	patience := s.every() / 2
+	if why.kind == task.CheckpointManual {
+		patience = manualWait
+	}
+	newWait := func() *writes.Wait {
+		if why.kind == task.CheckpointScript {
+			return nil
 		}
+		watcher := s.watcher.Load()
 		watcher.Follow(i.LastChanged(time.Now().Add(-writes.Recent)))
-		wait = watcher.NewWait(patience, timedQuiet)
+		return watcher.NewWait(patience, timedQuiet)
 	}
 	if left.Bytes > largeBacklogBytes || left.Files > largeBacklogFiles {
-		if wait != nil {
+		patience /= 2
+		if wait = newWait(); wait != nil {
 			wait.Next(waiting)
 		}
-		_, err = i.CopyAhead(s.writes, time.Now())
+		if _, err := i.CopyAhead(s.writes, time.Now()); err != nil {
+			return nil, err
+		}
 	}
-	return wait, err
+	return newWait(), nil
 }
 
 // holdAtInstant holds the script at an instant that the wait is content with, or at the next once waiting has

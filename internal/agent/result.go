@@ -2,6 +2,8 @@ package agent
 
 import (
 	"context"
+	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -20,15 +22,21 @@ func (t *attempt) saveLast(ctx context.Context) {
 	} else if t.result.Stopped != "" {
 		why.kind = task.CheckpointStop
 	}
-	caught := t.spoiledFiles(ctx)
+	caught, cut := t.spoiledFiles(ctx)
 	if len(caught) > 0 {
 		s.commitInHand(ctx)
 	}
 	s.dropInHand()
 	s.saves++
-	d, err := s.readOneByOne(ctx, true)
+	folder := t.folder()
+	folder.AtRest, folder.Paged = true, folder.Paged && !t.work.PlainLast
+	d, err := s.readOneByOne(ctx, folder)
 	if err == nil {
-		d.caught, d.cut = caught, len(t.ending.cut) > 0
+		t.warnOfKilledWriters(d.Manifest)
+		d.caught = slices.DeleteFunc(caught, func(name string) bool { return !d.Manifest.Has(name) })
+		d.cut = slices.ContainsFunc(cut, d.Manifest.Has)
+		// An unchanged workdir is saved once more if its last manifest is not in the format that is wanted.
+		d.Changed = d.Changed || t.work.PlainLast && d.Manifest.IsPaged()
 		t.result.Saved, err = s.seal(ctx, d, why)
 	}
 	if err != nil {
@@ -47,23 +55,48 @@ func (t *attempt) saveLast(ctx context.Context) {
 }
 
 // spoiledFiles returns the files that the script's end has left half written, or may have.
-// Dead processes have no open files, so it goes by what was seen when they were signalled.
-func (t *attempt) spoiledFiles(ctx context.Context) []string {
+// Dead processes have no open files, so it goes by what was seen when they were signalled. Those in cut surely are.
+func (t *attempt) spoiledFiles(ctx context.Context) (spoiled, cut []string) {
 	end, watcher := t.ending, t.watcher.Load()
-	since := end.signalledAt
-	if !end.diedAt.IsZero() {
-		since = end.diedAt.Add(-lastMoment)
+	if t.succeeded() {
+		return nil, nil
 	}
-	if since.IsZero() || t.succeeded() {
-		return nil
+	spoiled, cut = slices.Clone(end.interrupted), end.cut
+	for _, open := range end.killedWriters {
+		spoiled = append(spoiled, open.Path)
+	}
+	since := end.signalledAt
+	if !end.failedAt.IsZero() {
+		since = end.failedAt.Add(-lastMoment)
+	}
+	if since.IsZero() {
+		return spoiled, cut
 	}
 	changed, _ := t.folder().LastChanged(ctx, since.Add(-lastMoment), checkpoint.MaxFiles) // the save that follows reports an error
 	watcher.Follow(changed)
-	if !end.diedAt.IsZero() {
-		return append(end.cut, watcher.ChangedSince(since)...)
+	if !end.savingSince.IsZero() {
+		cut = append(cut, watcher.ChangedSince(end.savingSince)...)
 	}
-	// A handler's save may itself have failed halfway.
-	return append(end.cut, watcher.ShrunkSince(since)...)
+	if !end.diedAt.IsZero() {
+		spoiled = append(spoiled, watcher.ChangedSince(end.diedAt.Add(-lastMoment))...)
+	}
+	// A save may also have failed halfway by itself, in a handler or with an exception.
+	return slices.Concat(spoiled, cut, watcher.ShrunkSince(since)), cut
+}
+
+// warnOfKilledWriters names those whose files are saved.
+func (t *attempt) warnOfKilledWriters(saved *checkpoint.Manifest) {
+	var writers []string
+	for _, open := range t.ending.killedWriters {
+		if saved.Has(open.Path) {
+			writers = append(writers, fmt.Sprintf("%s (writing %s)", open.Writer.Name, open.Path))
+		}
+	}
+	if len(writers) > 0 && t.result.Stopped == "" {
+		slices.Sort(writers)
+		t.warn("the script had exited, and Stint killed what was still writing, so these files may be cut short: %s; end the script with `wait` if they matter",
+			listSome(slices.Compact(writers)))
+	}
 }
 
 // commitInHand commits the workdir as it was before the signal, if it was kept. Without it, an older checkpoint must do.

@@ -125,9 +125,7 @@ func (r *runner) supervise(ctx context.Context, name string, cmd *exec.Cmd) exit
 		if !r.isPartOfShutdown(end) {
 			return end
 		}
-		if end.signal != 0 {
-			r.ending.diedAt = end.at
-		}
+		r.ending.noteExit(end)
 		r.stop.stopNow()
 		r.shutDown(ctx)
 	case <-r.stop.asked.Done():
@@ -149,7 +147,8 @@ func (r *runner) isPartOfShutdown(end exit) bool {
 	}
 	sleep(r.stop.asked, doubt)
 	_, takenAt := r.stop.deadlines()
-	if r.stop.isFinishing() && !end.mayBeShutdown() {
+	signalledByHost := r.host.SignalsScript != nil && r.host.SignalsScript(r.contained())
+	if r.stop.isFinishing() && !end.mayBeShutdown() && !signalledByHost {
 		return false
 	}
 	return !takenAt.IsZero() || r.stop.isFinishing()

@@ -132,10 +132,9 @@ func (t *attempt) folder() checkpoint.Folder {
 	}
 }
 
-// readOneByOne saves the workdir without holding the script. AtRest is the word that no file is half written.
-func (s *saver) readOneByOne(ctx context.Context, atRest bool) (d draft, err error) {
-	folder := s.folder()
-	folder.AtRest, folder.Mapped = atRest, s.script.Mapped()
+// readOneByOne saves the workdir without holding the script.
+func (s *saver) readOneByOne(ctx context.Context, folder checkpoint.Folder) (d draft, err error) {
+	folder.Mapped = s.script.Mapped()
 	d.worked = s.worked()
 	d.Snapshot, err = checkpoint.Save(ctx, s.objects, s.prefix(s.saves), folder, s.parent.Load())
 	return d, err

@@ -68,7 +68,11 @@ func (t *attempt) startWatching() {
 	t.watcher.Store(writes.New(writes.Workdir{
 		Path: t.workdir, Interval: t.every(),
 		OpenFiles: func() []proc.OpenFile {
-			return slices.DeleteFunc(t.script.OpenFiles(t.workdir), func(open proc.OpenFile) bool { return !filter.Includes(t.workdir, open.Path) })
+			parent := t.saver.parent.Load()
+			return slices.DeleteFunc(t.script.OpenFiles(t.workdir), func(open proc.OpenFile) bool {
+				// An excluded file is saved all the same if an output links to it.
+				return !filter.Includes(t.workdir, open.Path) && (parent == nil || !parent.Has(open.Path))
+			})
 		},
 		SavedSize: func(name string) int64 {
 			if parent := t.saver.parent.Load(); parent != nil {

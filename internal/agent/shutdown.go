@@ -21,19 +21,16 @@ const (
 
 // ending is what the script's end may have done to its files.
 type ending struct {
-	// signalledAt is when Stint sent its first SIGTERM, and diedAt when someone else's signal ended the script. Either may be zero.
-	signalledAt, diedAt time.Time
-	// cut holds the files whose writers Stint ended in the middle of a write.
-	cut []string
-}
-
-// note records the files that a signal is about to cut, which are those of the victims.
-func (e *ending) note(moment writes.Moment, isVictim func(proc.Process) bool) {
-	for _, open := range moment.Caught {
-		if isVictim(open.Writer) {
-			e.cut = append(e.cut, open.Path)
-		}
-	}
+	// signalledAt is when Stint sent its first SIGTERM, failedAt when the script failed by itself, and diedAt when
+	// someone else's signal ended it or a part of it. Any may be zero.
+	signalledAt, failedAt, diedAt time.Time
+	// savingSince is zero unless Stint killed the script. A file that changed after it is taken for part of an unfinished save.
+	savingSince time.Time
+	// cut holds the files whose writers Stint ended in the middle of a write. Those in
+	// interrupted were being written by one that handles the signal, and may have finished.
+	cut, interrupted []string
+	// killedWriters are what the script had left writing when it exited.
+	killedWriters []proc.OpenFile
 }
 
 // shutDown stops the script's processes so that no file is spoiled, if the time allows.
@@ -63,13 +60,22 @@ func (t *attempt) shutDown(ctx context.Context) {
 	defer release()
 	if len(t.script.Family().Members()) > 0 {
 		t.remark("it was killed when its grace ran out, so if it was saving, raise checkpoint.grace")
-		t.ending.note(t.look(), func(proc.Process) bool { return true })
+		t.ending.cut = append(t.ending.cut, t.look().CaughtNames()...)
+		t.ending.savingSince = time.Now().Add(-min(lastMoment, grace/4))
 		t.script.Family().Kill()
 	}
 }
 
 func (t *attempt) terminate(plan *proc.Shutdown, due []proc.Process) {
-	t.ending.note(t.look(), func(p proc.Process) bool { return p.In(due) && !p.SurvivesTerm() })
+	for _, open := range t.look().Caught {
+		switch {
+		case !open.Writer.In(due):
+		case open.Writer.SurvivesTerm():
+			t.ending.interrupted = append(t.ending.interrupted, open.Path)
+		default:
+			t.ending.cut = append(t.ending.cut, open.Path)
+		}
+	}
 	plan.Terminate(due)
 }
 

@@ -99,7 +99,7 @@ func (a api) submit(w http.ResponseWriter, r *http.Request) {
 	q := query{Request: r}
 	s := wire.Submission{
 		Upload: q.text("upload"), SharedUpload: q.text("shared_upload"), Workdir: q.text("manifest"), Files: q.number("files"), Bytes: q.size("bytes"),
-		Resume: q.text("resume"), Checkpoint: q.optionalNumber("checkpoint"), SearchPath: q.text("search_path"),
+		Resume: q.text("resume"), Checkpoint: q.optionalNumber("checkpoint"), SearchPath: q.text("search_path"), ManifestFormat: q.number("manifest_format"),
 	}
 	if !q.ok(w) {
 		return

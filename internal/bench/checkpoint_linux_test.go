@@ -23,6 +23,7 @@ import (
 	"github.com/stint-run/stint/internal/agent"
 	"github.com/stint-run/stint/internal/aws/s3bucket"
 	"github.com/stint-run/stint/internal/aws/s3test"
+	"github.com/stint-run/stint/internal/checkpoint"
 	"github.com/stint-run/stint/internal/fake"
 	"github.com/stint-run/stint/internal/gateway"
 	"github.com/stint-run/stint/internal/port"
@@ -75,7 +76,7 @@ func newRace(b *testing.B, server s3test.Server, script string, saving task.Chec
 	ports.Bucket, ports.GatewayURL = s3bucket.New(server.Client, server.NewBucket(b)), front.URL
 	r := &race{b: b, server: server, engine: orchestrator.New(ports), cloud: fakes.Cloud}
 	routes.Handle("/", gateway.Handler(r.engine.Agents(), ports.Key))
-	_, _, err := r.engine.Users().Submit(ctx, wire.Submission{Spec: task.Spec{ID: "t", Script: script + "\nexit 1", Retry: task.Retry{Max: 100}, Checkpoint: saving}})
+	_, _, err := r.engine.Users().Submit(ctx, wire.Submission{ManifestFormat: checkpoint.PagedFormat, Spec: task.Spec{ID: "t", Script: script + "\nexit 1", Retry: task.Retry{Max: 100}, Checkpoint: saving}})
 	OK(b, err)
 	return r
 }

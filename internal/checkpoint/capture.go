@@ -75,7 +75,7 @@ func (c *Capture) CopyAhead(writes func() Writes, restingSince time.Time) (left 
 	// not ended, then its file is open after the tick.
 	c.tick = nextTick(c.Path)
 	busy := writes()
-	if c.listing, err = c.list(ctx, MaxFiles); err != nil {
+	if err := c.relist(ctx); err != nil {
 		return left, c.uploadFailure(err)
 	}
 	for i := range c.listing.entries {
@@ -115,9 +115,18 @@ func (c *Capture) readAtRest(ctx context.Context, e *entry, busy Writes, resting
 func (c *Capture) uploadFailure(err error) error { return cmp.Or(context.Cause(c.packer.failed), err) }
 
 // Look lists the folder. The writers must be held from before it until after SetAside.
-func (c *Capture) Look(ctx context.Context) (err error) {
+func (c *Capture) Look(ctx context.Context) error {
 	c.tick = nextTick(c.Path)
-	c.listing, err = c.list(ctx, MaxFiles)
+	return c.relist(ctx)
+}
+
+// relist uses the memory of the last listing.
+func (c *Capture) relist(ctx context.Context) (err error) {
+	room := c.roomForEntries
+	if c.listing != nil {
+		room = func() []entry { return c.listing.entries[:0] }
+	}
+	c.listing, err = c.list(ctx, MaxFiles, room())
 	return err
 }
 
@@ -206,13 +215,13 @@ func (c *Capture) readUnheld() (changed []string, err error) {
 	}
 	old := filesByPath(c.parent)
 	for _, e := range c.unheld {
-		name := e.path
+		name, skipped := e.path, len(c.skipped)
 		err := c.fileOrOld(c.packer.failed, e, old[name])
 		if err != nil && !vanished(err) {
 			return nil, err
 		}
 		// What was left as last saved is named among the skipped.
-		if !slices.ContainsFunc(c.skipped, func(skipped *fs.PathError) bool { return skipped.Path == name }) {
+		if len(c.skipped) == skipped {
 			changed = append(changed, name)
 			e.stamp = stamp{}
 		}

@@ -10,7 +10,9 @@ import (
 	"io/fs"
 	"iter"
 	"path"
+	"slices"
 	"strings"
+	"sync"
 )
 
 // MaxFiles is the most files, folders and links in a workdir.
@@ -46,6 +48,9 @@ type Manifest struct {
 	pages []*chunk
 	// witnesses holds what was seen of growing files that were not saved. It is not stored.
 	witnesses map[string]witness
+	// index has the entries in the order of their paths. It is made at the first search.
+	index     []*entry
+	indexOnce sync.Once
 }
 
 type kind uint8
@@ -122,14 +127,23 @@ func (m *Manifest) Size() (files int, bytes int64) {
 	return files, bytes
 }
 
+// find takes a manifest that no longer changes.
 func (m *Manifest) find(name string) *entry {
-	for i := range m.entries {
-		if m.entries[i].path == name {
-			return &m.entries[i]
+	m.indexOnce.Do(func() {
+		m.index = make([]*entry, len(m.entries))
+		for i := range m.entries {
+			m.index[i] = &m.entries[i]
 		}
+		slices.SortFunc(m.index, func(a, b *entry) int { return comparePaths(a.path, b.path) })
+	})
+	if i, found := slices.BinarySearchFunc(m.index, name, func(e *entry, name string) int { return comparePaths(e.path, name) }); found {
+		return m.index[i]
 	}
 	return nil
 }
+
+// IsPaged reports whether the manifest, or until it is sealed its parent, is in the paged format.
+func (m *Manifest) IsPaged() bool { return len(m.pages) > 0 }
 
 // Has reports whether there is anything at a path.
 func (m *Manifest) Has(name string) bool { return m.find(name) != nil }

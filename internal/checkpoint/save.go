@@ -72,6 +72,9 @@ func newSaver(ctx context.Context, objects Objects, prefix string, folder Folder
 	return &saver{Folder: folder, parent: parent, packer: newPacker(ctx, objects, prefix, parent.reusableChunks()), witnesses: map[string]witness{}}
 }
 
+// roomForEntries expects about as many as the parent has. A list that grows as it goes takes twice the memory.
+func (s *saver) roomForEntries() []entry { return make([]entry, 0, len(s.parent.entries)*21/20) }
+
 // finish waits for the uploads. It returns their error before err, which may only be its consequence.
 func (s *saver) finish(m *Manifest, err error) (*Snapshot, error) {
 	if err == nil {
@@ -145,7 +148,7 @@ func (s *saver) pass(ctx context.Context, before *Manifest, last bool) (m *Manif
 	if s.Live {
 		s.tick = nextTick(s.Path)
 	}
-	listing, err := s.list(ctx, MaxFiles)
+	listing, err := s.list(ctx, MaxFiles, s.roomForEntries())
 	if err != nil {
 		return nil, false, err
 	}

@@ -30,9 +30,9 @@ type scan struct {
 	outputLinks []string
 }
 
-// list scans the folder, unless it has more than limit entries.
-func (f Folder) list(ctx context.Context, limit int) (*scan, error) {
-	s := &scan{root: f.Path, filter: f.Filter, limit: limit}
+// list scans the folder into room, unless it has more than limit entries.
+func (f Folder) list(ctx context.Context, limit int, room []entry) (*scan, error) {
+	s := &scan{root: f.Path, filter: f.Filter, limit: limit, entries: room}
 	s.skip, _ = os.Stat(f.Skip) // if it is not there, there is nothing to skip
 	if err := s.folder(ctx, ".", byRules); err != nil {
 		return nil, err
@@ -144,7 +144,7 @@ const mostLastChanged = 32
 // LastChanged returns the few files and folders that were changed last, if that was since a
 // time. It fails for a folder with more than limit entries.
 func (f Folder) LastChanged(ctx context.Context, since time.Time, limit int) ([]string, error) {
-	listing, err := f.list(ctx, limit)
+	listing, err := f.list(ctx, limit, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -133,6 +133,8 @@ func Run(ctx context.Context, root string, settings Settings, watch Watcher, log
 		Dedicated:  !settings.Pod,
 		Freezer:    !settings.Pod,
 		Notices:    notices,
-		Log:        log,
+		// systemd signals only the agent of its service, but all that is in a container.
+		SignalsScript: func(contained bool) bool { return contained && shutdown.Err() != nil },
+		Log:           log,
 	})
 }

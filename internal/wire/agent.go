@@ -85,8 +85,9 @@ type Assignment struct {
 	Grace           *task.Duration `json:"grace,omitempty"`
 	NoHold          bool           `json:"no_hold,omitempty"`
 	OnNotice        task.OnNotice  `json:"on_notice,omitempty"`
-	// ManifestFormat is the newest that the deployment reads, or 0 for the first.
-	ManifestFormat int `json:"manifest_format,omitempty"`
+	// ManifestFormat is the newest that the task's readers know, or 0 for the first. With PlainLast the last checkpoint is in the first all the same.
+	ManifestFormat int  `json:"manifest_format,omitempty"`
+	PlainLast      bool `json:"plain_last,omitempty"`
 	// Checkpoints are those to restore from, newest first. Caught names files that were half written in the first.
 	Checkpoints []Object `json:"checkpoints,omitempty"`
 	Caught      []string `json:"caught,omitempty"`

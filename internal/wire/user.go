@@ -50,6 +50,9 @@ type Submission struct {
 	Workdir string
 	// SharedUpload, unless empty, holds the workdir in place of Upload, for this task and others.
 	SharedUpload string
+	// ManifestFormat is the newest that the submitter reads, or 0 for the first. A task that was Queued can't say.
+	ManifestFormat int
+	Queued         bool
 	// Files and Bytes are the size of the workdir.
 	Files int
 	Bytes int64

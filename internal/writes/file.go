@@ -26,6 +26,8 @@ const (
 	longestTextWrite  = 5 * time.Second
 	longestFirstWrite = time.Minute
 	longestRewrite    = 10 * time.Minute
+	// fastGrowth, in bytes a second, is more than a log or a database usually keeps up.
+	fastGrowth = 1 << 20
 	// longestStall is the most time between two changes within one write.
 	longestStall = 30 * time.Second
 
@@ -61,6 +63,7 @@ type opening struct {
 	closedAt, since time.Time
 	// shorterAt is when the file was last seen shorter than its whole version.
 	shorterAt time.Time
+	firstSize int64
 	// reads is true if it is open for reading too, and byTee if tee writes it.
 	reads, byTee bool
 	watch        int
@@ -77,7 +80,7 @@ func (f *file) see(info os.FileInfo) {
 }
 
 func (f *file) opened(writers []proc.OpenFile, now, closedAt time.Time, watch int) {
-	f.opening = &opening{closedAt: closedAt, since: now, watch: watch}
+	f.opening = &opening{closedAt: closedAt, since: now, firstSize: f.size, watch: watch}
 	f.opening.reads = slices.ContainsFunc(writers, func(open proc.OpenFile) bool { return open.Reads })
 	f.opening.byTee = slices.ContainsFunc(writers, func(open proc.OpenFile) bool { return open.Writer.Name == "tee" })
 	f.staysOpen = isLog(f.name) || slices.ContainsFunc(writers, func(open proc.OpenFile) bool { return open.Appends || open.IsStderr })
@@ -109,23 +112,24 @@ func (f *file) isBeingRewritten(now time.Time, interval time.Duration) bool {
 	if f.size < f.wholeSize {
 		o.shorterAt = now
 	}
-	f.staysOpen = now.Sub(o.since) > f.longestWrite(interval)
+	f.staysOpen = now.Sub(o.since) > f.longestWrite(now, interval)
 	written := f.changedAt.After(o.closedAt.Add(-clockTick))
 	return !f.staysOpen && written && now.Sub(f.changedAt) < longestStall
 }
 
 // longestWrite is how long the present opening may last and still be a write that will end.
-func (f *file) longestWrite(interval time.Duration) time.Duration {
+func (f *file) longestWrite(now time.Time, interval time.Duration) time.Duration {
 	o := f.opening
 	limit := min(max(interval, shortestRest), longestFirstWrite)
 	isText := f.isText()
-	if isText || o.reads {
+	growsFast := float64(f.size-o.firstSize) > fastGrowth*now.Sub(o.since).Seconds()
+	if (isText || o.reads) && !growsFast {
 		limit = min(limit, longestTextWrite)
 	}
 	limit = max(limit, 2*f.longestOpening)
 	switch {
 	case o.shorterAt.IsZero(), isText && o.byTee:
-	case isText && !f.savedHere: // it may well be a log that each attempt begins anew
+	case isText && f.size > 0 && !f.savedHere: // it may well be a log that each attempt begins anew
 		limit = max(limit, longestTextWrite)
 	default: // it is growing back to its size, which the new version may pass
 		limit = max(limit, o.shorterAt.Sub(o.since)*3/2+shortestRest)

@@ -64,6 +64,7 @@ func TestHowLongAnOpenFileCountsAsCaught(t *testing.T) {
 		"a database":                    {proc.OpenFile{Path: "db", Reads: true}, zeros(9), 0, time.Minute, 5 * time.Second},
 		"text":                          {proc.OpenFile{Path: "out.csv"}, "text", 0, time.Minute, 5 * time.Second},
 		"text that is begun anew":       {proc.OpenFile{Path: "out.csv"}, "text", 900, time.Second, 5 * time.Second},
+		"a model that is still empty":   {proc.OpenFile{Path: "model.pkl"}, "", 900, time.Second, 10 * time.Minute},
 		"a new file, for an interval":   {proc.OpenFile{Path: "model.pt"}, zeros(9), 0, 20 * time.Second, 20 * time.Second},
 		"a new file, for a minute":      {proc.OpenFile{Path: "model.pt"}, zeros(9), 0, time.Hour, time.Minute},
 		"a model, shorter than it was":  {proc.OpenFile{Path: "model.pt"}, zeros(9), 900, time.Second, 10 * time.Minute},
@@ -150,4 +151,13 @@ func TestOnlyABinaryOrEmptyFileThatShrankLooksCutShort(t *testing.T) {
 	}
 	Equal(t, p.ShrunkSince(began), []string{"emptied", "model"})
 	Equal(t, p.ChangedSince(began), []string{"emptied", "model", "same", "todo"})
+}
+
+func TestAnArchiveThatGrowsFastIsNoDatabase(t *testing.T) {
+	p := newPlay(t, time.Minute, nil)
+	p.open = []proc.OpenFile{{Path: "arrays.npz", Reads: true}}
+	for second := range 10 {
+		p.write("arrays.npz", zeros(1+second*2<<20))
+		Equal(t, p.after(time.Second).CaughtNames(), []string{"arrays.npz"})
+	}
 }

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/stint-run/stint/internal/checkpoint"
 	"github.com/stint-run/stint/internal/disk"
 	"github.com/stint-run/stint/internal/script"
 	"github.com/stint-run/stint/internal/wire"
@@ -78,6 +79,7 @@ func (c *Client) Submit(ctx context.Context, spec task.Spec, options SubmitOptio
 	if err != nil {
 		return task.Status{}, err
 	}
+	query.Set("manifest_format", strconv.Itoa(checkpoint.PagedFormat))
 	if options.Resume != "" {
 		query.Set("resume", options.Resume)
 	}

@@ -61,6 +61,8 @@ func (m machine) runAgent(ctx context.Context, boot port.Boot, log *slog.Logger)
 		}
 		return m.home.Dial(ctx)
 	}
+	shutdown, stop := signal.NotifyContext(ctx, syscall.SIGTERM)
+	defer stop()
 	return agent.Run(ctx, boot, agent.Host{
 		Machine: m.name,
 		HTTP:    home.Client(dial),
@@ -70,6 +72,8 @@ func (m machine) runAgent(ctx context.Context, boot port.Boot, log *slog.Logger)
 		Notices: onSignal(syscall.SIGTERM, shutdownNotice),
 		Nudges:  onSignal(nudgeSignal, struct{}{}),
 		Log:     log,
+
+		SignalsScript: func(bool) bool { return shutdown.Err() != nil },
 	})
 }
 

@@ -100,6 +100,9 @@ func (s *step) commit(m *Machine, saved wire.Saved) error {
 	m.Save, m.FailedSaves, s.Losses = saved.Save, 0, 0
 	s.answerRequests(saved.Request, s.Status.Checkpoints, "")
 	s.noteInterval(m, saved)
+	if time.Duration(saved.Worked) >= wire.Probation {
+		s.Rollback = nil
+	}
 	return nil
 }
 

@@ -42,8 +42,10 @@ func (t *Task) worthKeeping() []Checkpoint {
 		}
 	}
 	keepLast(last, func(Checkpoint) bool { return true })
-	// A failing attempt does not push the good ones out.
-	keepLast(last, func(c Checkpoint) bool { return c.Number > 0 && c.Number <= t.Trusted })
+	// A failing attempt does not push the good ones out. Those of the first release count as good.
+	keepLast(last, func(c Checkpoint) bool {
+		return c.Number > 0 && (c.Number <= t.Trusted || t.Trusted == 0 && c.Kind == "")
+	})
 	if t.saved().Kind != task.CheckpointSuccess {
 		// There is always a way back, and after a rollback a way forward again.
 		keepLast(1, func(c Checkpoint) bool { return c.Number > 0 && c.isClean() })

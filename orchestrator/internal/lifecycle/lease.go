@@ -126,7 +126,11 @@ func (s *step) restoreNote() string {
 	if len(s.Checkpoints) == 0 || s.Checkpoints[0].Number == 0 {
 		return ""
 	}
-	return ", from checkpoint " + strconv.Itoa(s.Checkpoints[0].Number)
+	note := ", from checkpoint " + strconv.Itoa(s.saved().Number)
+	if !s.saved().isClean() {
+		note += ", in which " + s.saved().whyUnclean()
+	}
+	return note
 }
 
 // Heartbeat is an agent's sign of life, and its way to pass on a notice.

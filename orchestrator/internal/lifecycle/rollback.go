@@ -64,11 +64,17 @@ func (s *step) rollBackAfterFailure(m *Machine, in Finish) {
 }
 
 // rollBackAfterCut passes over a last checkpoint that Stint itself has spoiled. A script may well
-// read half a file without failing.
+// read half a file without failing. But one that is always writing some file would never get on, so it does not go back to the same place twice.
 func (s *step) rollBackAfterCut(m *Machine) {
 	from := s.saved()
-	if to, found := s.wayBack(from, mostDroppedUntried); found && !from.isClean() {
+	to, found := s.wayBack(from, mostDroppedUntried)
+	switch {
+	case from.isClean():
+	case found && to.Kind != task.CheckpointRollback:
 		s.rollBack(m, from, to, fmt.Sprintf("attempt %d was stopped in the middle of a write, so in checkpoint %d %s", m.Attempt, from.Number, from.whyUnclean()))
+	default:
+		s.warn(m, fmt.Sprintf("attempt %d was stopped in the middle of a write, with no recent clean checkpoint to go back to, so in checkpoint %d %s",
+			m.Attempt, from.Number, from.whyUnclean()))
 	}
 }
 
