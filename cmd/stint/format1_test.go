@@ -35,6 +35,10 @@ func TestAHomeOfFormat1OpensWhole(t *testing.T) {
 	Contains(t, h.run(t, "target", "ls"), "https://prod.invalid")
 	Equal(t, strings.Count(h.run(t, "ls", "--json"), `"submitted_at"`), 3)
 
+	kept := Must(h.client().Checkpoints(t.Context(), "done"))
+	Equal(t, kept[1].Time, *Must(h.client().Status(t.Context(), "done")).LastCheckpointAt)
+	Equal(t, kept[1].Files > 0, true)
+
 	h.run(t, "pull", "done", out, "--all")
 	h.run(t, "pull", "live", out)
 	Equal(t, read(out, "result")+read(out, "a b.txt"), "300000\ncafé\n")

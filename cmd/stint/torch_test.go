@@ -83,28 +83,36 @@ func (tr training) redone(attempts int) (last int, most time.Duration) {
 
 func freePort() int {
 	listener := Must(net.Listen("tcp", "127.0.0.1:0"))
-	defer listener.Close()
+	Must(0, listener.Close())
 	return listener.Addr().(*net.TCPAddr).Port
 }
 
+// Each trainer is run in several ways, which take turns. None changes what it computes.
 func TestPyTorchSurvivesPreemptions(t *testing.T) {
-	torchrun := func() string {
-		return fmt.Sprintf("GLOO_SOCKET_IFNAME=lo torchrun --nproc-per-node 2 --master-addr 127.0.0.1 --master-port %d", freePort())
-	}
-	for seed, way := range []struct{ name, command string }{
-		{"torchrun, handler, workers and tee", torchrun() + " train.py $ARGS --workers 2 --save-on-sigterm | tee -a train.log"},
-		{"torchrun", torchrun() + " train.py $ARGS"},
-		{"handler, workers and tee", "python train.py $ARGS --workers 2 --save-on-sigterm | tee output.txt"},
-		{"a save at every step", "python train.py $ARGS --save-every 1"},
+	const handles = " --workers 2 --save-on-sigterm"
+	torchrun := fmt.Sprintf("GLOO_SOCKET_IFNAME=lo torchrun --nproc-per-node 2 --master-addr 127.0.0.1 --master-port %d train.py $ARGS", freePort())
+	for name, ways := range map[string][]string{
+		"one process": {
+			"python train.py $ARGS --save-every 1",
+			"python train.py $ARGS" + handles + " | tee output.txt",
+			"python train.py $ARGS --workers 2 | tee -a train.log",
+		},
+		"torchrun": {torchrun + handles + " | tee -a train.log", torchrun},
 	} {
-		t.Run(way.name, func(t *testing.T) {
+		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			preemptTraining(t, rand.New(rand.NewPCG(uint64(seed), 0)), way.command)
+			preemptTraining(t, rand.New(rand.NewPCG(uint64(len(ways)), 0)), ways)
 		})
 	}
 }
 
-func preemptTraining(t *testing.T, random *rand.Rand, command string) {
+func preemptTraining(t *testing.T, random *rand.Rand, ways []string) {
+	// Each way lasts for two attempts: one ends with a notice, and one without.
+	command := fmt.Sprintf("case $(((STINT_ATTEMPT - 1) / 2 %% %d)) in\n", len(ways))
+	for i, way := range ways {
+		command += fmt.Sprintf("%d) %s ;;\n", i, way)
+	}
+	command += "esac"
 	tr, workdir := training{t, newHome(t).client(), t.TempDir()}, t.TempDir()
 	OK(t, os.CopyFS(workdir, os.DirFS("../../examples/pytorch")))
 	// The number of steps is settled at the last preemption, so that the training outlasts them all.
@@ -123,7 +131,7 @@ func preemptTraining(t *testing.T, random *rand.Rand, command string) {
 			last, _ := tr.redone(attempt)
 			WriteFiles(t, tr.dir, map[string]string{"steps": strconv.Itoa(last + 500)})
 		}
-		handles := trains && !hard && strings.Contains(command, "--save-on-sigterm")
+		handles := trains && !hard && strings.Contains(ways[(attempt-1)/2%len(ways)], "--save-on-sigterm")
 		Must(tr.client.Preempt(t.Context(), "t", client.PreemptOptions{Attempt: attempt, Hard: hard}))
 		if handles {
 			tr.awaitAttempt(attempt, false)
@@ -147,8 +155,8 @@ func preemptTraining(t *testing.T, random *rand.Rand, command string) {
 		counts[string(event.Type)]++
 		counts["unclean"] += strings.Count(event.Message, "not clean")
 	}
-	t.Logf("%d steps, %d checkpoints (%d not clean), %d rollbacks; the worst move did %v again",
-		steps, status.Checkpoints, counts["unclean"], counts["rolled_back"], redone.Round(10*time.Millisecond))
+	t.Logf("%s: %d steps, %d checkpoints (%d not clean), %d rollbacks; the worst move did %v again",
+		t.Name(), steps, status.Checkpoints, counts["unclean"], counts["rolled_back"], redone.Round(10*time.Millisecond))
 	if redone > 2*torchInterval {
 		t.Errorf("a move did %v of training again, with an interval of %v", redone, torchInterval)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/stint-run/stint/internal/checkpoint"
@@ -55,7 +56,7 @@ func (s *saver) newInstant(ctx context.Context, save int) *instant {
 // finish uploads what was set aside.
 func (i *instant) finish() (draft, error) {
 	snapshot, unheld, err := i.Finish()
-	d := draft{Snapshot: snapshot, worked: i.worked, caught: append(i.moment.CaughtNames(), unheld...)}
+	d := draft{Snapshot: snapshot, worked: i.worked, caught: slices.Concat(i.moment.CaughtNames(), i.moment.InDoubt, unheld)}
 	if len(unheld) > 0 {
 		d.warning = "something other than the script has changed " + listSome(unheld) + " meanwhile"
 	}
@@ -136,6 +137,9 @@ func (s *saver) readAtInstant(ctx context.Context, why occasion) (draft, error) 
 	i.progress = nil
 	if err != nil {
 		return draft{}, err
+	}
+	if watcher := s.watcher.Load(); watcher != nil {
+		watcher.Checkpointed()
 	}
 	s.logs.hurry() // so that the logs reach as far as the work that is saved
 	return i.finish()

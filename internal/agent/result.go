@@ -81,7 +81,10 @@ func (t *attempt) spoiledFiles(ctx context.Context) (spoiled, cut []string) {
 		spoiled = append(spoiled, watcher.ChangedSince(end.diedAt.Add(-lastMoment))...)
 	}
 	// A save may also have failed halfway by itself, in a handler or with an exception.
-	return slices.Concat(spoiled, cut, watcher.ShrunkSince(since)), cut
+	if !end.failedAt.IsZero() {
+		spoiled = append(spoiled, watcher.ShrunkSince(since)...)
+	}
+	return slices.Concat(spoiled, cut, watcher.CutShortSince(since)), cut
 }
 
 // warnOfKilledWriters names those whose files are saved.

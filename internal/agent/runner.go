@@ -129,14 +129,22 @@ func (r *runner) supervise(ctx context.Context, name string, cmd *exec.Cmd) exit
 		r.stop.stopNow()
 		r.shutDown(ctx)
 	case <-r.stop.asked.Done():
-		r.shutDown(ctx)
+		signalled := r.shutDown(ctx)
 		select {
 		case end = <-exited:
+			// It has come to its end while the signal waited for a write.
+			if !signalled && end.code == 0 && !r.isSignalledByHost() {
+				return end
+			}
 		case <-time.After(time.Second): // it is stuck in the kernel
 		}
 	}
 	end.stopped = cmp.Or(r.stop.why(), wire.CausePreempted)
 	return end
+}
+
+func (r *runner) isSignalledByHost() bool {
+	return r.host.SignalsScript != nil && r.host.SignalsScript(r.contained())
 }
 
 // isPartOfShutdown reports whether an exit that Stint did not ask for is put down to the machine's going.
@@ -147,8 +155,7 @@ func (r *runner) isPartOfShutdown(end exit) bool {
 	}
 	sleep(r.stop.asked, doubt)
 	_, takenAt := r.stop.deadlines()
-	signalledByHost := r.host.SignalsScript != nil && r.host.SignalsScript(r.contained())
-	if r.stop.isFinishing() && !end.mayBeShutdown() && !signalledByHost {
+	if r.stop.isFinishing() && !end.mayBeShutdown() && !r.isSignalledByHost() {
 		return false
 	}
 	return !takenAt.IsZero() || r.stop.isFinishing()

@@ -146,18 +146,23 @@ func (s *saver) seal(ctx context.Context, d draft, why occasion) (saved *wire.Sa
 	if why.kind == task.CheckpointScript && skipped != nil {
 		return nil, fmt.Errorf("%w; exclude what need not be saved", skipped)
 	}
-	var caught []string
-	if why.kind != task.CheckpointScript && why.kind != task.CheckpointSuccess {
-		caught = slices.Compact(slices.Sorted(slices.Values(append(d.caught, s.caughtSinceRestore()...))))
+	// A script that has run for long without a half-written file does not fail by it. It may take it for a whole one, though.
+	var caught, abandoned []string
+	inherited := s.caughtSinceRestore()
+	if s.worked() > wire.Probation || why.kind == task.CheckpointSuccess {
+		inherited, abandoned = nil, inherited
 	}
-	if !d.Changed && !why.isAwaited() && !d.cut && s.parentClean == (len(caught) == 0) {
+	if why.kind != task.CheckpointScript && why.kind != task.CheckpointSuccess {
+		caught = slices.Compact(slices.Sorted(slices.Values(append(d.caught, inherited...))))
+	}
+	if !d.Changed && !why.isAwaited() && !d.cut && len(abandoned) == 0 && s.parentClean == (len(caught) == 0) {
 		s.parent.Store(d.Manifest)
 		if d.Uploaded == 0 && skipped == nil {
 			s.saves-- // nothing was written or said under this number
 		}
 		return nil, skipped
 	}
-	saved = &wire.Saved{Save: s.saves, Parent: s.parentKey, Worked: task.Duration(d.worked), Kind: why.kind, Request: why.request, Cut: d.cut}
+	saved = &wire.Saved{Save: s.saves, Parent: s.parentKey, Worked: task.Duration(d.worked), Kind: why.kind, Request: why.request, Cut: d.cut, Abandoned: abandoned}
 	if skipped != nil {
 		d.warning = strings.TrimSuffix(skipped.Error()+"; "+d.warning, "; ")
 	}
@@ -185,11 +190,10 @@ func firstSkipped(snapshot *checkpoint.Snapshot) error {
 }
 
 // caughtSinceRestore returns the files that were restored half written, and that the script has not written since.
-// A script that has run for long without them does not need them.
 func (s *saver) caughtSinceRestore() []string {
 	s.stillCaught = slices.DeleteFunc(s.stillCaught, func(name string) bool {
 		info, err := os.Lstat(filepath.Join(s.workdir, name))
-		return err != nil || info.ModTime().After(s.restoredAt) || s.worked() > wire.Probation
+		return err != nil || info.ModTime().After(s.restoredAt)
 	})
 	return s.stillCaught
 }
@@ -240,6 +244,9 @@ func (s *saver) commit(ctx, wanted context.Context, d draft, why occasion) error
 	}
 	s.parent.Store(d.Manifest)
 	s.parentKey, s.parentClean = s.prefix(saved.Save)+"0", len(saved.Caught) == 0
+	if len(saved.Abandoned) > 0 {
+		s.stillCaught = nil
+	}
 	s.obey(orders)
 	return nil
 }

@@ -27,7 +27,7 @@ type ending struct {
 	// savingSince is zero unless Stint killed the script. A file that changed after it is taken for part of an unfinished save.
 	savingSince time.Time
 	// cut holds the files whose writers Stint ended in the middle of a write. Those in
-	// interrupted were being written by one that handles the signal, and may have finished.
+	// interrupted were being written by one that handles the signal, or may be logs.
 	cut, interrupted []string
 	// killedWriters are what the script had left writing when it exited.
 	killedWriters []proc.OpenFile
@@ -35,10 +35,11 @@ type ending struct {
 
 // shutDown stops the script's processes so that no file is spoiled, if the time allows.
 // Bash dies at once, while its child may still be saving, so it waits for them all.
-func (t *attempt) shutDown(ctx context.Context) {
+// It reports whether there were any left to signal.
+func (t *attempt) shutDown(ctx context.Context) (signalled bool) {
 	release := t.holdForFirstSignal(ctx)
 	plan := t.script.NewShutdown()
-	t.ending.signalledAt = time.Now()
+	t.ending.signalledAt, signalled = time.Now(), !plan.Done()
 	t.terminate(plan, plan.Due(false))
 	release()
 	grace := t.stop.startGrace()
@@ -47,13 +48,13 @@ func (t *attempt) shutDown(ctx context.Context) {
 	defer losePatience()
 	for !plan.Done() && ctx.Err() == nil {
 		if len(plan.Due(patient.Err() != nil)) > 0 {
-			t.signalNext(ctx, plan, patient, grace/4)
+			t.signalNext(ctx, patient, plan, grace/4)
 		} else if !plan.Done() {
 			sleep(patient, 10*time.Millisecond)
 		}
 	}
 	if t.script.Family().Wait(t.stop.forced) {
-		return
+		return signalled
 	}
 	by, _ := t.stop.deadlines()
 	release = t.holdAfterWrites(ctx, ctx, min(lastWrite, grace/4, time.Until(by)/10))
@@ -64,10 +65,13 @@ func (t *attempt) shutDown(ctx context.Context) {
 		t.ending.savingSince = time.Now().Add(-min(lastMoment, grace/4))
 		t.script.Family().Kill()
 	}
+	return signalled
 }
 
 func (t *attempt) terminate(plan *proc.Shutdown, due []proc.Process) {
-	for _, open := range t.look().Caught {
+	moment := t.look()
+	t.ending.interrupted = append(t.ending.interrupted, moment.InDoubt...)
+	for _, open := range moment.Caught {
 		switch {
 		case !open.Writer.In(due):
 		case open.Writer.SurvivesTerm():
@@ -80,14 +84,15 @@ func (t *attempt) terminate(plan *proc.Shutdown, due []proc.Process) {
 }
 
 // signalNext gives their SIGTERM to those that have waited for others. One that is writing may go on for a while first.
-func (t *attempt) signalNext(ctx context.Context, plan *proc.Shutdown, patient context.Context, atMost time.Duration) {
+func (t *attempt) signalNext(ctx, patient context.Context, plan *proc.Shutdown, atMost time.Duration) {
 	writing := func() bool {
 		due := plan.Due(patient.Err() != nil)
 		return slices.ContainsFunc(t.look().Caught, func(open proc.OpenFile) bool { return open.Writer.In(due) && !open.Writer.SurvivesTerm() })
 	}
 	waiting, cancel := context.WithTimeout(t.stop.forced, atMost)
 	defer cancel()
-	for writing() && sleep(waiting, 5*time.Millisecond) {
+	for waiting.Err() == nil && writing() {
+		sleep(waiting, 5*time.Millisecond)
 	}
 	release := t.holdAfterWrites(ctx, waiting, 0)
 	defer release()

@@ -14,6 +14,9 @@ import (
 // preemptionGrace is for a task that sets none, whenever its work is to go on elsewhere.
 const preemptionGrace = 30 * time.Second
 
+// lastWriteAtEnd is the most that a cancel or the timeout waits for a write, since someone waits for them.
+const lastWriteAtEnd = 10 * time.Second
+
 var errOutOfGrace = errors.New("the time to stop in has passed")
 
 // stopper turns orders to stop into the times of SIGTERM, SIGKILL and power-off. Of several
@@ -105,10 +108,14 @@ func (s *stopper) begin(cause wire.Cause, within time.Duration) {
 		time.AfterFunc(grace, s.force)
 	}
 	s.cause, s.finishing = cmp.Or(s.cause, cause), false
-	s.signalBy = earliest(s.signalBy, time.Now().Add(within/4))
+	forWrite := within / 4
+	if cause == wire.CauseCancelled || cause == wire.CauseTimeout {
+		forWrite = min(forWrite, lastWriteAtEnd)
+	}
+	s.signalBy = earliest(s.signalBy, time.Now().Add(forWrite))
 	s.killBy = earliest(s.killBy, time.Now().Add(within*2/3))
 	s.ask()
-	time.AfterFunc(within/4, s.hurry)
+	time.AfterFunc(forWrite, s.hurry)
 	time.AfterFunc(within*2/3, s.force)
 }
 

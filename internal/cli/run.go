@@ -38,12 +38,8 @@ func (a *app) runCommand() *cobra.Command {
 		Example: "  stint run task.yaml --env LR=0.01\n  stint run --workdir . --outputs model -- python train.py",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			file, err := taskToRun(cmd, args)
-			if err == nil && flags.preemptEvery != "" {
-				flags.drills.every, err = positiveDuration("--preempt-every", flags.preemptEvery)
-			} else if err == nil && flags.drills.most != 0 {
-				err = errors.New("--preempt-times needs --preempt-every")
-			} else if err == nil && flags.drills.hard {
-				err = errors.New("--preempt-hard needs --preempt-every")
+			if err == nil {
+				err = flags.readDrills()
 			}
 			if err == nil {
 				err = a.prepare(file, &flags.overrides)
@@ -65,6 +61,18 @@ func (a *app) runCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&flags.drills.hard, "preempt-hard", false, "the drill gives no notice")
 	cmd.Flags().UintVar(&flags.drills.most, "preempt-times", 0, "end the drill after this many preemptions")
 	return cmd
+}
+
+func (f *runFlags) readDrills() (err error) {
+	switch {
+	case f.preemptEvery != "":
+		f.drills.every, err = positiveDuration("--preempt-every", f.preemptEvery)
+	case f.drills.most != 0:
+		err = errors.New("--preempt-times needs --preempt-every")
+	case f.drills.hard:
+		err = errors.New("--preempt-hard needs --preempt-every")
+	}
+	return err
 }
 
 func taskToRun(cmd *cobra.Command, args []string) (*taskFile, error) {

@@ -86,7 +86,7 @@ func program(pid int) (path string, args []byte) {
 func isStill(pid int) bool {
 	for _, thread := range numbersIn(procPath(pid, "task")) {
 		_, fields := readStat(pid, "task/"+strconv.Itoa(thread)+"/stat")
-		if fields != nil && !strings.Contains("TtZX", fields[statState]) {
+		if fields != nil && !strings.ContainsAny(fields[statState], "TtZX") {
 			return false
 		}
 	}

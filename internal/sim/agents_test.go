@@ -237,6 +237,8 @@ type save struct {
 	packs   []string
 	done    time.Duration
 	damaged bool
+	// caught is true if a file was half written.
+	caught bool
 }
 
 func (w *world) newSave(prefix string, parent *save, done time.Duration) *save {
@@ -284,6 +286,10 @@ func (a *agent) upload(done time.Duration) (*wire.Saved, *save) {
 		return nil, nil
 	}
 	s, saved := a.newSave(prefix, a.parent, done), &wire.Saved{Save: a.saved, Worked: task.Duration(done - a.before)}
+	s.caught = done < a.job.work && a.chance(a.halfWritten)
+	if s.caught {
+		saved.Caught, saved.Cut = []string{"state"}, a.stop != ""
+	}
 	a.writePack(s)
 	if a.sleep(a.upTo(8 * time.Second)); !a.alive() {
 		return nil, nil

@@ -239,7 +239,7 @@ func (w *world) checkAnnouncement(news port.News, status task.Status) {
 	}
 }
 
-// checkCheckpoints holds promise 4: what is kept is whole, and work is lost only to damage.
+// checkCheckpoints holds promise 4: what is kept is whole, and work is lost only to damage, or by going back to a clean checkpoint from one that was not.
 func (w *world) checkCheckpoints(j *job, was stored) {
 	if len(was.Checkpoints) > 0 && len(j.Checkpoints) == 0 {
 		w.fail("promise 4: %s lost all its checkpoints", j.spec.ID)
@@ -254,7 +254,11 @@ func (w *world) checkCheckpoints(j *job, was stored) {
 		}
 	}
 	if len(was.Checkpoints) > 0 {
-		if before := w.saves[was.Checkpoints[0].Key]; head.done < before.done && !before.damaged {
+		before, wentBack := w.saves[was.Checkpoints[0].Key], false
+		for _, c := range j.Checkpoints[1:] {
+			wentBack = wentBack || !head.caught && w.saves[c.Key].caught && w.saves[c.Key].done >= head.done
+		}
+		if head.done < before.done && !before.damaged && !wentBack {
 			w.fail("promise 4: %s went back from %v of work to %v", j.spec.ID, before.done, head.done)
 		}
 	}

@@ -84,7 +84,7 @@ func TestPromises(t *testing.T) {
 	for _, what := range []string{
 		"function died", "throttled", "lost answer", "late effect", "stale index", "stale inventory", "repeated", "delayed",
 		"dead letter", "lost timer", "zone outage", "never boots", "cut off", "rebooted", "pried", "object deleted",
-		"preempted", "lost", "checkpoint_damaged", "waiting", "moving", "budget_warning", "ended failed budget", "deadline_unreachable",
+		"preempted", "lost", "checkpoint_damaged", "rolled_back", "waiting", "moving", "budget_warning", "ended failed budget", "deadline_unreachable",
 		"admitted", "stale queue", "input fetched", "ended failed dependency", "member_failed", "array succeeded ", "array failed budget",
 		"succeeded", "failed", "cancelled", "rejected",
 	} {

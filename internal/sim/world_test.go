@@ -39,7 +39,7 @@ type faults struct {
 	// Of each message or request.
 	repeated, delayed, lostTimer, deadLettered float64
 	// Of each machine.
-	notice, noNotice, neverBoots, cutOff, crash, reboot, damage, nosy float64
+	notice, noNotice, neverBoots, cutOff, crash, reboot, damage, halfWritten, nosy float64
 	// Of each task.
 	cancel, drill, badMessage float64
 	skew                      time.Duration
@@ -111,7 +111,7 @@ func (w *world) drawFaults() {
 	}{
 		{0.04, []*float64{&w.throttled, &w.lostAnswer, &w.lateEffect, &w.death, &w.stall}},
 		{0.1, []*float64{&w.lostTimer, &w.deadLettered, &w.neverBoots, &w.cutOff, &w.crash, &w.reboot, &w.nosy, &w.badMessage}},
-		{0.3, []*float64{&w.stale, &w.repeated, &w.delayed, &w.notice, &w.noNotice, &w.damage, &w.cancel, &w.drill}},
+		{0.3, []*float64{&w.stale, &w.repeated, &w.delayed, &w.notice, &w.noNotice, &w.damage, &w.halfWritten, &w.cancel, &w.drill}},
 	} {
 		for _, chance := range f.chances {
 			if w.chance(0.6) {

@@ -212,6 +212,8 @@ type Saved struct {
 	// Stint's own signal ended that write, so that the file is surely not whole.
 	Caught []string `json:"caught,omitempty"`
 	Cut    bool     `json:"cut,omitempty"`
+	// Abandoned names files that were restored half written, and that the script has left so.
+	Abandoned []string `json:"abandoned,omitempty"`
 	// Request is the Orders.Checkpoint that it serves, if any.
 	Request int `json:"request,omitempty"`
 	// Held is how long the script was held for it. Interval, unless 0, is what the interval has been lengthened to.

@@ -50,12 +50,16 @@ type file struct {
 	savedHere bool
 
 	// opening is nil while it is closed. staysOpen is the verdict on the last.
-	opening        *opening
-	staysOpen      bool
-	longestOpening time.Duration
+	opening   *opening
+	staysOpen bool
+	// likeness is shared with the files of its folder that have its extension.
+	likeness *likeness
 	// leftAt is the version that the last opening left.
 	leftAt time.Time
 }
+
+// likeness is what is known of files that are alike.
+type likeness struct{ longestOpening time.Duration }
 
 // opening is one stretch of time in which a file is open for writing.
 type opening struct {
@@ -64,6 +68,8 @@ type opening struct {
 	// shorterAt is when the file was last seen shorter than its whole version.
 	shorterAt time.Time
 	firstSize int64
+	// isLog is true if it is one by its name, or by how it was opened.
+	isLog bool
 	// reads is true if it is open for reading too, and byTee if tee writes it.
 	reads, byTee bool
 	watch        int
@@ -84,10 +90,11 @@ func (f *file) opened(writers []proc.OpenFile, now, closedAt time.Time, watch in
 	f.opening.reads = slices.ContainsFunc(writers, func(open proc.OpenFile) bool { return open.Reads })
 	f.opening.byTee = slices.ContainsFunc(writers, func(open proc.OpenFile) bool { return open.Writer.Name == "tee" })
 	f.staysOpen = isLog(f.name) || slices.ContainsFunc(writers, func(open proc.OpenFile) bool { return open.Appends || open.IsStderr })
+	f.opening.isLog = f.staysOpen
 }
 
 func (f *file) closed(lastSeen time.Time, reopened bool) {
-	f.longestOpening = max(f.longestOpening, lastSeen.Sub(f.opening.since))
+	f.likeness.longestOpening = max(f.likeness.longestOpening, lastSeen.Sub(f.opening.since))
 	f.savedHere = f.savedHere || reopened
 	f.opening, f.leftAt = nil, f.changedAt
 }
@@ -117,6 +124,16 @@ func (f *file) isBeingRewritten(now time.Time, interval time.Duration) bool {
 	return !f.staysOpen && written && now.Sub(f.changedAt) < longestStall
 }
 
+// isInDoubt reports whether a file is no longer waited for, though it has not yet been open from one checkpoint
+// to the next. It is text that grows slowly, so it is most likely a log, but it may be a result.
+func (f *file) isInDoubt(now, checkpointedAt time.Time, interval time.Duration) bool {
+	o := f.opening
+	if o == nil || !f.staysOpen || o.isLog || o.reads || o.byTee || isTemporary(f.name) {
+		return false
+	}
+	return o.since.After(checkpointedAt) && now.Sub(o.since) < min(interval, longestFirstWrite)
+}
+
 // longestWrite is how long the present opening may last and still be a write that will end.
 func (f *file) longestWrite(now time.Time, interval time.Duration) time.Duration {
 	o := f.opening
@@ -126,7 +143,7 @@ func (f *file) longestWrite(now time.Time, interval time.Duration) time.Duration
 	if (isText || o.reads) && !growsFast {
 		limit = min(limit, longestTextWrite)
 	}
-	limit = max(limit, 2*f.longestOpening)
+	limit = max(limit, 2*f.likeness.longestOpening)
 	switch {
 	case o.shorterAt.IsZero(), isText && o.byTee:
 	case isText && f.size > 0 && !f.savedHere: // it may well be a log that each attempt begins anew
@@ -144,6 +161,14 @@ func (f *file) isText() bool {
 	}
 	head, _ := disk.ReadAtMost(f.path, 512) // what can't be read is not saved either
 	return strings.HasPrefix(http.DetectContentType(head), "text/")
+}
+
+// sizeBefore is that of the whole version before the present one.
+func (f *file) sizeBefore() int64 {
+	if f.size == f.wholeSize {
+		return f.formerSize
+	}
+	return f.wholeSize
 }
 
 func (f *file) rest() time.Duration {

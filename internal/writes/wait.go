@@ -1,6 +1,7 @@
 package writes
 
 import (
+	"cmp"
 	"context"
 	"time"
 )
@@ -11,6 +12,8 @@ const (
 	lookShare     = 5
 	// A wait wants full quiet until strictUntil of its time has passed, and none from laxFrom.
 	strictUntil, laxFrom = 0.5, 0.85
+	// A save has up to writesInSave files. A script that begins more is always writing, and waiting for it gains nothing.
+	writesInSave = 8
 )
 
 // Wait is a search for a clean instant. It asks for less as its time runs out: first a quiet
@@ -18,11 +21,13 @@ const (
 type Wait struct {
 	watcher *Watcher
 	began   time.Time
-	// It lasts for atMost, of which it spends up to forQuiet with no file caught.
+	// It lasts for atMost, of which it spends up to forQuiet with no write that is worth waiting for.
 	atMost, forQuiet time.Duration
 	uncaught         time.Duration
 	lookedAt         time.Time
 	wasCaught        bool
+	// earlierWrites are those that had begun before the wait, once it has looked.
+	earlierWrites *int
 }
 
 // NewWait begins a search that lasts for atMost, and gives up on quiet after forQuiet.
@@ -30,7 +35,9 @@ func (w *Watcher) NewWait(atMost, forQuiet time.Duration) *Wait {
 	return &Wait{watcher: w, began: time.Now(), lookedAt: time.Now(), atMost: atMost, forQuiet: forQuiet}
 }
 
-func (w *Wait) isOver(now time.Time) bool { return now.Sub(w.began) >= w.atMost }
+func (w *Wait) isOver(now time.Time) bool {
+	return now.Sub(w.began) >= w.atMost || w.uncaught >= 2*w.forQuiet
+}
 
 // quietWanted falls from 1 to 0.
 func (w *Wait) quietWanted(now time.Time) float64 {
@@ -41,7 +48,8 @@ func (w *Wait) quietWanted(now time.Time) float64 {
 // Judge looks at the workdir, and reports whether the wait is content with it. At is when the script was held, or else now.
 func (w *Wait) Judge(at time.Time) (m Moment, content bool) {
 	m = w.watcher.lookAt(at)
-	if !w.wasCaught {
+	w.earlierWrites = cmp.Or(w.earlierWrites, new(m.writes))
+	if !w.wasCaught || m.writes-*w.earlierWrites > writesInSave {
 		w.uncaught += at.Sub(w.lookedAt)
 	}
 	// A write under a temporary name does no harm, but the one that was under way is worth having.

@@ -5,6 +5,7 @@ package writes
 import (
 	"maps"
 	"os"
+	"path"
 	"slices"
 	"sync"
 	"time"
@@ -16,7 +17,8 @@ const (
 	// Recent is how long after its last change a file may have a bearing on an instant.
 	Recent = longestRest
 	// mostFollowed bounds the closed files and the folders that each look examines.
-	mostFollowed = 64
+	mostFollowed   = 64
+	mostLikenesses = 1000
 	// bestLasts is how long the quietest moment so far is the measure of others.
 	bestLasts = 30 * time.Second
 	// nearlyBest is the part of that moment's quiet that is enough.
@@ -42,8 +44,12 @@ type Watcher struct {
 
 	mu    sync.Mutex
 	files map[string]*file
-	// lookedAt is when the last look began.
-	lookedAt time.Time
+	// likenesses are by folder and extension.
+	likenesses map[string]*likeness
+	// lookedAt is when the last look began, and checkpointedAt when the last checkpoint was taken.
+	lookedAt, checkpointedAt time.Time
+	// writes counts those that have been seen to begin.
+	writes int
 	// best is the highest that the least phase of the periodic files has been, with none caught. It was that at bestAt.
 	best   float64
 	bestAt time.Time
@@ -51,7 +57,7 @@ type Watcher struct {
 
 // New returns a watcher of a workdir whose script is about to begin. Close must follow.
 func New(workdir Workdir) *Watcher {
-	w := &Watcher{Workdir: workdir, began: time.Now(), lookedAt: time.Now(), closes: newCloseWatcher(), files: map[string]*file{}}
+	w := &Watcher{Workdir: workdir, began: time.Now(), lookedAt: time.Now(), closes: newCloseWatcher(), files: map[string]*file{}, likenesses: map[string]*likeness{}}
 	w.Follow([]string{"."})
 	return w
 }
@@ -71,15 +77,34 @@ func (w *Watcher) Follow(names []string) (news bool) {
 }
 
 func (w *Watcher) follow(name string) {
-	if w.files[name] == nil {
-		w.files[name] = &file{name: name, path: w.Path + "/" + name, wholeSize: w.SavedSize(name)}
+	if w.files[name] != nil {
+		return
 	}
+	if len(w.likenesses) > mostLikenesses {
+		clear(w.likenesses)
+	}
+	key := path.Dir(name) + "/" + path.Ext(name)
+	if w.likenesses[key] == nil {
+		w.likenesses[key] = &likeness{}
+	}
+	w.files[name] = &file{name: name, path: w.Path + "/" + name, wholeSize: w.SavedSize(name), likeness: w.likenesses[key]}
+}
+
+// Checkpointed notes that a checkpoint has just been taken. A file that is open now and at the next stays open.
+func (w *Watcher) Checkpointed() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.checkpointedAt = w.lookedAt
 }
 
 // Moment is what one look has found.
 type Moment struct {
 	// Caught holds the files that are in the middle of a rewrite, once for each of their writers.
 	Caught []proc.OpenFile
+	// InDoubt holds the files that are not waited for, and may be half written all the same.
+	InDoubt []string
+	// writes counts all that the watcher has seen begin.
+	writes int
 	// quiet is 0 just after a file has changed, and 1 when its save is surely over.
 	quiet float64
 	// temporarySince is when the oldest write under a temporary name began, or zero.
@@ -117,13 +142,16 @@ func (w *Watcher) lookAt(now time.Time) Moment {
 		w.update(f, info, writers[name], now)
 		switch {
 		case !f.isBeingRewritten(now, w.Interval):
+			if f.isInDoubt(now, w.checkpointedAt, w.Interval) {
+				m.InDoubt = append(m.InDoubt, name)
+			}
 		case !isTemporary(name):
 			m.Caught = append(m.Caught, writers[name]...)
 		case m.temporarySince.IsZero() || f.opening.since.Before(m.temporarySince):
 			m.temporarySince = f.opening.since
 		}
 	}
-	m.quiet = w.quiet(now, len(m.Caught) > 0)
+	m.quiet, m.writes = w.quiet(now, len(m.Caught) > 0), w.writes
 	w.lookedAt = now
 	w.trim()
 	return m
@@ -145,6 +173,9 @@ func (w *Watcher) update(f *file, info os.FileInfo, writers []proc.OpenFile, now
 		f.seenClosed(w.began)
 	case f.opening == nil:
 		f.opened(writers, now, w.lookedAt, w.closes.add(f.path))
+		if !f.staysOpen {
+			w.writes++
+		}
 	}
 }
 
@@ -195,15 +226,14 @@ func (w *Watcher) ChangedSince(since time.Time) []string {
 	return w.changedSince(since, func(*file) bool { return true })
 }
 
-// ShrunkSince returns those of ChangedSince that look cut short: they are empty, or binary and well below their former size.
+// ShrunkSince returns those of ChangedSince that are shorter than their former version.
 func (w *Watcher) ShrunkSince(since time.Time) []string {
-	return w.changedSince(since, func(f *file) bool {
-		former := f.wholeSize
-		if f.size == f.wholeSize {
-			former = f.formerSize
-		}
-		return f.size < former*9/10 && (f.size == 0 || !f.isText())
-	})
+	return w.changedSince(since, func(f *file) bool { return f.size < f.sizeBefore() })
+}
+
+// CutShortSince returns those of ShrunkSince that are empty, or binary and well below their former size.
+func (w *Watcher) CutShortSince(since time.Time) []string {
+	return w.changedSince(since, func(f *file) bool { return f.size < f.sizeBefore()*9/10 && (f.size == 0 || !f.isText()) })
 }
 
 func (w *Watcher) changedSince(since time.Time, match func(*file) bool) (names []string) {

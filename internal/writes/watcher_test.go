@@ -3,6 +3,7 @@ package writes
 import (
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -149,7 +150,8 @@ func TestOnlyABinaryOrEmptyFileThatShrankLooksCutShort(t *testing.T) {
 	for name, content := range map[string]string{"model": zeros(50), "emptied": "", "todo": "less to do", "same": zeros(98)} {
 		p.write(name, content)
 	}
-	Equal(t, p.ShrunkSince(began), []string{"emptied", "model"})
+	Equal(t, p.CutShortSince(began), []string{"emptied", "model"})
+	Equal(t, p.ShrunkSince(began), []string{"emptied", "model", "same", "todo"})
 	Equal(t, p.ChangedSince(began), []string{"emptied", "model", "same", "todo"})
 }
 
@@ -159,5 +161,39 @@ func TestAnArchiveThatGrowsFastIsNoDatabase(t *testing.T) {
 	for second := range 10 {
 		p.write("arrays.npz", zeros(1+second*2<<20))
 		Equal(t, p.after(time.Second).CaughtNames(), []string{"arrays.npz"})
+	}
+}
+
+func TestSlowTextIsInDoubtUntilItsLikeHasBeenSeenToEnd(t *testing.T) {
+	p := newPlay(t, time.Minute, nil)
+	writeFor := func(name string, seconds int) (m Moment) {
+		p.open = []proc.OpenFile{{Path: name}}
+		for range seconds {
+			p.write(name, "text")
+			m = p.after(time.Second)
+		}
+		return m
+	}
+	m := writeFor("1.txt", 9)
+	Equal(t, m.CaughtNames(), nil)
+	Equal(t, m.InDoubt, []string{"1.txt"})
+	Equal(t, writeFor("2.txt", 9).CaughtNames(), []string{"2.txt"})
+
+	Equal(t, writeFor("progress.csv", 9).InDoubt, []string{"progress.csv"})
+	p.Checkpointed()
+	Equal(t, writeFor("progress.csv", 1).InDoubt, nil)
+}
+
+func TestAWaitGivesUpOnAScriptThatIsAlwaysWritingButNotOnOneLongWrite(t *testing.T) {
+	for files, want := range map[int]time.Duration{1: 30 * time.Second, 1000: 7 * time.Second} {
+		p := newPlay(t, time.Minute, nil)
+		wait := &Wait{watcher: p.Watcher, began: p.now, lookedAt: p.now, atMost: 30 * time.Second, forQuiet: 3 * time.Second}
+		for n, content := 0, false; !content; n++ {
+			name := strconv.Itoa(n % files)
+			p.now, p.open = p.now.Add(100*time.Millisecond), []proc.OpenFile{{Path: name}}
+			p.write(name, zeros(9))
+			_, content = wait.Judge(p.now)
+		}
+		Equal(t, p.now.Sub(wait.began).Round(time.Second), want)
 	}
 }

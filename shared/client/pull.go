@@ -77,6 +77,9 @@ func (c *Client) Pull(ctx context.Context, id, dir string, options PullOptions) 
 }
 
 func (c *Client) filesPath(ctx context.Context, id string, options PullOptions) (string, error) {
+	if slices.Contains(options.Paths, "") {
+		return "", errors.New(`a path is empty; "." is the whole workdir`)
+	}
 	if options.Checkpoint == nil {
 		return taskPath(id) + "/files", nil
 	}

@@ -100,6 +100,10 @@ func (s *step) commit(m *Machine, saved wire.Saved) error {
 	m.Save, m.FailedSaves, s.Losses = saved.Save, 0, 0
 	s.answerRequests(saved.Request, s.Status.Checkpoints, "")
 	s.noteInterval(m, saved)
+	if len(saved.Abandoned) > 0 {
+		s.warn(m, "these files may have been half written when a machine was taken away, and the script has not written them since: "+
+			strings.Join(saved.Abandoned, ", ")+"; if it skips files that exist, write each under a temporary name and rename it")
+	}
 	if time.Duration(saved.Worked) >= wire.Probation {
 		s.Rollback = nil
 	}

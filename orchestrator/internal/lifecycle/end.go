@@ -48,7 +48,8 @@ func (in Finish) apply(s *step) error {
 	}
 
 	// A machine that is shutting down fails scripts in ways that are not their fault.
-	interrupted := in.Stopped != "" || m.Preempted && !(s.Rules.FinishOnNotice && in.ExitCode != nil)
+	ranOn := s.Rules.FinishOnNotice && in.ExitCode != nil
+	interrupted := in.Stopped != "" || m.Preempted && !ranOn
 	failedSoon := !succeeded && !interrupted && in.mayBlameCheckpoint()
 	if !failedSoon {
 		s.Rollback = nil
