@@ -124,3 +124,25 @@ func TestOnlyReadersThatKnowPagedManifestsGetThem(t *testing.T) {
 	}
 	Equal(t, got, map[string]string{"old": "0 false", "new": "2 false", "newer": "2 false", "queued": "2 true"})
 }
+
+func TestALengthenedIntervalGetsAnEventEachTimeItDoubles(t *testing.T) {
+	r := newRig(t)
+	vm := r.running("t")
+	for _, held := range []time.Duration{4 * time.Second, 5 * time.Second, 9 * time.Second} {
+		saved := r.nextSave(vm)
+		saved.Held, saved.Interval = task.Duration(held), task.Duration(19*held)
+		Must(r.engine.Agents().Commit(r.ctx, vm.Owner, *saved))
+		r.saves[vm]++
+		r.lastKey[vm] = Must(r.peek().Files(r.ctx, "t")).Checkpoint.Key
+	}
+	var told []string
+	for _, e := range Must(r.peek().Events(r.ctx, "t", 0, 100)).Events {
+		if e.Type == task.EventCheckpointSlowed {
+			told = append(told, strings.Split(e.Message, ";")[0])
+		}
+	}
+	Equal(t, told, []string{
+		"the script was paused for 4s, so checkpoints are now about 1m16s apart",
+		"the script was paused for 9s, so checkpoints are now about 2m51s apart",
+	})
+}

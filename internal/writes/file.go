@@ -31,6 +31,7 @@ const (
 	// longestStall is the most time between two changes within one write.
 	longestStall = 30 * time.Second
 
+	// The file system's clock lags by up to a clockTick, and by more on a busy virtual machine.
 	clockTick = 10 * time.Millisecond
 )
 
@@ -120,7 +121,7 @@ func (f *file) isBeingRewritten(now time.Time, interval time.Duration) bool {
 		o.shorterAt = now
 	}
 	f.staysOpen = now.Sub(o.since) > f.longestWrite(now, interval)
-	written := f.changedAt.After(o.closedAt.Add(-clockTick))
+	written := !o.shorterAt.IsZero() || f.changedAt.After(o.closedAt.Add(-10*clockTick))
 	return !f.staysOpen && written && now.Sub(f.changedAt) < longestStall
 }
 
