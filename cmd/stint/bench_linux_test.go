@@ -53,13 +53,20 @@ func submit(b *testing.B, h home, script, pipe string) {
 
 // BenchmarkPreemptToRunning is from starting `stint preempt` to the script's first
 // line on the next machine, a checkpoint and its restore included. Target: under 1 s.
+// SIGTERM waits until a file that was just written has rested, so that case is measured apart.
 func BenchmarkPreemptToRunning(b *testing.B) {
+	b.Run("at-rest", func(b *testing.B) { preemptToRunning(b, 1100*time.Millisecond) })
+	b.Run("just-written", func(b *testing.B) { preemptToRunning(b, 0) })
+}
+
+func preemptToRunning(b *testing.B, rest time.Duration) {
 	h := newHome(b)
 	pipe, lines := signalPipe(b)
 	submit(b, h, `echo $STINT_ATTEMPT >> state; echo > "$PIPE"; exec sleep 600`, pipe)
 	Must(lines.ReadString('\n'))
 	var times []time.Duration
 	for range 20 {
+		time.Sleep(rest)
 		began := time.Now()
 		h.run(b, "preempt", "t")
 		Must(lines.ReadString('\n'))
