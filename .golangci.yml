@@ -19,16 +19,16 @@ linters:
     misspell:
       ignore-rules: [cancelled]
     staticcheck:
-      dot-import-whitelist: [github.com/stint-run/stint/internal/testkit]
+      dot-import-whitelist: [github.com/stint-run/stint/internal/testing/testkit]
     revive:
       enable-default-rules: true
       rules:
         - name: dot-imports
-          arguments: [{allowedPackages: [github.com/stint-run/stint/internal/testkit]}]
+          arguments: [{allowedPackages: [github.com/stint-run/stint/internal/testing/testkit]}]
   exclusions:
     rules:
       # The fakes' methods are documented on the ports.
-      - {path: internal/fake/, linters: [revive], text: exported method}
+      - {path: internal/testing/fake/, linters: [revive], text: exported method}
 formatters:
   enable: [gofmt, goimports]
   settings:

@@ -43,11 +43,11 @@ test:
 	go test -parallel 8 ./...
 
 test-s3:
-	PATH="$$(.ci/tools s3):$$PATH" go test -count 1 -tags s3 ./internal/aws/s3bucket
+	PATH="$$(.ci/tools s3):$$PATH" go test -count 1 -tags s3 ./internal/target/aws/s3bucket
 
 test-aws:
 	export PATH="$$(.ci/tools aws):$$PATH" && go -C infra/aws test -count 1 . && \
-		go test -count 1 -timeout 30m -tags aws ./internal/vm ./functions/aws
+		go test -count 1 -timeout 30m -tags aws ./internal/agent/vm ./functions/aws
 
 test-gcp:
 	PATH="$$(.ci/tools gcp):$$PATH" go test -count 1 -timeout 30m -tags gcp ./functions/gcp
@@ -74,10 +74,10 @@ test-instants:
 
 # Seeds from 1 on until TASKS have run, or with SEED that one alone, with its trace.
 sim:
-	go test ./internal/sim -v -timeout 0 -run TestPromises -tasks $(TASKS) -seed $(SEED)
+	go test ./internal/testing/sim -v -timeout 0 -run TestPromises -tasks $(TASKS) -seed $(SEED)
 
 planted:
-	go test ./internal/sim -v -count 1 -tags planted -run TestPlantedBugsAreCaught
+	go test ./internal/testing/sim -v -count 1 -tags planted -run TestPlantedBugsAreCaught
 
 # Linux only: it mounts a small disk in a user namespace.
 chaos:
@@ -85,7 +85,7 @@ chaos:
 
 # Needs a C compiler.
 race:
-	CGO_ENABLED=1 go test -race ./internal/agent ./internal/checkpoint ./internal/proc ./internal/writes ./internal/local/... ./shared/client
+	CGO_ENABLED=1 go test -race ./internal/agent ./internal/storage/checkpoint ./internal/agent/proc ./internal/agent/writes ./internal/target/local/... ./shared/client
 
 dist:
 	infra/dist.sh '$(DIST)'
@@ -100,12 +100,12 @@ lint:
 
 fuzz:
 	go test ./shared/task -run '^$$' -fuzz FuzzParse -fuzztime $(FUZZTIME) -fuzzminimizetime 1s
-	go test ./internal/checkpoint -run '^$$' -fuzz FuzzManifest -fuzztime $(FUZZTIME) -fuzzminimizetime 1s
-	go test ./internal/api -run '^$$' -fuzz FuzzRequests -fuzztime $(FUZZTIME) -fuzzminimizetime 1s
+	go test ./internal/storage/checkpoint -run '^$$' -fuzz FuzzManifest -fuzztime $(FUZZTIME) -fuzzminimizetime 1s
+	go test ./internal/server/api -run '^$$' -fuzz FuzzRequests -fuzztime $(FUZZTIME) -fuzzminimizetime 1s
 
 bench:
 	PATH="$$(.ci/tools s3):$$(.ci/tools aws):$$(.ci/tools gcp):$$PATH:$$(.ci/tools web)" go test -p 1 -tags aws,gcp,web -timeout 0 -run '^$$' -bench '$(BENCH)' -benchtime 1x \
-		./cmd/stint ./orchestrator ./internal/bench ./internal/replay ./functions/aws ./functions/gcp
+		./cmd/stint ./orchestrator ./internal/testing/bench ./internal/cli/replay ./functions/aws ./functions/gcp
 
 build-aws: build-agents
 	GOOS=linux GOARCH=$(FUNCTION_ARCH) go build -trimpath -tags lambda.norpc -ldflags '-s -w' -buildvcs=false -o '$(BUILD)/function/bootstrap' ./functions/aws

@@ -8,10 +8,10 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/stint-run/stint/internal/checkpoint"
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/script"
-	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/spec/script"
+	"github.com/stint-run/stint/internal/storage/checkpoint"
 	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
 	"github.com/stint-run/stint/shared/task"
 )

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
-	. "github.com/stint-run/stint/internal/testkit"
-	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/internal/protocol/wire"
+	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
 // shortTask counts all that a task with a workdir, a secret and a 20 s script costs, on a

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
 	"github.com/stint-run/stint/orchestrator/internal/placement"
 )

@@ -9,11 +9,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stint-run/stint/internal/checkpoint"
-	"github.com/stint-run/stint/internal/fake"
 	"github.com/stint-run/stint/internal/port"
-	. "github.com/stint-run/stint/internal/testkit"
-	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/storage/checkpoint"
+	"github.com/stint-run/stint/internal/testing/fake"
+	. "github.com/stint-run/stint/internal/testing/testkit"
 	"github.com/stint-run/stint/shared/task"
 )
 

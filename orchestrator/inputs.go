@@ -7,7 +7,7 @@ import (
 	"strconv"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/shared/task"
 )
 

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/shared/task"
 )
 

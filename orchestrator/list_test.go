@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	. "github.com/stint-run/stint/internal/testkit"
-	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/internal/protocol/wire"
+	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
 func TestAListIsFilteredAndPagedWithNoneLost(t *testing.T) {

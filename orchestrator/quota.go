@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/strict"
-	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/spec/strict"
 	"github.com/stint-run/stint/orchestrator/internal/admission"
 	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
 	"github.com/stint-run/stint/shared/task"

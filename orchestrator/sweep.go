@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/internal/protocol/wire"
 )
 
 // Sweep finishes what lost messages and dead functions left. A target runs it

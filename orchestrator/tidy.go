@@ -5,8 +5,8 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/stint-run/stint/internal/checkpoint"
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/storage/checkpoint"
 	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
 )
 

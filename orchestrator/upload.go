@@ -9,9 +9,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/stint-run/stint/internal/checkpoint"
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/storage/checkpoint"
 	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
 )
 

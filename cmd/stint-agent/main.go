@@ -14,10 +14,10 @@ import (
 	_ "golang.org/x/crypto/x509roots/fallback" // a task's image may have no certificates
 
 	"github.com/stint-run/stint/internal/agent"
-	ec2metadata "github.com/stint-run/stint/internal/aws/metadata"
-	gcemetadata "github.com/stint-run/stint/internal/gcp/metadata"
-	"github.com/stint-run/stint/internal/remote"
-	"github.com/stint-run/stint/internal/vm"
+	"github.com/stint-run/stint/internal/agent/remote"
+	"github.com/stint-run/stint/internal/agent/vm"
+	ec2metadata "github.com/stint-run/stint/internal/target/aws/metadata"
+	gcemetadata "github.com/stint-run/stint/internal/target/gcp/metadata"
 )
 
 func main() {

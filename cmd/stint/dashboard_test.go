@@ -13,10 +13,10 @@ import (
 
 	"github.com/chromedp/chromedp/kb"
 
-	"github.com/stint-run/stint/internal/fake"
-	"github.com/stint-run/stint/internal/local/sqlite"
 	"github.com/stint-run/stint/internal/port"
-	. "github.com/stint-run/stint/internal/testkit"
+	"github.com/stint-run/stint/internal/target/local/sqlite"
+	"github.com/stint-run/stint/internal/testing/fake"
+	. "github.com/stint-run/stint/internal/testing/testkit"
 	"github.com/stint-run/stint/orchestrator"
 	"github.com/stint-run/stint/shared/client"
 	"github.com/stint-run/stint/shared/task"

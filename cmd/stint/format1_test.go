@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	. "github.com/stint-run/stint/internal/testkit"
+	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
 // TestAHomeOfFormat1OpensWhole uses a home that the first release wrote. Its files are

@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	. "github.com/stint-run/stint/internal/testkit"
+	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
 // TestAHomeOfFormat2OpensWhole uses a home whose files are never to be changed. Two tasks share an upload

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	. "github.com/stint-run/stint/internal/testkit"
+	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
 func shell(t *testing.T, dir, script string, env ...string) string {

@@ -18,7 +18,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 	"golang.org/x/text/encoding/unicode"
 
-	. "github.com/stint-run/stint/internal/testkit"
+	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
 // TestScripts runs testdata/scripts. Each has a home with spaces in a path too long

@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	. "github.com/stint-run/stint/internal/testkit"
-	"github.com/stint-run/stint/internal/vm/vmtest"
+	. "github.com/stint-run/stint/internal/testing/testkit"
+	"github.com/stint-run/stint/internal/testing/vmtest"
 	"github.com/stint-run/stint/shared/client"
 	"github.com/stint-run/stint/shared/task"
 )

@@ -17,14 +17,14 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/ssm"
 
-	"github.com/stint-run/stint/internal/aws/awstest"
-	"github.com/stint-run/stint/internal/aws/settings"
-	"github.com/stint-run/stint/internal/aws/sqsqueue"
-	"github.com/stint-run/stint/internal/config"
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/internal/port/porttest"
-	. "github.com/stint-run/stint/internal/testkit"
-	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/target/aws/awstest"
+	"github.com/stint-run/stint/internal/target/aws/settings"
+	"github.com/stint-run/stint/internal/target/aws/sqsqueue"
+	"github.com/stint-run/stint/internal/target/config"
+	. "github.com/stint-run/stint/internal/testing/testkit"
 	"github.com/stint-run/stint/shared/task"
 )
 

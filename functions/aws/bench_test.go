@@ -13,11 +13,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stint-run/stint/internal/aws/awstest"
-	"github.com/stint-run/stint/internal/aws/settings"
-	. "github.com/stint-run/stint/internal/testkit"
-	"github.com/stint-run/stint/internal/vm/vmtest"
-	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/target/aws/awstest"
+	"github.com/stint-run/stint/internal/target/aws/settings"
+	. "github.com/stint-run/stint/internal/testing/testkit"
+	"github.com/stint-run/stint/internal/testing/vmtest"
 	"github.com/stint-run/stint/shared/task"
 )
 

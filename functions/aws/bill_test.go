@@ -10,9 +10,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/stint-run/stint/internal/aws/awstest"
-	"github.com/stint-run/stint/internal/aws/settings"
-	. "github.com/stint-run/stint/internal/testkit"
+	"github.com/stint-run/stint/internal/target/aws/awstest"
+	"github.com/stint-run/stint/internal/target/aws/settings"
+	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
 // prices are list prices in us-east-1, in USD, with no free tier.

@@ -29,10 +29,10 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/iam"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 
-	"github.com/stint-run/stint/internal/aws/awstest"
-	"github.com/stint-run/stint/internal/aws/settings"
-	. "github.com/stint-run/stint/internal/testkit"
-	"github.com/stint-run/stint/internal/vm/vmtest"
+	"github.com/stint-run/stint/internal/target/aws/awstest"
+	"github.com/stint-run/stint/internal/target/aws/settings"
+	. "github.com/stint-run/stint/internal/testing/testkit"
+	"github.com/stint-run/stint/internal/testing/vmtest"
 	"github.com/stint-run/stint/shared/client"
 	"github.com/stint-run/stint/shared/task"
 )

@@ -8,9 +8,9 @@ import (
 
 	"github.com/aws/aws-lambda-go/events"
 
-	"github.com/stint-run/stint/internal/aws/settings"
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/target/aws/settings"
 )
 
 // Invoke implements lambda.Handler.

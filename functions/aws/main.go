@@ -14,8 +14,8 @@ import (
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	awsconfig "github.com/aws/aws-sdk-go-v2/config"
 
-	"github.com/stint-run/stint/internal/aws/settings"
-	"github.com/stint-run/stint/internal/config"
+	"github.com/stint-run/stint/internal/target/aws/settings"
+	"github.com/stint-run/stint/internal/target/config"
 )
 
 // callLimit ends a call whose connection has died silently, in time for the SDK to try again.

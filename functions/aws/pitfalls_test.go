@@ -13,15 +13,15 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stint-run/stint/internal/aws/awstest"
-	"github.com/stint-run/stint/internal/aws/settings"
-	. "github.com/stint-run/stint/internal/testkit"
-	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/target/aws/awstest"
+	"github.com/stint-run/stint/internal/target/aws/settings"
+	. "github.com/stint-run/stint/internal/testing/testkit"
 	"github.com/stint-run/stint/shared/task"
 )
 
 // These are the ways in which tools of this kind have been seen to fail, tried against EC2's
-// habits. Those that need a real agent are in e2e_test.go and internal/vm.
+// habits. Those that need a real agent are in e2e_test.go and internal/agent/vm.
 
 const twoZones = "machine: m5.large\nzone: [us-east-1a, us-east-1b]\n"
 

@@ -15,12 +15,12 @@ import (
 
 	"cloud.google.com/go/firestore/apiv1/firestorepb"
 
-	"github.com/stint-run/stint/internal/gcp/gcptest"
-	"github.com/stint-run/stint/internal/gcp/queue"
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/internal/port/porttest"
-	. "github.com/stint-run/stint/internal/testkit"
-	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/target/gcp/gcptest"
+	"github.com/stint-run/stint/internal/target/gcp/queue"
+	. "github.com/stint-run/stint/internal/testing/testkit"
 	"github.com/stint-run/stint/shared/task"
 )
 

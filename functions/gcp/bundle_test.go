@@ -12,7 +12,7 @@ import (
 	"sync"
 	"testing"
 
-	. "github.com/stint-run/stint/internal/testkit"
+	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
 // bundled is the folder that `make build-gcp` has filled.

@@ -20,9 +20,9 @@ import (
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
-	"github.com/stint-run/stint/internal/gcp/gcptest"
-	. "github.com/stint-run/stint/internal/testkit"
-	"github.com/stint-run/stint/internal/vm/vmtest"
+	"github.com/stint-run/stint/internal/target/gcp/gcptest"
+	. "github.com/stint-run/stint/internal/testing/testkit"
+	"github.com/stint-run/stint/internal/testing/vmtest"
 	"github.com/stint-run/stint/shared/client"
 	"github.com/stint-run/stint/shared/task"
 )

@@ -12,10 +12,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stint-run/stint/internal/fake"
-	"github.com/stint-run/stint/internal/gcp/queue"
 	"github.com/stint-run/stint/internal/port"
-	. "github.com/stint-run/stint/internal/testkit"
+	"github.com/stint-run/stint/internal/target/gcp/queue"
+	"github.com/stint-run/stint/internal/testing/fake"
+	. "github.com/stint-run/stint/internal/testing/testkit"
 	"github.com/stint-run/stint/orchestrator"
 )
 

@@ -11,8 +11,8 @@ import (
 	"google.golang.org/api/cloudresourcemanager/v1"
 	"google.golang.org/api/option"
 
-	"github.com/stint-run/stint/internal/gcp/gerr"
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/target/gcp/gerr"
 )
 
 const deployAgain = "deploy again, with `make deploy-gcp PROJECT=...`"

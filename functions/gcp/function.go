@@ -14,7 +14,7 @@ import (
 
 	"github.com/GoogleCloudPlatform/functions-framework-go/functions"
 
-	"github.com/stint-run/stint/internal/vm"
+	"github.com/stint-run/stint/internal/agent/vm"
 )
 
 const settingsVariable = "STINT_SETTINGS"

@@ -16,12 +16,12 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/stint-run/stint/internal/gcp/gcptest"
-	"github.com/stint-run/stint/internal/kube/kubetest"
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/internal/port/porttest"
-	. "github.com/stint-run/stint/internal/testkit"
-	"github.com/stint-run/stint/internal/vm/vmtest"
+	"github.com/stint-run/stint/internal/target/gcp/gcptest"
+	"github.com/stint-run/stint/internal/target/kube/kubetest"
+	. "github.com/stint-run/stint/internal/testing/testkit"
+	"github.com/stint-run/stint/internal/testing/vmtest"
 	"github.com/stint-run/stint/shared/client"
 	"github.com/stint-run/stint/shared/task"
 )

@@ -21,10 +21,10 @@ import (
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
-	"github.com/stint-run/stint/internal/gcp/gcptest"
-	"github.com/stint-run/stint/internal/gcp/queue"
-	. "github.com/stint-run/stint/internal/testkit"
-	"github.com/stint-run/stint/internal/vm"
+	"github.com/stint-run/stint/internal/agent/vm"
+	"github.com/stint-run/stint/internal/target/gcp/gcptest"
+	"github.com/stint-run/stint/internal/target/gcp/queue"
+	. "github.com/stint-run/stint/internal/testing/testkit"
 	"github.com/stint-run/stint/shared/client"
 	"github.com/stint-run/stint/shared/client/gcpauth"
 )

@@ -6,12 +6,12 @@ import (
 	"net/http"
 	"time"
 
-	userapi "github.com/stint-run/stint/internal/api"
-	agentapi "github.com/stint-run/stint/internal/gateway"
-	"github.com/stint-run/stint/internal/gcp/gce"
-	"github.com/stint-run/stint/internal/gcp/queue"
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/internal/protocol/wire"
+	userapi "github.com/stint-run/stint/internal/server/api"
+	agentapi "github.com/stint-run/stint/internal/server/gateway"
+	"github.com/stint-run/stint/internal/target/gcp/gce"
+	"github.com/stint-run/stint/internal/target/gcp/queue"
 	"github.com/stint-run/stint/orchestrator"
 )
 

@@ -24,15 +24,15 @@ import (
 	"google.golang.org/api/secretmanager/v1"
 	htransport "google.golang.org/api/transport/http"
 
-	"github.com/stint-run/stint/internal/config"
-	"github.com/stint-run/stint/internal/gcp/firestore"
-	"github.com/stint-run/stint/internal/gcp/gce"
-	"github.com/stint-run/stint/internal/gcp/gcs"
-	"github.com/stint-run/stint/internal/gcp/gke"
-	"github.com/stint-run/stint/internal/gcp/queue"
-	"github.com/stint-run/stint/internal/gcp/secrets"
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/vault"
+	"github.com/stint-run/stint/internal/target/config"
+	"github.com/stint-run/stint/internal/target/gcp/firestore"
+	"github.com/stint-run/stint/internal/target/gcp/gce"
+	"github.com/stint-run/stint/internal/target/gcp/gcs"
+	"github.com/stint-run/stint/internal/target/gcp/gke"
+	"github.com/stint-run/stint/internal/target/gcp/queue"
+	"github.com/stint-run/stint/internal/target/gcp/secrets"
+	"github.com/stint-run/stint/internal/target/vault"
 	"github.com/stint-run/stint/shared/task"
 )
 

@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stint-run/stint/internal/gcp/gcptest"
-	. "github.com/stint-run/stint/internal/testkit"
-	"github.com/stint-run/stint/internal/vm/vmtest"
+	"github.com/stint-run/stint/internal/target/gcp/gcptest"
+	. "github.com/stint-run/stint/internal/testing/testkit"
+	"github.com/stint-run/stint/internal/testing/vmtest"
 	"github.com/stint-run/stint/shared/task"
 )
 

@@ -16,7 +16,7 @@ import (
 	"github.com/aws/aws-cdk-go/awscdk/v2/awss3assets"
 	"github.com/aws/constructs-go/constructs/v10"
 
-	"github.com/stint-run/stint/internal/aws/settings"
+	"github.com/stint-run/stint/internal/target/aws/settings"
 )
 
 // shapes holds each function's memory, which also buys its share of a CPU, and its timeout.

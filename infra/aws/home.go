@@ -14,7 +14,7 @@ import (
 	"github.com/aws/aws-cdk-go/awscdk/v2/awssqs"
 	"github.com/aws/jsii-runtime-go"
 
-	"github.com/stint-run/stint/internal/aws/settings"
+	"github.com/stint-run/stint/internal/target/aws/settings"
 )
 
 // home is the stack of the data, the queues and the functions.

@@ -10,7 +10,7 @@ import (
 	"github.com/aws/aws-cdk-go/awscdk/v2/awseventstargets"
 	"github.com/aws/jsii-runtime-go"
 
-	"github.com/stint-run/stint/internal/aws/settings"
+	"github.com/stint-run/stint/internal/target/aws/settings"
 )
 
 // machinesStack is what a region needs to run machines. The functions find it by the deployment's tag.

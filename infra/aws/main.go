@@ -14,8 +14,8 @@ import (
 	"github.com/aws/jsii-runtime-go"
 	"github.com/cdklabs/cdk-nag-go/cdknag/v2"
 
-	"github.com/stint-run/stint/internal/aws/settings"
-	"github.com/stint-run/stint/internal/config"
+	"github.com/stint-run/stint/internal/target/aws/settings"
+	"github.com/stint-run/stint/internal/target/config"
 )
 
 // The name begins that of a bucket, which leaves room for no more.

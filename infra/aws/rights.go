@@ -10,7 +10,7 @@ import (
 	"github.com/aws/jsii-runtime-go"
 	"github.com/cdklabs/cdk-nag-go/cdknag/v2"
 
-	"github.com/stint-run/stint/internal/aws/settings"
+	"github.com/stint-run/stint/internal/target/aws/settings"
 )
 
 // right is one statement of a policy.

@@ -12,8 +12,8 @@ import (
 	"github.com/aws/aws-cdk-go/awscdk/v2/awss3"
 	"github.com/aws/jsii-runtime-go"
 
-	"github.com/stint-run/stint/internal/aws/settings"
-	. "github.com/stint-run/stint/internal/testkit"
+	"github.com/stint-run/stint/internal/target/aws/settings"
+	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
 // What the stack does once it is deployed is tested in functions/aws.

@@ -12,7 +12,7 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/resource"
 	"github.com/hashicorp/terraform-plugin-framework/types"
 
-	"github.com/stint-run/stint/internal/targets"
+	"github.com/stint-run/stint/internal/cli/targets"
 	"github.com/stint-run/stint/shared/client"
 )
 

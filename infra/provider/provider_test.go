@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	. "github.com/stint-run/stint/internal/testkit"
+	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
 // tools has the stint program, and the provider as `make install-provider` installs it.

@@ -12,10 +12,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/stint-run/stint/internal/disk"
-	"github.com/stint-run/stint/internal/proc"
-	"github.com/stint-run/stint/internal/wire"
-	"github.com/stint-run/stint/internal/writes"
+	"github.com/stint-run/stint/internal/agent/proc"
+	"github.com/stint-run/stint/internal/agent/writes"
+	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/storage/disk"
 	"github.com/stint-run/stint/shared/task"
 )
 

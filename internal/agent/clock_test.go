@@ -6,7 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	. "github.com/stint-run/stint/internal/testkit"
+	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
 func TestWaitingOutAnOutageInACheckpointUsesNoTimeout(t *testing.T) {

@@ -18,7 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/stint-run/stint/internal/proc"
+	"github.com/stint-run/stint/internal/agent/proc"
 )
 
 // The agent stays on the host. One container idles for the whole attempt, so that what

@@ -21,9 +21,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/stint-run/stint/internal/checkpoint"
-	"github.com/stint-run/stint/internal/disk"
-	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/storage/checkpoint"
+	"github.com/stint-run/stint/internal/storage/disk"
 	"github.com/stint-run/stint/shared/task"
 )
 

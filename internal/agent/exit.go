@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/stint-run/stint/internal/proc"
-	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/internal/agent/proc"
+	"github.com/stint-run/stint/internal/protocol/wire"
 )
 
 const (

@@ -15,7 +15,7 @@ import (
 	"time"
 	"unsafe"
 
-	. "github.com/stint-run/stint/internal/testkit"
+	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
 func init() {

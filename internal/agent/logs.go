@@ -8,9 +8,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/stint-run/stint/internal/checkpoint"
-	"github.com/stint-run/stint/internal/disk"
-	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/storage/checkpoint"
+	"github.com/stint-run/stint/internal/storage/disk"
 )
 
 // segmentsInMemory wait for upload there. More wait on disk, so that the script goes

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stint-run/stint/internal/checkpoint"
+	"github.com/stint-run/stint/internal/storage/checkpoint"
 	"github.com/stint-run/stint/shared/task"
 )
 

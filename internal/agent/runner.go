@@ -14,9 +14,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/stint-run/stint/internal/proc"
-	"github.com/stint-run/stint/internal/script"
-	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/internal/agent/proc"
+	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/spec/script"
 )
 
 const (

@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/stint-run/stint/internal/proc"
-	"github.com/stint-run/stint/internal/writes"
+	"github.com/stint-run/stint/internal/agent/proc"
+	"github.com/stint-run/stint/internal/agent/writes"
 	"github.com/stint-run/stint/shared/task"
 )
 

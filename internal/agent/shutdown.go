@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/stint-run/stint/internal/proc"
-	"github.com/stint-run/stint/internal/writes"
+	"github.com/stint-run/stint/internal/agent/proc"
+	"github.com/stint-run/stint/internal/agent/writes"
 	"github.com/stint-run/stint/shared/task"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	. "github.com/stint-run/stint/internal/testkit"
+	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
 func TestASecretIsMaskedHoweverRealShellsQuoteIt(t *testing.T) {

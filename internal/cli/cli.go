@@ -16,9 +16,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stint-run/stint/internal/agent"
-	"github.com/stint-run/stint/internal/remote"
-	"github.com/stint-run/stint/internal/targets"
-	"github.com/stint-run/stint/internal/ui"
+	"github.com/stint-run/stint/internal/agent/remote"
+	"github.com/stint-run/stint/internal/cli/targets"
+	"github.com/stint-run/stint/internal/cli/ui"
 	"github.com/stint-run/stint/shared/client"
 )
 

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stint-run/stint/internal/targets"
-	"github.com/stint-run/stint/internal/ui"
+	"github.com/stint-run/stint/internal/cli/targets"
+	"github.com/stint-run/stint/internal/cli/ui"
 	"github.com/stint-run/stint/shared/client"
 )
 

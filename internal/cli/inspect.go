@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/stint-run/stint/internal/cli/ui"
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/ui"
 	"github.com/stint-run/stint/shared/client"
 	"github.com/stint-run/stint/shared/task"
 )

@@ -10,10 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stint-run/stint/internal/local/home"
-	"github.com/stint-run/stint/internal/local/machines"
-	"github.com/stint-run/stint/internal/local/worker"
-	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/target/local/home"
+	"github.com/stint-run/stint/internal/target/local/machines"
+	"github.com/stint-run/stint/internal/target/local/worker"
 )
 
 // withHome makes the action of a command that only the local target has.

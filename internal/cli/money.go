@@ -13,7 +13,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/stint-run/stint/internal/ui"
+	"github.com/stint-run/stint/internal/cli/ui"
 	"github.com/stint-run/stint/shared/client"
 	"github.com/stint-run/stint/shared/task"
 )

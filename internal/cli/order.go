@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/internal/protocol/wire"
 )
 
 // order returns the file's tasks, each after those that it waits for, or an error that shows a cycle.

@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stint-run/stint/internal/replay"
-	"github.com/stint-run/stint/internal/ui"
+	"github.com/stint-run/stint/internal/cli/replay"
+	"github.com/stint-run/stint/internal/cli/ui"
 	"github.com/stint-run/stint/shared/task"
 )
 

@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stint-run/stint/internal/script"
-	"github.com/stint-run/stint/internal/ui"
+	"github.com/stint-run/stint/internal/cli/ui"
+	"github.com/stint-run/stint/internal/spec/script"
 	"github.com/stint-run/stint/shared/client"
 	"github.com/stint-run/stint/shared/task"
 )

@@ -8,11 +8,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stint-run/stint/internal/local/home"
-	"github.com/stint-run/stint/internal/local/worker"
-	"github.com/stint-run/stint/internal/targets"
-	"github.com/stint-run/stint/internal/web"
-	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/internal/cli/targets"
+	"github.com/stint-run/stint/internal/cli/web"
+	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/target/local/home"
+	"github.com/stint-run/stint/internal/target/local/worker"
 )
 
 func (a *app) serveCommand() *cobra.Command {

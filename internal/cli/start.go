@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stint-run/stint/internal/migrate"
-	"github.com/stint-run/stint/internal/ui"
+	"github.com/stint-run/stint/internal/cli/migrate"
+	"github.com/stint-run/stint/internal/cli/ui"
 	"github.com/stint-run/stint/shared/task"
 )
 

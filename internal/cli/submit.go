@@ -11,11 +11,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stint-run/stint/internal/config"
+	"github.com/stint-run/stint/internal/cli/targets"
+	"github.com/stint-run/stint/internal/cli/ui"
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/targets"
-	"github.com/stint-run/stint/internal/ui"
-	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/target/config"
 	"github.com/stint-run/stint/shared/client"
 	"github.com/stint-run/stint/shared/task"
 )

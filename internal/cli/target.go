@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stint-run/stint/internal/local/home"
-	"github.com/stint-run/stint/internal/targets"
+	"github.com/stint-run/stint/internal/cli/targets"
+	"github.com/stint-run/stint/internal/target/local/home"
 	"github.com/stint-run/stint/shared/client"
 )
 

@@ -11,9 +11,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stint-run/stint/internal/disk"
-	"github.com/stint-run/stint/internal/remote"
-	"github.com/stint-run/stint/internal/targets"
+	"github.com/stint-run/stint/internal/agent/remote"
+	"github.com/stint-run/stint/internal/cli/targets"
+	"github.com/stint-run/stint/internal/storage/disk"
 	"github.com/stint-run/stint/shared/client"
 	"github.com/stint-run/stint/shared/task"
 )

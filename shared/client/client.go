@@ -13,9 +13,9 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/stint-run/stint/internal/local/home"
-	"github.com/stint-run/stint/internal/transfer"
-	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/storage/transfer"
+	"github.com/stint-run/stint/internal/target/local/home"
 	"github.com/stint-run/stint/shared/task"
 )
 

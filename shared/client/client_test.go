@@ -10,10 +10,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stint-run/stint/internal/api"
-	"github.com/stint-run/stint/internal/fake"
-	"github.com/stint-run/stint/internal/local/folder"
-	. "github.com/stint-run/stint/internal/testkit"
+	"github.com/stint-run/stint/internal/server/api"
+	"github.com/stint-run/stint/internal/target/local/folder"
+	"github.com/stint-run/stint/internal/testing/fake"
+	. "github.com/stint-run/stint/internal/testing/testkit"
 	"github.com/stint-run/stint/orchestrator"
 	"github.com/stint-run/stint/shared/task"
 )

@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/shared/task"
 )
 

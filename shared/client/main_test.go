@@ -8,7 +8,7 @@ import (
 
 	"github.com/gofrs/flock"
 
-	. "github.com/stint-run/stint/internal/testkit"
+	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
 // TestMain gives the examples the stint program and a home, and waits for their worker to go.

@@ -14,10 +14,10 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/stint-run/stint/internal/checkpoint"
-	"github.com/stint-run/stint/internal/disk"
-	"github.com/stint-run/stint/internal/script"
-	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/spec/script"
+	"github.com/stint-run/stint/internal/storage/checkpoint"
+	"github.com/stint-run/stint/internal/storage/disk"
 	"github.com/stint-run/stint/shared/task"
 )
 

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/stint-run/stint/internal/checkpoint"
-	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/storage/checkpoint"
 )
 
 // Workdirs remembers the folders that have been uploaded to one target, so that tasks with the same workdir

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stint-run/stint/internal/strict"
+	"github.com/stint-run/stint/internal/spec/strict"
 )
 
 // MaxFileBytes is the most that a file of many tasks may take.

@@ -13,8 +13,8 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
-	"github.com/stint-run/stint/internal/script"
-	"github.com/stint-run/stint/internal/strict"
+	"github.com/stint-run/stint/internal/spec/script"
+	"github.com/stint-run/stint/internal/spec/strict"
 )
 
 const (

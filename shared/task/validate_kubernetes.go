@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/stint-run/stint/internal/kube/label"
+	"github.com/stint-run/stint/internal/spec/label"
 )
 
 // maxRequirements bounds the work of holding a task's selectors against each flavor and machine type.

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/stint-run/stint/internal/strict"
+	"github.com/stint-run/stint/internal/spec/strict"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/stint-run/stint/internal/config"
-	"github.com/stint-run/stint/internal/kube/rbac"
+	"github.com/stint-run/stint/internal/target/config"
+	"github.com/stint-run/stint/internal/target/kube/rbac"
 )
 
 // podAccount is a service account of Kubernetes, as namespace/name, that may act as an identity.

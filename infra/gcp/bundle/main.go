@@ -15,9 +15,9 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/stint-run/stint/internal/config"
-	"github.com/stint-run/stint/internal/gcp/gce"
-	"github.com/stint-run/stint/internal/strict"
+	"github.com/stint-run/stint/internal/spec/strict"
+	"github.com/stint-run/stint/internal/target/config"
+	"github.com/stint-run/stint/internal/target/gcp/gce"
 )
 
 // The buildpack wants a package other than main at the root, and funcframework among the vendored.

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
-	. "github.com/stint-run/stint/internal/testkit"
+	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
 // Bucket tests buckets that open returns empty, whose grants work with http.DefaultClient.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
-	. "github.com/stint-run/stint/internal/testkit"
+	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
 // Queue tests queues that open returns empty, with handle receiving until the test ends.

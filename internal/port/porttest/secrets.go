@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/stint-run/stint/internal/port"
-	. "github.com/stint-run/stint/internal/testkit"
+	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
 // Secrets tests an empty secret store.

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
-	. "github.com/stint-run/stint/internal/testkit"
+	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
 // Store tests stores that open returns empty, with indexes that are not stale.

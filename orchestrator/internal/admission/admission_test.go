@@ -7,7 +7,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/stint-run/stint/internal/port"
-	. "github.com/stint-run/stint/internal/testkit"
+	. "github.com/stint-run/stint/internal/testing/testkit"
 	"github.com/stint-run/stint/shared/task"
 )
 

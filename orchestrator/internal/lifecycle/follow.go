@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/internal/protocol/wire"
 )
 
 // Follow is a reader waiting for new logs. The holder then uploads them more often.

@@ -10,8 +10,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/stint-run/stint/internal/port"
-	. "github.com/stint-run/stint/internal/testkit"
-	"github.com/stint-run/stint/internal/wire"
+	"github.com/stint-run/stint/internal/protocol/wire"
+	. "github.com/stint-run/stint/internal/testing/testkit"
 	"github.com/stint-run/stint/orchestrator/internal/placement"
 	"github.com/stint-run/stint/shared/task"
 )

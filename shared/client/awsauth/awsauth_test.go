@@ -8,7 +8,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/credentials"
 
-	. "github.com/stint-run/stint/internal/testkit"
+	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
 func TestOnlyAFunctionURLHasARegion(t *testing.T) {

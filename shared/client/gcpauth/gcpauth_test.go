@@ -6,7 +6,7 @@ import (
 	"net/http/httptest"
 	"testing"
 
-	. "github.com/stint-run/stint/internal/testkit"
+	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
 func TestOnlyCloudRunsOwnURLsGetAToken(t *testing.T) {

@@ -1,0 +1,143 @@
+package remote
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/rclone/rclone/fs"
+	"github.com/rclone/rclone/fs/operations"
+
+	"github.com/stint-run/stint/internal/protocol/wire"
+)
+
+// bucketSource is an input in S3 or Cloud Storage.
+type bucketSource struct {
+	*copier
+	bucket fs.Fs
+	// key is the input's path in the bucket, in rclone's standard form.
+	key string
+	// noHead is S3's option no_head_object, with which rclone makes up any object that it is asked for.
+	noHead bool
+	places places
+}
+
+// fetchBucket opens the bucket itself. Given a path, rclone guesses whether it is a file's if the request fails.
+func (c *copier) fetchBucket(ctx context.Context, r wire.Remote) error {
+	name, key, _ := strings.Cut(strings.Trim(r.Path, "/"), "/")
+	if name == "" {
+		return errors.New("the path names no bucket")
+	}
+	bucket, err := c.connect(ctx, wire.Remote{Type: r.Type, Path: name, Options: r.Options})
+	if err != nil {
+		return err
+	}
+	noHead, _ := strconv.ParseBool(r.Options["no_head_object"]) // The backend has checked it.
+	s := &bucketSource{copier: c, bucket: bucket, key: standard(key), noHead: noHead}
+	if key == "" || noHead || (r.Type == "s3" && strings.HasSuffix(r.Path, "/")) {
+		return s.fetchFolder(ctx)
+	}
+	var source fs.Object
+	err = c.newRetrier("").retry(ctx, func(ctx context.Context) (err error) {
+		source, err = bucket.NewObject(ctx, s.key)
+		return err
+	})
+	switch {
+	case err == nil:
+		return s.fetchFile(ctx, source, path.Base(key))
+	case errors.Is(err, fs.ErrorObjectNotFound):
+		return s.fetchFolder(ctx)
+	case statusOf(err) == 0 || wraps[lastingError](err):
+		return err
+	}
+	// An identity whose rights end at a folder is refused the object of the folder's name.
+	folderErr := s.fetchFolder(ctx)
+	if folderErr != nil && len(s.places.taken) == 0 {
+		return err
+	}
+	return folderErr
+}
+
+func (s *bucketSource) fetchFile(ctx context.Context, source fs.Object, name string) error {
+	folder, target := filepath.Split(landing(s.job.Path, name))
+	to, err := openFolder(ctx, folder)
+	if err != nil {
+		return err
+	}
+	return s.copyOne(ctx, s.file("", source, to, standard(target)))
+}
+
+func (s *bucketSource) fetchFolder(ctx context.Context) error {
+	to, err := openFolder(ctx, s.job.Path)
+	if err != nil {
+		return err
+	}
+	return s.copyAll(ctx, func(ctx context.Context, add func(file)) error {
+		r := s.newRetrier("")
+		return r.retry(ctx, func(ctx context.Context) error {
+			return s.list(ctx, r, to, add)
+		})
+	})
+}
+
+// list calls the backend itself, since rclone's walks leave out the names that they find odd.
+func (s *bucketSource) list(ctx context.Context, r *retrier, to fs.Fs, add func(file)) error {
+	var count int64
+	err := s.bucket.Features().ListR(context.WithValue(ctx, listingKey{}, true), s.key, func(entries fs.DirEntries) error {
+		for _, entry := range entries {
+			if err := s.addEntry(ctx, entry, to, add); err != nil {
+				return err
+			}
+		}
+		count += int64(len(entries))
+		r.reached(count)
+		return nil
+	})
+	if skipped := takeSkipped(); skipped != "" {
+		return fmt.Errorf("the listing has a name that can't be read: %s", skipped)
+	}
+	if err == nil && count == 0 {
+		return errMissing // A bucket has every folder that one can name.
+	}
+	return orMissing(err)
+}
+
+func (s *bucketSource) addEntry(ctx context.Context, entry fs.DirEntry, to fs.Fs, add func(file)) error {
+	name := strings.TrimPrefix(native(strings.TrimPrefix(entry.Remote(), s.key)), "/")
+	target := standard(path.Join(".", name))
+	source, ok := entry.(fs.Object)
+	if !ok {
+		// The local backend refuses a folder that is outside its root.
+		return withName(name, to.Mkdir(ctx, target))
+	}
+	isNew, err := s.places.claim(name, name)
+	if isNew {
+		add(s.file(name, source, to, target))
+	}
+	return err
+}
+
+// file copies an object. Its readers go on after a cut, so a further try here is a fresh start.
+func (s *bucketSource) file(name string, source fs.Object, to fs.Fs, target string) file {
+	return file{name: name, size: source.Size(), copy: func(ctx context.Context, t *transfer) error {
+		stale := false
+		return orMissing(t.retry(ctx, func(ctx context.Context) error {
+			if stale && !s.noHead {
+				current, err := s.bucket.NewObject(ctx, source.Remote())
+				if err != nil {
+					return err
+				}
+				source = current
+			}
+			stale = true
+			t.restart()
+			t.setSize(source.Size())
+			_, err := operations.Copy(ctx, to, nil, target, newResumingObject(source, t))
+			return err
+		}))
+	}}
+}

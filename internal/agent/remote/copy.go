@@ -1,0 +1,148 @@
+package remote
+
+import (
+	"context"
+	"encoding/gob"
+	"io"
+	"os"
+	"time"
+
+	"github.com/rclone/rclone/fs"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/stint-run/stint/internal/protocol/wire"
+)
+
+// ExitIfCopier does a wire.Copy and exits, if the agent has started the program for that. rclone
+// keeps its settings and its memory for a whole process, and the agent stays small without them.
+func ExitIfCopier() {
+	if os.Args[0] != wire.CopierName {
+		return
+	}
+	err := serve(context.Background(), os.Stdin, os.Stdout, time.Tick(time.Second), defaultPolicy)
+	if err != nil {
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+// serve does the wire.Copy that it reads, and writes a report at each tick and at the end.
+func serve(ctx context.Context, in io.Reader, out io.Writer, ticks <-chan time.Time, policy retryPolicy) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	c := &copier{policy: policy}
+	done := make(chan error, 1)
+	go func() {
+		err := gob.NewDecoder(in).Decode(&c.job)
+		if err == nil {
+			err = c.run(ctx)
+		}
+		done <- err
+	}()
+	reports := gob.NewEncoder(out)
+	for {
+		select {
+		case <-ticks:
+			if err := reports.Encode(c.progress.report()); err != nil {
+				return err
+			}
+		case err := <-done:
+			last := c.progress.report()
+			if err != nil {
+				last.Failure = redact(err)
+			}
+			// The exit status tells the outcome, even if nobody reads this.
+			_ = reports.Encode(last)
+			return err
+		}
+	}
+}
+
+const (
+	// transfers is how many files are copied at once.
+	transfers = 8
+	// backlog is how many files a listing may be ahead of the copying.
+	backlog = 10_000
+)
+
+// copier does one wire.Copy.
+type copier struct {
+	job      wire.Copy
+	policy   retryPolicy
+	progress progress
+}
+
+func (c *copier) run(ctx context.Context) error {
+	watchLog()
+	ctx, settings := fs.AddConfig(ctx)
+	settings.Transfers = transfers
+	settings.Timeout = fs.Duration(c.policy.silence)
+	// rclone would start a file again at once, or go on with it without checking its version.
+	settings.LowLevelRetries = 1
+	// The ETag of an object under KMS is no checksum, and TLS and Content-MD5 guard the bytes.
+	settings.IgnoreChecksum = asBackend(c.job.Remote).Type == "s3"
+	if c.job.Publish {
+		return c.publish(ctx)
+	}
+	return c.fetch(ctx)
+}
+
+// file is one file to copy.
+type file struct {
+	// name goes in errors. It is empty for an input that is a single file, which the agent names.
+	name string
+	// size is negative if it is unknown.
+	size int64
+	copy func(context.Context, *transfer) error
+}
+
+// copyAll copies the files while list is still finding them, and stops at the first error of either.
+func (c *copier) copyAll(ctx context.Context, list func(ctx context.Context, add func(file)) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	queue := make(chan file, backlog)
+	group.Go(func() error {
+		defer close(queue)
+		err := list(ctx, func(f file) {
+			c.progress.expect(f.size)
+			select {
+			case queue <- f:
+			case <-ctx.Done():
+			}
+		})
+		if err != nil {
+			return err
+		}
+		c.progress.endListing()
+		return ctx.Err()
+	})
+	for range transfers {
+		group.Go(func() error {
+			for f := range queue {
+				if err := c.copyFile(ctx, f); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}
+
+// copyOne copies an input that is a single file.
+func (c *copier) copyOne(ctx context.Context, f file) error {
+	c.progress.expect(f.size)
+	c.progress.endListing()
+	return c.copyFile(ctx, f)
+}
+
+func (c *copier) copyFile(ctx context.Context, f file) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	t := &transfer{retrier: c.newRetrier(f.name), size: f.size}
+	if err := f.copy(ctx, t); err != nil {
+		return withName(f.name, err)
+	}
+	t.finish()
+	return nil
+}

@@ -1,0 +1,135 @@
+// Package remote copies between a workdir and users' own storage, with rclone's backends.
+// It reads HTTP itself, with the options of rclone's backend, which leaves out files that it fails to reach.
+//
+// It builds no connection string: paths and options reach a backend as they are, so nothing in them needs quoting.
+package remote
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	_ "github.com/rclone/rclone/backend/googlecloudstorage" // each registers itself
+	_ "github.com/rclone/rclone/backend/http"
+	_ "github.com/rclone/rclone/backend/local"
+	_ "github.com/rclone/rclone/backend/s3"
+	"github.com/rclone/rclone/fs"
+	"github.com/rclone/rclone/fs/config/configmap"
+	"github.com/rclone/rclone/fs/fshttp"
+	"github.com/rclone/rclone/lib/encoder"
+	"golang.org/x/oauth2"
+
+	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/spec/strict"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// Check finds the options in a valid spec that their backends don't have.
+func Check(spec task.Spec) (problems []task.Problem) {
+	remotes := wire.Remotes(spec)
+	for _, field := range slices.Sorted(maps.Keys(remotes)) {
+		r := remotes[field]
+		for _, key := range slices.Sorted(maps.Keys(r.Options)) {
+			if backend, err := fs.Find(r.Type); err == nil && backend.Options.Get(key) == nil {
+				problems = append(problems, task.Problem{Field: wire.OptionField(field, key), Message: unknownOption(backend, key).Error()})
+			}
+		}
+	}
+	return problems
+}
+
+func unknownOption(backend *fs.RegInfo, key string) error {
+	var names []string
+	for _, option := range backend.Options {
+		names = append(names, option.Name)
+	}
+	return fmt.Errorf("rclone's %s backend has no option %.80q%s", backend.Prefix, key, strict.Suggest(key, names))
+}
+
+// asBackend turns a URL into a backend and a path. What follows a bucket's or a file's scheme is taken as it is, not as escaped.
+func asBackend(r wire.Remote) wire.Remote {
+	switch scheme, rest, _ := strings.Cut(r.URL, "://"); scheme {
+	case "":
+		return r
+	case "http", "https":
+		return wire.Remote{Type: "http", Options: map[string]string{"url": r.URL}}
+	default:
+		return wire.Remote{Type: cmp.Or(map[string]string{"gs": "gcs", "file": "local"}[scheme], scheme), Path: rest}
+	}
+}
+
+// defaults make a backend use the machine's identity, need no right on the bucket itself, and leave names alone.
+func defaults(backend string, given map[string]string) configmap.Simple {
+	gives := func(keys ...string) bool {
+		return slices.ContainsFunc(keys, func(key string) bool { return given[key] != "" })
+	}
+	options := configmap.Simple{"encoding": "Raw"}
+	switch backend {
+	case "local":
+		options["copy_links"] = "true" // or they would be left out without a word
+	case "s3":
+		options["no_check_bucket"], options["provider"] = "true", "AWS"
+		options["no_head"], options["use_multipart_etag"], options["region"] = "true", "false", os.Getenv("AWS_REGION")
+		if gives("endpoint") {
+			options["provider"] = "Other"
+		}
+	case "gcs":
+		options["no_check_bucket"], options["bucket_policy_only"] = "true", "true"
+	}
+	if !gives("access_key_id", "service_account_credentials", "service_account_file", "access_token", "token", "anonymous") {
+		options["env_auth"] = "true"
+	}
+	return options
+}
+
+// standard puts a real name in the form that rclone's interfaces take.
+func standard(path string) string { return encoder.ToStandardPath(encoder.EncodeRaw, path) }
+
+// native undoes standard.
+func native(path string) string { return encoder.FromStandardPath(encoder.EncodeRaw, path) }
+
+// configure returns a remote's backend, and its options over the defaults.
+func configure(r wire.Remote) (*fs.RegInfo, configmap.Mapper, error) {
+	backend, err := fs.Find(r.Type)
+	if err != nil {
+		return nil, nil, err
+	}
+	options := defaults(backend.Prefix, r.Options)
+	for key, value := range r.Options {
+		if backend.Options.Get(key) == nil {
+			return nil, nil, unknownOption(backend, key)
+		}
+		options[key] = value
+	}
+	return backend, fs.ConfigMap(backend.Prefix, backend.Options, "", options), nil
+}
+
+// open returns fs.ErrorIsFile, with the folder above, if the path is a file's.
+func open(ctx context.Context, r wire.Remote) (fs.Fs, error) {
+	backend, options, err := configure(r)
+	if err != nil {
+		return nil, err
+	}
+	return backend.NewFs(ctx, backend.Prefix, standard(r.Path), options)
+}
+
+// connect is open for the remote side of a copy, whose requests have to obey their retriers.
+func (c *copier) connect(ctx context.Context, r wire.Remote) (fs.Fs, error) {
+	ctx, settings := fs.AddConfig(ctx)
+	settings.LowLevelRetries = c.policy.requestTries
+	// With the machine's identity, Cloud Storage would get a client that waits for ever on a silent connection.
+	ctx = context.WithValue(ctx, oauth2.HTTPClient, fshttp.NewClient(ctx))
+	backend, err := open(ctx, r)
+	if err != nil {
+		return backend, err
+	}
+	return backend, intercept(backend)
+}
+
+func openFolder(ctx context.Context, path string) (fs.Fs, error) {
+	return open(ctx, wire.Remote{Type: "local", Path: path})
+}

@@ -1,0 +1,98 @@
+package replay
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// agent is a machine's side of the protocol, for a script that loses no work.
+type agent struct {
+	booted, nudged, finished bool
+	// work is nil until it has the lease, which it got at leasedAt.
+	work     *wire.Assignment
+	leasedAt time.Duration
+	saves    int
+}
+
+// noSum stands for that of a manifest. There are no files.
+var noSum = strings.Repeat("0", 64)
+
+// working returns the machine whose script runs, or nil.
+func (r *replay) working() *machine {
+	for _, m := range r.live {
+		if m.work != nil && !m.finished {
+			return m
+		}
+	}
+	return nil
+}
+
+// act lets a machine do what is due, and reports whether there was anything.
+func (r *replay) act(ctx context.Context, m *machine) (acted bool, err error) {
+	running := m == r.working()
+	switch {
+	case running && r.done+r.now-m.leasedAt >= r.Work:
+		return true, r.finish(ctx, m, "")
+	case r.now >= m.to:
+		if running {
+			err = r.finish(ctx, m, wire.CausePreempted)
+		}
+		r.end(m)
+		r.notices = append(r.notices, m.seen())
+		return true, err
+	case running && m.nudged:
+		m.nudged = false
+		orders, err := r.agents.Heartbeat(ctx, m.Owner, wire.Heartbeat{Ran: task.Duration(r.now - m.leasedAt)})
+		if err == nil && orders.Stop != "" {
+			err = r.finish(ctx, m, orders.Stop)
+		}
+		return true, err
+	case m.work == nil && !m.finished && r.now >= m.from+r.Boot && (!m.booted || r.working() == nil):
+		return r.hello(ctx, m)
+	}
+	return false, nil
+}
+
+func (r *replay) hello(ctx context.Context, m *machine) (acted bool, err error) {
+	acted, m.booted = !m.booted, true
+	if err := r.checkpoint(ctx); err != nil {
+		return false, err
+	}
+	welcome, err := r.agents.Hello(ctx, m.Owner, wire.Hello{Boot: "first"})
+	if wire.Is(err, wire.CodeOver) {
+		m.finished = true
+		return true, nil
+	} else if err != nil || welcome.Assignment == nil {
+		return acted, err
+	}
+	m.work, m.leasedAt = welcome.Assignment, r.now
+	_, err = r.agents.Start(ctx, m.Owner, wire.Start{Restored: r.head})
+	return true, err
+}
+
+func (r *replay) save(m *machine) *wire.Saved {
+	m.saves++
+	saved := &wire.Saved{Save: m.saves, SHA256: noSum, Parent: r.head, Worked: task.Duration(r.now - m.leasedAt)}
+	r.head, r.savedAt = fmt.Sprintf("%s%d/0", m.work.DataPrefix, m.saves), r.now
+	return saved
+}
+
+// checkpoint comes just before the engine looks, which to the engine is the same as all the time.
+func (r *replay) checkpoint(ctx context.Context) (err error) {
+	if m := r.working(); m != nil && r.now > max(r.savedAt, m.leasedAt) {
+		_, err = r.agents.Commit(ctx, m.Owner, *r.save(m))
+	}
+	return err
+}
+
+func (r *replay) finish(ctx context.Context, m *machine, stopped wire.Cause) error {
+	ran := r.now - m.leasedAt
+	m.finished, r.done = true, r.done+ran
+	_, err := r.agents.Finish(ctx, m.Owner, wire.Finish{Stopped: stopped, ExitCode: new(0), Ran: task.Duration(ran), Saved: r.save(m)})
+	return err
+}

@@ -1,0 +1,275 @@
+// Package api is the HTTP face that users call. The target puts it behind its own
+// access control. docs/openapi.yaml describes it.
+package api
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/shared/task"
+)
+
+const (
+	defaultPageSize = 100
+	maxPageSize     = 1000
+)
+
+type api struct{ users wire.Users }
+
+func (a api) routes() map[string]http.HandlerFunc {
+	return map[string]http.HandlerFunc{
+		"POST /v1/tasks":                  a.submit,
+		"GET /v1/tasks":                   a.list,
+		"GET /v1/tasks/{id}":              byID(a.users.Status),
+		"GET /v1/tasks/{id}/events":       a.events,
+		"GET /v1/tasks/{id}/members":      a.members,
+		"GET /v1/quotas":                  a.quotas,
+		"GET /v1/tasks/{id}/logs":         a.logs,
+		"GET /v1/tasks/{id}/spec":         a.spec,
+		"GET /v1/tasks/{id}/files":        a.files,
+		"GET /v1/tasks/{id}/checkpoints":  byID(a.users.Checkpoints),
+		"POST /v1/tasks/{id}/checkpoints": byID(a.users.RequestCheckpoint),
+		"POST /v1/tasks/{id}/grants":      withBody(a.users.FileGrants),
+		"POST /v1/tasks/{id}/cancel":      byID(a.users.Cancel),
+		"POST /v1/tasks/{id}/preempt":     withBody(a.users.Preempt),
+		"POST /v1/uploads/{id}":           withBody(a.users.OpenUpload),
+		"POST /v1/uploads/{id}/grants":    withBody(a.users.UploadGrants),
+		"POST /v1/admit":                  withSpec(a.admit),
+		"POST /v1/plan":                   withSpec(a.users.Plan),
+		"POST /v1/sweep":                  a.sweep,
+		"POST /v1/doctor":                 a.doctor,
+	}
+}
+
+// Handler serves the API.
+func Handler(users wire.Users) http.Handler {
+	mux := http.NewServeMux()
+	for pattern, handler := range (api{users}).routes() {
+		mux.Handle(pattern, handler)
+	}
+	return mux
+}
+
+// ReadOnlyHandler serves the routes that change nothing, and refuses the rest.
+func ReadOnlyHandler(users wire.Users) http.Handler {
+	mux := http.NewServeMux()
+	for pattern, handler := range (api{reader{users}}).routes() {
+		if !strings.HasPrefix(pattern, "GET ") && pattern != "POST /v1/tasks/{id}/grants" {
+			handler = func(w http.ResponseWriter, _ *http.Request) {
+				wire.Fail(w, wire.Errorf(wire.CodeDenied, "this is the deployment's read-only URL"))
+			}
+		}
+		mux.Handle(pattern, handler)
+	}
+	return mux
+}
+
+// reader follows logs without asking the agent to upload them sooner, which is a write.
+type reader struct{ wire.Users }
+
+func (r reader) Logs(ctx context.Context, id string, query wire.LogQuery) (wire.LogPage, error) {
+	query.Quietly = true
+	return r.Users.Logs(ctx, id, query)
+}
+
+func byID[Answer any](call func(context.Context, string) (Answer, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		answer, err := call(r.Context(), r.PathValue("id"))
+		wire.Reply(w, answer, err)
+	}
+}
+
+func withBody[Request, Answer any](call func(context.Context, string, Request) (Answer, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		var answer Answer
+		request, err := wire.ReadJSON[Request](r)
+		if err == nil {
+			answer, err = call(r.Context(), r.PathValue("id"), request)
+		}
+		wire.Reply(w, answer, err)
+	}
+}
+
+func (a api) submit(w http.ResponseWriter, r *http.Request) {
+	q := query{Request: r}
+	s := wire.Submission{
+		Upload: q.text("upload"), SharedUpload: q.text("shared_upload"), Workdir: q.text("manifest"), Files: q.number("files"), Bytes: q.size("bytes"),
+		Resume: q.text("resume"), Checkpoint: q.optionalNumber("checkpoint"), SearchPath: q.text("search_path"), ManifestFormat: q.number("manifest_format"),
+	}
+	if !q.ok(w) {
+		return
+	}
+	body, err := wire.ReadBody(r)
+	if err == nil {
+		s.Spec, err = task.Parse(body)
+	}
+	if err != nil {
+		wire.Fail(w, err)
+		return
+	}
+	s.Spec.ID = cmp.Or(s.Spec.ID, wire.NewTaskID())
+	status, created, err := a.users.Submit(r.Context(), s)
+	if err == nil && created {
+		wire.WriteJSON(w, http.StatusCreated, status)
+		return
+	}
+	wire.Reply(w, status, err)
+}
+
+func withSpec[Answer any](call func(context.Context, task.Spec) (Answer, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		var spec task.Spec
+		var answer Answer
+		body, err := wire.ReadBody(r)
+		if err == nil {
+			spec, err = task.Parse(body)
+		}
+		if err == nil {
+			answer, err = call(r.Context(), spec)
+		}
+		wire.Reply(w, answer, err)
+	}
+}
+
+func (a api) admit(ctx context.Context, spec task.Spec) (struct{}, error) {
+	return struct{}{}, a.users.Admit(ctx, spec)
+}
+
+func (a api) list(w http.ResponseWriter, r *http.Request) {
+	q := query{Request: r}
+	state := task.State(q.text("state"))
+	asked := wire.TaskQuery{State: state, Search: q.text("search"), NoMembers: q.flag("no_members"), Cursor: q.text("cursor"), Limit: q.limit()}
+	if state != "" && !slices.Contains(task.States(), state) {
+		q.err = wire.Errorf(wire.CodeInvalid, "state: %.40q is not one of %v", state, task.States())
+	}
+	if q.ok(w) {
+		page, err := a.users.List(r.Context(), asked)
+		wire.Reply(w, page, err)
+	}
+}
+
+func (a api) events(w http.ResponseWriter, r *http.Request) {
+	q := query{Request: r}
+	if after, limit := q.number("after"), q.limit(); q.ok(w) {
+		page, err := a.users.Events(r.Context(), r.PathValue("id"), after, limit)
+		wire.Reply(w, page, err)
+	}
+}
+
+func (a api) members(w http.ResponseWriter, r *http.Request) {
+	q := query{Request: r}
+	if from, limit := q.number("cursor"), q.limit(); q.ok(w) {
+		page, err := a.users.Members(r.Context(), r.PathValue("id"), from, limit)
+		wire.Reply(w, page, err)
+	}
+}
+
+func (a api) files(w http.ResponseWriter, r *http.Request) {
+	q := query{Request: r}
+	checkpoint := q.optionalNumber("checkpoint")
+	switch {
+	case !q.ok(w):
+	case checkpoint == nil:
+		byID(a.users.Files)(w, r)
+	default:
+		files, err := a.users.FilesAt(r.Context(), r.PathValue("id"), *checkpoint)
+		wire.Reply(w, files, err)
+	}
+}
+
+func (a api) quotas(w http.ResponseWriter, r *http.Request) {
+	quotas, err := a.users.Quotas(r.Context())
+	wire.Reply(w, quotas, err)
+}
+
+func (a api) logs(w http.ResponseWriter, r *http.Request) {
+	q := query{Request: r}
+	logs := wire.LogQuery{Attempt: q.number("attempt"), Cursor: q.text("cursor"), Follow: q.flag("follow"), Tail: q.flag("tail")}
+	if !q.ok(w) {
+		return
+	}
+	page, err := a.users.Logs(r.Context(), r.PathValue("id"), logs)
+	w.Header().Set(wire.CursorHeader, page.Cursor)
+	w.Header().Set(wire.ProgressHeader, string(page.Progress))
+	w.Header().Set(wire.SkippedHeader, strconv.FormatBool(page.Skipped))
+	replyBytes(w, page.Data, err)
+}
+
+func (a api) spec(w http.ResponseWriter, r *http.Request) {
+	body, err := a.users.Spec(r.Context(), r.PathValue("id"))
+	replyBytes(w, body, err)
+}
+
+func (a api) sweep(w http.ResponseWriter, r *http.Request) {
+	q := query{Request: r}
+	if dryRun := q.flag("dry_run"); q.ok(w) {
+		report, err := a.users.Sweep(r.Context(), dryRun)
+		wire.Reply(w, report, err)
+	}
+}
+
+func (a api) doctor(w http.ResponseWriter, r *http.Request) {
+	wire.WriteJSON(w, http.StatusOK, a.users.Doctor(r.Context()))
+}
+
+// replyBytes sends what a user wrote, in a way that no browser takes for a page.
+func replyBytes(w http.ResponseWriter, data []byte, err error) {
+	if err != nil {
+		wire.Fail(w, err)
+		return
+	}
+	w.Header().Set("Content-Type", "application/octet-stream")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	_, _ = w.Write(data) // a caller that hung up will ask again
+}
+
+// query reads parameters, and remembers a bad one.
+type query struct {
+	*http.Request
+	err error
+}
+
+func (q *query) text(name string) string { return q.URL.Query().Get(name) }
+
+func (q *query) number(name string) int { return int(q.wholeNumber(name, 31)) }
+
+func (q *query) size(name string) int64 { return int64(q.wholeNumber(name, 63)) }
+
+// optionalNumber returns nil if the parameter is not given.
+func (q *query) optionalNumber(name string) *int {
+	if q.text(name) == "" {
+		return nil
+	}
+	return new(q.number(name))
+}
+
+func (q *query) wholeNumber(name string, bits int) uint64 {
+	n, err := strconv.ParseUint(cmp.Or(q.text(name), "0"), 10, bits)
+	if err != nil {
+		q.err = wire.Errorf(wire.CodeInvalid, "%s: %.40q is not a whole number", name, q.text(name))
+	}
+	return n
+}
+
+func (q *query) limit() int { return min(cmp.Or(q.number("limit"), defaultPageSize), maxPageSize) }
+
+func (q *query) flag(name string) bool {
+	set, err := strconv.ParseBool(cmp.Or(q.text(name), "false"))
+	if err != nil {
+		q.err = wire.Errorf(wire.CodeInvalid, "%s: %.40q is not true or false", name, q.text(name))
+	}
+	return set
+}
+
+// ok answers with the error, if there was one.
+func (q *query) ok(w http.ResponseWriter) bool {
+	if q.err != nil {
+		wire.Fail(w, q.err)
+	}
+	return q.err == nil
+}

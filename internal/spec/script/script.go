@@ -1,0 +1,54 @@
+// Package script turns a task's script into the file and command that run it.
+package script
+
+import (
+	"bytes"
+	"encoding/base64"
+	"strings"
+
+	"github.com/stint-run/stint/internal/spec/strict"
+)
+
+// Body returns the script that was given as text or in base64, mended.
+func Body(text, encoded string) ([]byte, error) {
+	encoded = strings.TrimRight(strings.Join(strings.Fields(encoded), ""), "=")
+	if encoded == "" {
+		return Mend([]byte(text)), nil
+	}
+	body, err := base64.RawStdEncoding.DecodeString(encoded)
+	return Mend(body), err
+}
+
+// Mend undoes what Windows editors do to a script: UTF-16, a byte order mark and
+// CRLF. A script with a binary payload is left as it is.
+func Mend(body []byte) []byte {
+	text, err := strict.Text(body)
+	if err != nil || bytes.IndexByte(text, 0) >= 0 {
+		return body
+	}
+	return bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
+}
+
+// Command returns the arguments that run body once it is saved at path. Reading
+// the #! line here, not in the kernel, also works on a disk mounted noexec.
+func Command(body []byte, path string) []string {
+	line, _, _ := bytes.Cut(body, []byte("\n"))
+	rest, ok := strings.CutPrefix(string(line), "#!")
+	if rest = strings.TrimSpace(rest); !ok || rest == "" {
+		return []string{"bash", "-e", path}
+	}
+	if at := strings.IndexAny(rest, " \t"); at >= 0 {
+		return []string{rest[:at], strings.TrimSpace(rest[at:]), path}
+	}
+	return []string{rest, path}
+}
+
+// Quote returns a script that runs one command with exactly these arguments.
+func Quote(args []string) string {
+	words := make([]string, len(args))
+	for i, arg := range args {
+		// The empty quotes keep Mend from taking an argument's CRLF for a line's end.
+		words[i] = "'" + strings.NewReplacer("'", `'\''`, "\r", "\r''").Replace(arg) + "'"
+	}
+	return strings.Join(words, " ")
+}

@@ -1,0 +1,218 @@
+package awstest
+
+import (
+	"bytes"
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	. "github.com/stint-run/stint/internal/testing/testkit"
+)
+
+// OnDemandPrices are all that the front's price list knows.
+var OnDemandPrices = map[string]string{"m5.large": "0.0960000000", "m6i.large": "0.0960000000", "m5.xlarge": "0.1920000000", "m7i.large": "0.0000000000"}
+
+// Instance is one that was launched through the front.
+type Instance struct {
+	ID, Region, Zone, UserData string
+	// Request holds the parameters of RunInstances.
+	Request url.Values
+	// Reason is why it was terminated, or "" while it lives.
+	Reason              string
+	LaunchedAt, EndedAt time.Time
+
+	answer []byte
+}
+
+// Refuse makes launches in a zone fail with an error code, or with "" succeed again.
+func (f *Front) Refuse(zone, code string) { f.locked(func() { f.zones[zone] = code }) }
+
+// Hide makes EC2 say that it knows no instance, as it may of a new one.
+func (f *Front) Hide(hidden bool) { f.locked(func() { f.hidden = hidden }) }
+
+// SetQuota sets what Service Quotas says of every quota.
+func (f *Front) SetQuota(vCPUs int) { f.locked(func() { f.quota = vCPUs }) }
+
+// Instances returns all that were launched, in order.
+func (f *Front) Instances() (all []Instance) {
+	f.locked(func() {
+		for _, i := range f.instances {
+			all = append(all, *i)
+		}
+	})
+	return all
+}
+
+// End terminates an instance, with a StateReason of EC2's.
+func (f *Front) End(i Instance, reason string) {
+	f.ended(i.ID, reason, func() {
+		Must(f.ec2.TerminateInstances(context.Background(), &ec2.TerminateInstancesInput{InstanceIds: []string{i.ID}}, in(i.Region)))
+	})
+}
+
+func (f *Front) ended(id, reason string, terminate func()) {
+	var news *Instance
+	f.locked(func() {
+		if at := slices.IndexFunc(f.instances, func(i *Instance) bool { return i.ID == id && i.Reason == "" }); at >= 0 {
+			f.instances[at].Reason, f.instances[at].EndedAt = reason, f.Now()
+			news = new(*f.instances[at])
+		}
+	})
+	if terminate(); news != nil && f.OnTerminate != nil {
+		f.OnTerminate(*news)
+	}
+}
+
+func in(region string) func(*ec2.Options) { return func(o *ec2.Options) { o.Region = region } }
+
+// remembered holds the answers that moto takes seconds over, and that never change.
+var remembered sync.Map
+
+func (f *Front) answer(c *Call) {
+	var hidden bool
+	var quota int
+	f.locked(func() { hidden, quota = f.hidden, f.quota })
+	switch name := c.fields().Name; {
+	case c.Action == "ec2:RunInstances":
+		f.runInstances(c)
+	case c.Action == "ec2:DescribeInstances" && hidden:
+		c.reply("<DescribeInstancesResponse><reservationSet/></DescribeInstancesResponse>")
+	case c.Action == "ec2:DescribeInstances":
+		f.describeInstances(c)
+	case c.Action == "ec2:TerminateInstances" && hidden:
+		c.fail("InvalidInstanceID.NotFound")
+	case c.Action == "ec2:TerminateInstances":
+		if f.forward(c); c.Status == 200 {
+			for _, id := range list(c.Form, "InstanceId") {
+				f.ended(id, "Client.UserInitiatedShutdown", func() {})
+			}
+		}
+	case strings.HasPrefix(c.Action, "ec2:DescribeInstanceType"), c.Action == "ec2:DescribeSpotPriceHistory":
+		c.Form.Del("StartTime")
+		key := c.Region + c.Form.Encode()
+		if answer, ok := remembered.Load(key); ok {
+			c.reply("%s", answer)
+		} else if f.forward(c); c.Status == 200 {
+			remembered.Store(key, c.Answer)
+		}
+	case c.Action == "ssm:GetParameter" && strings.HasPrefix(name, "/aws/service/"):
+		c.reply(`{"Parameter": {"Value": %q}}`, f.Image(c.Region, name))
+	case c.Action == "pricing:GetProducts":
+		priceList(c)
+	case c.Action == "servicequotas:GetServiceQuota":
+		c.reply(`{"Quota": {"Value": %d}}`, quota)
+	default:
+		f.forward(c)
+	}
+}
+
+// Image returns the id that a public parameter holds: one of moto's images, of the right architecture.
+func (f *Front) Image(region, parameter string) string {
+	arch := map[bool]string{true: "arm64", false: "x86_64"}[strings.Contains(parameter, "/arm64/")]
+	images := Must(f.ec2.DescribeImages(context.Background(), &ec2.DescribeImagesInput{Filters: []types.Filter{
+		{Name: new("architecture"), Values: []string{arch}}, {Name: new("name"), Values: []string{"al2023-ami-*", "amzn2-ami-hvm-*"}},
+	}}, in(region))).Images
+	var ids []string
+	for _, image := range images {
+		ids = append(ids, *image.ImageId)
+	}
+	if strings.Contains(parameter, "nvidia") {
+		return slices.Max(ids)
+	}
+	return slices.Min(ids)
+}
+
+func priceList(c *Call) {
+	var entries []string
+	for machine, price := range OnDemandPrices {
+		entries = append(entries, fmt.Sprintf(`{"product": {"attributes": {"instanceType": %q}}, "terms": {"OnDemand": {"A.B": {"priceDimensions":
+			{"A.B.C": {"unit": "Hrs", "pricePerUnit": {"USD": %q}}}}}, "Reserved": {"A.D": {"priceDimensions":
+			{"A.D.E": {"unit": "Hrs", "pricePerUnit": {"USD": "0.001"}}}}}}}`, machine, price))
+	}
+	c.reply(`{"PriceList": %s}`, Must(json.Marshal(entries)))
+}
+
+// list returns the values of name.1, name.2 and so on.
+func list(form url.Values, name string) (values []string) {
+	for n := 1; form.Has(fmt.Sprint(name, ".", n)); n++ {
+		values = append(values, form.Get(fmt.Sprint(name, ".", n)))
+	}
+	return values
+}
+
+var instanceID = regexp.MustCompile(`<instanceId>(.*?)</instanceId>`)
+
+// runInstances honours a token within its zone, as EC2 does.
+func (f *Front) runInstances(c *Call) {
+	f.launching.Lock()
+	defer f.launching.Unlock()
+	subnets := Must(f.ec2.DescribeSubnets(context.Background(), &ec2.DescribeSubnetsInput{SubnetIds: []string{c.Form.Get("SubnetId")}}, in(c.Region))).Subnets
+	userData := Must(base64.StdEncoding.DecodeString(c.Form.Get("UserData")))
+	launch := &Instance{LaunchedAt: f.Now(), Region: c.Region, Zone: aws.ToString(subnets[0].AvailabilityZone), UserData: string(userData), Request: c.Form}
+	token, earlier, refusal := c.Form.Get("ClientToken"), f.Instances(), ""
+	f.locked(func() { refusal = f.zones[launch.Zone] })
+	at := slices.IndexFunc(earlier, func(i Instance) bool { return i.Zone == launch.Zone && i.Request.Get("ClientToken") == token })
+	switch {
+	case len(userData) > 16<<10 || len(token) > 64:
+		c.fail("InvalidParameterValue")
+	case at >= 0 && earlier[at].Request.Encode() != c.Form.Encode():
+		c.fail("IdempotentParameterMismatch")
+	case at >= 0 && earlier[at].Reason != "":
+		c.fail("IdempotentInstanceTerminated")
+	case at >= 0:
+		c.reply("%s", earlier[at].answer)
+	case refusal != "":
+		c.fail(refusal)
+	default:
+		if f.forward(c); c.Status != 200 {
+			return
+		}
+		c.Answer = launch.dated(c.Answer)
+		launch.ID, launch.answer = string(instanceID.FindSubmatch(c.Answer)[1]), c.Answer
+		f.locked(func() { f.instances = append(f.instances, launch) })
+		if f.OnLaunch != nil {
+			f.OnLaunch(*launch)
+		}
+	}
+}
+
+// describeInstances adds the filter by token, and to an answer about one instance the times and reason that the front knows.
+func (f *Front) describeInstances(c *Call) {
+	launched := f.Instances()
+	if c.Form.Get("Filter.1.Name") == "client-token" {
+		id := "i-0"
+		for _, i := range launched {
+			if i.Request.Get("ClientToken") == c.Form.Get("Filter.1.Value.1") {
+				id = i.ID
+			}
+		}
+		c.Form.Set("Filter.1.Name", "instance-id")
+		c.Form.Set("Filter.1.Value.1", id)
+	}
+	f.forward(c)
+	if ids := instanceID.FindAllSubmatch(c.Answer, -1); len(ids) == 1 {
+		for _, i := range f.Instances() {
+			if i.ID == string(ids[0][1]) {
+				c.Answer = bytes.ReplaceAll(i.dated(c.Answer), []byte("Client.UserInitiatedShutdown"), []byte(i.Reason))
+			}
+		}
+	}
+}
+
+var launchTime, endTime = regexp.MustCompile(`<launchTime>.*?<`), regexp.MustCompile(`\([\d: -]+ UTC\)`)
+
+func (i Instance) dated(answer []byte) []byte {
+	answer = launchTime.ReplaceAll(answer, []byte("<launchTime>"+i.LaunchedAt.UTC().Format(time.RFC3339)+"<"))
+	return endTime.ReplaceAll(answer, []byte("("+i.EndedAt.UTC().Format(time.DateTime)+" GMT)"))
+}

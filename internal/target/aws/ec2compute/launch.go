@@ -1,0 +1,152 @@
+package ec2compute
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"github.com/stint-run/stint/internal/agent/vm"
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/target/aws/awserr"
+	"github.com/stint-run/stint/internal/target/aws/settings"
+	"github.com/stint-run/stint/internal/target/catalog"
+	"github.com/stint-run/stint/shared/task"
+)
+
+const leastMaxPrice = 0.001
+
+// Launch implements port.Compute. A token counts only within its zone, which is why
+// each try of a pool has its own.
+func (c *Compute) Launch(ctx context.Context, launch port.Launch) (port.Machine, error) {
+	request, err := c.request(ctx, launch)
+	if err == nil {
+		err = c.awaitTurn(ctx, launch.Pool.Region)
+	}
+	if err != nil {
+		return port.Machine{}, catalog.NotAsked(err)
+	}
+	ref := port.Ref{Owner: launch.Owner, Pool: launch.Pool}
+	// The SDK's retries would triple each stock-out, and hide an unknown outcome behind a refusal.
+	answer, err := c.ec2.RunInstances(ctx, request, in(launch.Pool.Region), func(o *ec2.Options) { o.Retryer = aws.NopRetryer{} })
+	switch code := awserr.Code(err); {
+	case code == "IdempotentParameterMismatch", code == "IdempotentInstanceTerminated":
+		// The token has made its machine. An upgrade between two tries changes the request.
+		machine, lookErr := c.Describe(ctx, ref)
+		if errors.Is(lookErr, port.ErrNotFound) && code == "IdempotentInstanceTerminated" {
+			return port.Machine{Ref: ref, State: port.Ended, Refusal: fmt.Errorf("%w: its machine ended unseen", port.ErrNoCapacity)}, nil
+		} else if lookErr != nil {
+			return machine, err
+		}
+		return machine, nil
+	case err != nil:
+		return port.Machine{}, typed(err)
+	case len(answer.Instances) == 0:
+		return port.Machine{}, errors.New("EC2 answered with no instance")
+	}
+	return machineOf(answer.Instances[0], ref), nil
+}
+
+func (c *Compute) request(ctx context.Context, launch port.Launch) (*ec2.RunInstancesInput, error) {
+	pool, needs, name := launch.Pool, launch.Needs, launch.Owner.Name()
+	if !c.Config.AllowsIdentity(needs.Identity) {
+		return nil, fmt.Errorf("%w: identity: %s is no longer in the deployment's identities", port.ErrDenied, needs.Identity)
+	}
+	n, err := c.network(ctx, pool.Region)
+	if err != nil {
+		return nil, err
+	}
+	at := slices.IndexFunc(n.Zones, func(z zone) bool { return z.Name == pool.Zone })
+	if at < 0 {
+		return nil, fmt.Errorf("%w: the deployment has no subnet there", port.ErrNotOffered)
+	}
+	i, err := c.image(ctx, pool.Region, pool.Image)
+	if err != nil {
+		return nil, err
+	}
+	userData, err := vm.Script(name, vm.Settings{Boot: launch.Boot, EC2Metadata: vm.MetadataAddress}, vm.Program(c.Programs[i.Arch]))
+	if err != nil {
+		return nil, err
+	}
+	tags := c.tags(launch.Owner)
+	request := &ec2.RunInstancesInput{
+		ClientToken: &name, MinCount: new(int32(1)), MaxCount: new(int32(1)),
+		ImageId: &pool.Image, InstanceType: types.InstanceType(pool.Type),
+		SubnetId: &n.Zones[at].Subnet, SecurityGroupIds: []string{n.SecurityGroup},
+		UserData:                          new(base64.StdEncoding.EncodeToString([]byte(userData))),
+		BlockDeviceMappings:               disks(i, needs.Disk),
+		InstanceInitiatedShutdownBehavior: types.ShutdownBehaviorTerminate,
+		// Two hops, so that a task's own containers can use its identity.
+		MetadataOptions: &types.InstanceMetadataOptionsRequest{
+			HttpEndpoint: types.InstanceMetadataEndpointStateEnabled, HttpTokens: types.HttpTokensStateRequired, HttpPutResponseHopLimit: new(int32(2)),
+		},
+		TagSpecifications: []types.TagSpecification{{ResourceType: types.ResourceTypeInstance, Tags: tags}, {ResourceType: types.ResourceTypeVolume, Tags: tags}},
+	}
+	if needs.Identity != "" {
+		request.IamInstanceProfile = &types.IamInstanceProfileSpecification{Name: &needs.Identity}
+	}
+	schedule(request, pool.Provisioning, needs.Scheduling)
+	return request, nil
+}
+
+func schedule(request *ec2.RunInstancesInput, provisioning task.Provisioning, s task.Scheduling) {
+	if provisioning == task.OnDemand {
+		if s.AutomaticRestart != nil && !*s.AutomaticRestart {
+			request.MaintenanceOptions = &types.InstanceMaintenanceOptionsRequest{AutoRecovery: types.InstanceAutoRecoveryStateDisabled}
+		}
+		return
+	}
+	spot := &types.SpotMarketOptions{SpotInstanceType: types.SpotInstanceTypeOneTime, InstanceInterruptionBehavior: types.InstanceInterruptionBehaviorTerminate}
+	if s.MaxPrice != nil {
+		spot.MaxPrice = new(strconv.FormatFloat(*s.MaxPrice, 'f', 6, 64))
+	}
+	request.InstanceMarketOptions = &types.InstanceMarketOptionsRequest{MarketType: types.MarketTypeSpot, SpotOptions: spot}
+}
+
+// disks names every disk of the image, since each has its own word on outliving the machine.
+func disks(i image, size task.Size) []types.BlockDeviceMapping {
+	var mappings []types.BlockDeviceMapping
+	for _, device := range slices.Sorted(maps.Keys(i.Disks)) {
+		disk := &types.EbsBlockDevice{Encrypted: new(true), DeleteOnTermination: new(true)}
+		if device == i.Root {
+			disk.VolumeType, disk.VolumeSize = types.VolumeTypeGp3, new(int32(vm.DiskGiB(int64(i.Disks[device]), size)))
+		}
+		mappings = append(mappings, types.BlockDeviceMapping{DeviceName: &device, Ebs: disk})
+	}
+	return mappings
+}
+
+// The tags that say whose a machine is. They are a stored format.
+const (
+	taskTag   = "stint:task"
+	uidTag    = "stint:uid"
+	launchTag = "stint:launch"
+)
+
+func (c *Compute) tags(owner port.Owner) []types.Tag {
+	var tags []types.Tag
+	for _, tag := range [][2]string{
+		{settings.DeploymentTag, c.Deployment.ID()}, {"Name", owner.Name()},
+		{taskTag, owner.Task}, {uidTag, owner.UID}, {launchTag, strconv.Itoa(owner.Launch)},
+	} {
+		tags = append(tags, types.Tag{Key: &tag[0], Value: &tag[1]})
+	}
+	return tags
+}
+
+// ownerOf reports false for an instance without this deployment's tag.
+func (c *Compute) ownerOf(instance types.Instance) (port.Owner, bool) {
+	tags := map[string]string{}
+	for _, tag := range instance.Tags {
+		tags[aws.ToString(tag.Key)] = aws.ToString(tag.Value)
+	}
+	launch, _ := strconv.Atoi(tags[launchTag]) // no task has a launch 0
+	return port.Owner{Task: tags[taskTag], UID: tags[uidTag], Launch: launch}, tags[settings.DeploymentTag] == c.Deployment.ID()
+}

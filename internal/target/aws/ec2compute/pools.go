@@ -1,0 +1,55 @@
+package ec2compute
+
+import (
+	"context"
+	"slices"
+
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/target/catalog"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// Pools implements port.Compute.
+func (c *Compute) Pools(ctx context.Context, needs port.Needs) ([]port.Pool, error) {
+	return catalog.Market{
+		Regions: c.regionsFor(needs), Nowhere: catalog.Nowhere(needs, c.Config.Regions),
+		Offers: func(region string) ([]catalog.Offer, error) { return c.offers(ctx, region, needs) },
+		Image:  func(o catalog.Offer) (string, error) { return c.resolveImage(ctx, o.Region, needs.VMImage, o.Has) },
+	}.Pools(needs)
+}
+
+// offers returns every type in each of the region's zones that the task allows.
+func (c *Compute) offers(ctx context.Context, region string, needs port.Needs) ([]catalog.Offer, error) {
+	n, err := c.network(ctx, region)
+	zones := n.zonesFor(needs, region)
+	if len(zones) == 0 {
+		return nil, err
+	}
+	var own image
+	if imageID.MatchString(needs.VMImage) {
+		if own, err = c.image(ctx, region, needs.VMImage); err != nil {
+			return nil, err
+		}
+	}
+	offerings, err := c.offerings(ctx, region)
+	if err != nil {
+		return nil, err
+	}
+	provisioning := needs.Scheduling.Provisioning
+	prices, _ := c.prices(ctx, region, provisioning) // without them, each price is unknown
+	onDemand, _ := c.prices(ctx, region, task.OnDemand)
+	var offers []catalog.Offer
+	for _, o := range offerings {
+		if !slices.Contains(o.Classes, provisioning) || own.Arch != "" && own.Arch != o.Arch {
+			continue
+		}
+		for _, z := range zones {
+			if slices.Contains(o.Zones, z.Name) {
+				pool := port.Pool{Region: region, Zone: z.Name, Type: o.Name, Provisioning: provisioning, Price: prices.of(o.Name, z.Name)}
+				pool.OnDemandPrice = onDemand.of(o.Name, z.Name)
+				offers = append(offers, catalog.Offer{Pool: pool, Has: o.Type})
+			}
+		}
+	}
+	return offers, nil
+}

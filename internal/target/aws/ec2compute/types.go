@@ -1,0 +1,97 @@
+package ec2compute
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"github.com/stint-run/stint/internal/target/catalog"
+	"github.com/stint-run/stint/shared/task"
+)
+
+const typesLife = 24 * time.Hour
+
+// offering is a type, and how and where a region has it.
+type offering struct {
+	catalog.Type
+	Zones   []string            `json:"zones"`
+	Classes []task.Provisioning `json:"classes"`
+}
+
+func (c *Compute) offerings(ctx context.Context, region string) ([]offering, error) {
+	return catalog.Cached(ctx, c.cache, region+"/types", typesLife, func(ctx context.Context) ([]offering, error) {
+		zones, err := c.zonesByType(ctx, region)
+		if err != nil {
+			return nil, err
+		}
+		var all []offering
+		for pages := ec2.NewDescribeInstanceTypesPaginator(c.ec2, &ec2.DescribeInstanceTypesInput{MaxResults: new(int32(100))}); pages.HasMorePages(); {
+			page, err := pages.NextPage(ctx, in(region))
+			if err != nil {
+				return nil, typed(err)
+			}
+			for _, info := range page.InstanceTypes {
+				if o := offeringOf(info); o.Arch != "" {
+					o.Zones = zones[info.InstanceType]
+					all = append(all, o)
+				}
+			}
+		}
+		return all, nil
+	})
+}
+
+func (c *Compute) zonesByType(ctx context.Context, region string) (map[types.InstanceType][]string, error) {
+	zones := map[types.InstanceType][]string{}
+	input := &ec2.DescribeInstanceTypeOfferingsInput{LocationType: types.LocationTypeAvailabilityZone, MaxResults: new(int32(1000))}
+	for pages := ec2.NewDescribeInstanceTypeOfferingsPaginator(c.ec2, input); pages.HasMorePages(); {
+		page, err := pages.NextPage(ctx, in(region))
+		if err != nil {
+			return nil, typed(err)
+		}
+		for _, o := range page.InstanceTypeOfferings {
+			zones[o.InstanceType] = append(zones[o.InstanceType], aws.ToString(o.Location))
+		}
+	}
+	return zones, nil
+}
+
+var (
+	architectures = map[string]string{"x86_64": catalog.AMD64, "arm64": catalog.ARM64}
+	classes       = map[types.UsageClassType]task.Provisioning{types.UsageClassTypeSpot: task.Spot, types.UsageClassTypeOnDemand: task.OnDemand}
+)
+
+// offeringOf leaves Arch empty for a type that runs no Linux.
+func offeringOf(info types.InstanceTypeInfo) offering {
+	if info.ProcessorInfo == nil || info.VCpuInfo == nil || info.MemoryInfo == nil {
+		return offering{}
+	}
+	o := offering{Type: catalog.Type{
+		Name: string(info.InstanceType), CPUs: int(aws.ToInt32(info.VCpuInfo.DefaultVCpus)), Memory: aws.ToInt64(info.MemoryInfo.SizeInMiB) << 20,
+		Old: !aws.ToBool(info.CurrentGeneration),
+	}}
+	o.Special = aws.ToBool(info.BurstablePerformanceSupported) || strings.Contains(o.Name, "-flex.") ||
+		aws.ToBool(info.BareMetal) || strings.HasPrefix(o.Name, "hpc") ||
+		info.FpgaInfo != nil || info.InferenceAcceleratorInfo != nil || info.NeuronInfo != nil || info.MediaAcceleratorInfo != nil
+	for _, arch := range info.ProcessorInfo.SupportedArchitectures {
+		o.Arch = max(o.Arch, architectures[string(arch)])
+	}
+	for _, class := range info.SupportedUsageClasses {
+		if classes[class] != "" {
+			o.Classes = append(o.Classes, classes[class])
+		}
+	}
+	if info.GpuInfo != nil && len(info.GpuInfo.Gpus) > 0 {
+		gpu := info.GpuInfo.Gpus[0]
+		if strings.EqualFold(aws.ToString(gpu.Manufacturer), "NVIDIA") && gpu.MemoryInfo != nil {
+			o.GPU, o.GPUs, o.GPUMemory = aws.ToString(gpu.Name), int(aws.ToInt32(gpu.Count)), int64(aws.ToInt32(gpu.MemoryInfo.SizeInMiB))<<20
+		}
+		// Other makers' cards, and parts of a card, need drivers that the images lack.
+		o.Special = o.Special || o.GPUs == 0
+	}
+	return o
+}

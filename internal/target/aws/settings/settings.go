@@ -1,0 +1,95 @@
+// Package settings is what the stack and the functions of an AWS deployment agree on.
+package settings
+
+import (
+	"regexp"
+
+	"github.com/stint-run/stint/internal/target/config"
+)
+
+const (
+	// Variable holds a function's Settings as JSON.
+	Variable = "STINT_SETTINGS"
+	// ConfigFile is the deployment's configuration, beside the function's program.
+	ConfigFile = "config.yaml"
+	// DeploymentTag is on all that belongs to a deployment, with its ID.
+	DeploymentTag = "stint:deployment"
+	// InternalSecrets begins the names of the secrets that Stint keeps. No task may read them.
+	InternalSecrets = "stint-internal/"
+	// EventSource is that of the events that Stint publishes.
+	EventSource = "stint"
+)
+
+// The events of EC2 that a deployment listens to, by detail-type.
+const (
+	Interruption = "EC2 Spot Instance Interruption Warning"
+	Rebalance    = "EC2 Instance Rebalance Recommendation"
+	StateChange  = "EC2 Instance State-change Notification"
+)
+
+// Function is one of the jobs of the one program.
+type Function string
+
+// The functions.
+const (
+	Worker  Function = "worker"
+	Sweep   Function = "sweep"
+	API     Function = "api"
+	Reader  Function = "reader"
+	Gateway Function = "gateway"
+)
+
+// Deployment names one. Two may share a name if their regions differ.
+type Deployment struct {
+	Name string `json:"name"`
+	// Region is where the functions and the data are.
+	Region string `json:"region"`
+}
+
+// ID is distinct within the account, so that no sweep takes another deployment's machines.
+func (d Deployment) ID() string { return d.Name + "@" + d.Region }
+
+// SecretsPath begins the names of this deployment's own secrets.
+func (d Deployment) SecretsPath() string { return InternalSecrets + d.Name + "/" }
+
+// Settings tell a function its job, and where its resources are.
+type Settings struct {
+	Deployment
+	Function Function `json:"function"`
+	Table    string   `json:"table"`
+	Bucket   string   `json:"bucket"`
+	Intake   Queue    `json:"intake"`
+	Signals  Queue    `json:"signals"`
+	// GatewayURL is empty for the gateway itself.
+	GatewayURL string `json:"gateway_url,omitempty"`
+	// Programs are the agent's builds by architecture, in ProgramBucket.
+	ProgramBucket string             `json:"program_bucket"`
+	Programs      map[string]Program `json:"programs"`
+}
+
+// Queue is an SQS queue with its dead letters.
+type Queue struct {
+	ARN     string `json:"arn"`
+	URL     string `json:"url"`
+	DeadURL string `json:"dead_url"`
+}
+
+// Program is an object and its checksum.
+type Program struct {
+	Name   string `json:"name"`
+	SHA256 string `json:"sha256"`
+}
+
+var (
+	genericRegions = map[string]string{"us-east": "us-east-1", "us-west": "us-west-2", "eu-north": "eu-north-1", "eu-west": "eu-west-1"}
+	regionName     = regexp.MustCompile(`^[a-z]{2}(-[a-z]+)+-\d+$`)
+)
+
+// Resolve returns the configuration with AWS's own names of regions, and the
+// deployment's region if it names none.
+func (d Deployment) Resolve(c config.Config) (config.Config, error) {
+	return c.OnCloud(d.Region, genericRegions, regionName)
+}
+
+// IsGeneric reports whether name stands for the regions that begin with it.
+func IsGeneric(name string) bool { return genericRegions[name] != "" }

@@ -1,0 +1,63 @@
+package catalog
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/target/config"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// maxDisk is that of both clouds.
+const maxDisk = 64 << 40
+
+// AdmitMachine finds what any cloud's deployment refuses of a VM or a pod.
+func AdmitMachine(spec task.Spec, c config.Config) (problems []task.Problem) {
+	if !c.AllowsIdentity(spec.Identity) {
+		problems = append(problems, task.Problem{Field: "identity", Message: fmt.Sprintf("%.140q is not in the deployment's identities, %v", spec.Identity, c.Identities)})
+	}
+	remotes := wire.Remotes(spec)
+	for _, field := range slices.Sorted(maps.Keys(remotes)) {
+		if wire.IsFolder(remotes[field]) {
+			problems = append(problems, task.Problem{Field: field, Message: "a folder of your computer is out of a cloud's reach; use a bucket, or the workdir"})
+		}
+	}
+	if spec.Disk > maxDisk {
+		problems = append(problems, task.Problem{Field: "disk", Message: fmt.Sprintf("the limit is %d TiB", maxDisk>>40)})
+	}
+	return problems
+}
+
+// Admit finds what it refuses of a task for a VM. Regions are those in which the task may have a zone.
+func Admit(spec task.Spec, c config.Config, regions []string) []task.Problem {
+	problems := AdmitMachine(spec, c)
+	refuseIf := func(wrong bool, field, message string) {
+		if wrong {
+			problems = append(problems, task.Problem{Field: field, Message: message})
+		}
+	}
+	refuseIf(spec.Kubernetes != nil, "kubernetes", "needs a deployment on Google Cloud")
+	for _, name := range spec.Flavors {
+		f, err := c.Flavors.Named(name, "")
+		refuseIf(err != nil, "flavors", fmt.Sprint(err))
+		refuseIf(f.NamesNodes(), "flavors", name+" is a kind of a cluster's nodes, and needs kubernetes")
+	}
+	place := "zone"
+	if len(spec.Region) > 0 {
+		place = "region"
+	}
+	refuseIf(len(regions) == 0, place, Nowhere(port.NeedsOf(spec), c.Regions).Error())
+	return problems
+}
+
+// NotAsked is the answer to a launch that failed before its call, and so made no machine.
+func NotAsked(err error) error {
+	if errors.Is(err, port.ErrInvalid) || errors.Is(err, port.ErrDenied) || errors.Is(err, port.ErrNotOffered) {
+		return err
+	}
+	return fmt.Errorf("%w: the launch was not asked for: %w", port.ErrThrottled, err)
+}

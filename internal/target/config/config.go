@@ -1,0 +1,116 @@
+// Package config reads a deployment's configuration, which is the same on every target.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+
+	"github.com/stint-run/stint/internal/spec/strict"
+	"github.com/stint-run/stint/internal/storage/disk"
+	"github.com/stint-run/stint/internal/target/kube/flavor"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// Config is a deployment's settings. All are optional.
+type Config struct {
+	// Regions are where tasks run that name none, and on a cloud the only ones that they may name.
+	Regions []string `json:"regions" strict:"one"`
+	// Retention is how long a finished task is kept.
+	Retention task.Duration `json:"retention"`
+	// Identities are those that a task may give its machines.
+	Identities []string `json:"identities" strict:"one"`
+	// SecretPrefix begins the name of every secret in the cloud that tasks may read. If it is empty there are none.
+	SecretPrefix string `json:"secret_prefix"`
+	// Networks are the user's own, by region. Other regions get one made for them.
+	Networks map[string]Network `json:"networks"`
+	Clusters []Cluster          `json:"clusters"`
+	Flavors  flavor.Set         `json:"flavors"`
+	Quotas   []Quota            `json:"quotas"`
+}
+
+// Network is where a region's machines are put.
+type Network struct {
+	VPC     string   `json:"vpc"`
+	Subnets []string `json:"subnets" strict:"one"`
+}
+
+var (
+	regionName = regexp.MustCompile(`^[a-z][a-z0-9-]{0,60}$`)
+	// These names go into access policies, where a wildcard would widen them.
+	resourceName = regexp.MustCompile(`^[\w.+=,@-]{1,128}$`)
+	secretPrefix = regexp.MustCompile(`^/?[\w.-][\w./-]{0,255}$`)
+)
+
+// Load reads a file, and returns the defaults if there is none.
+func Load(path string) (Config, error) {
+	data, err := disk.ReadAtMost(path, task.MaxBytes+1)
+	if disk.IgnoreMissing(err) != nil {
+		return Config{}, err
+	}
+	c, err := Parse(data)
+	if err != nil {
+		err = fmt.Errorf("%s: %w", path, err)
+	}
+	return c, err
+}
+
+// Parse reads YAML or JSON, and reports every mistake with its field and line.
+func Parse(data []byte) (Config, error) {
+	var c Config
+	docs, problem := strict.Read(data, task.MaxBytes)
+	switch {
+	case problem != nil:
+		return c, problem
+	case len(docs) == 0:
+		return c, nil
+	case len(docs) > 1:
+		return c, errors.New("a configuration is one object")
+	}
+	report := strict.Decode(docs[0], &c)
+	problems := report.Problems
+	if line := report.Lines["retention"]; line > 0 && c.Retention == 0 && len(problems) == 0 {
+		problems = append(problems, strict.Problem{Field: "retention", Line: line, Message: "must be above zero"})
+	}
+	c.check(func(field, message string) {
+		problems = append(problems, strict.Problem{Field: field, Line: report.Line(field), Message: message})
+	})
+	var err error
+	for _, p := range problems {
+		err = errors.Join(err, &p)
+	}
+	return c, err
+}
+
+func (c Config) check(fail func(field, message string)) {
+	match := func(field, value string, pattern *regexp.Regexp, what string) {
+		if !pattern.MatchString(value) {
+			fail(field, fmt.Sprintf("%.80q is not %s", value, what))
+		}
+	}
+	for i, region := range c.Regions {
+		match(fmt.Sprintf("regions[%d]", i), region, regionName, "a region name")
+	}
+	for i, identity := range c.Identities {
+		match(fmt.Sprintf("identities[%d]", i), identity, resourceName, "the name of an instance profile or a service account")
+	}
+	if c.SecretPrefix != "" {
+		match("secret_prefix", c.SecretPrefix, secretPrefix, "the start of a secret's name, such as ml/")
+	}
+	c.checkClusters(fail)
+	c.Flavors.Check(fail)
+	c.checkQuotas(fail)
+	for _, region := range slices.Sorted(maps.Keys(c.Networks)) {
+		field, network := "networks."+region, c.Networks[region]
+		match(field, region, regionName, "a region name")
+		match(field+".vpc", network.VPC, resourceName, "a VPC's id or name")
+		if len(network.Subnets) == 0 {
+			fail(field+".subnets", "needs at least one")
+		}
+		for i, subnet := range network.Subnets {
+			match(fmt.Sprintf("%s.subnets[%d]", field, i), subnet, resourceName, "a subnet's id or name")
+		}
+	}
+}

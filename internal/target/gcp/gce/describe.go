@@ -1,0 +1,147 @@
+package gce
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"path"
+	"regexp"
+	"slices"
+	"time"
+
+	"google.golang.org/api/compute/v1"
+
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/target/gcp/gerr"
+)
+
+const (
+	preempted = "compute.instances.preempted"
+	// noticeTime is how long a preempted machine has.
+	noticeTime = 30 * time.Second
+)
+
+func timeOf(text string) time.Time {
+	at, _ := time.Parse(time.RFC3339, text) // zero is unknown
+	return at.UTC()
+}
+
+// Describe implements port.Compute. What became of an instance that is not there is in its operations.
+func (c *Compute) Describe(ctx context.Context, ref port.Ref) (port.Machine, error) {
+	ref.ID = ref.Owner.Name()
+	instance, err := c.API.Instances.Get(c.Project, ref.Pool.Zone, ref.ID).Context(ctx).Do()
+	if err == nil {
+		return machineOf(instance, ref), nil
+	} else if gerr.Status(err) != http.StatusNotFound {
+		return port.Machine{}, typed(err)
+	}
+	m := port.Machine{Ref: ref}
+	if ref.Operation != "" {
+		if operation, err := c.API.ZoneOperations.Get(c.Project, ref.Pool.Zone, ref.Operation).Context(ctx).Do(); err == nil {
+			if note(&m, operation); m.State != 0 {
+				return m, nil
+			}
+		}
+	}
+	err = c.API.ZoneOperations.List(c.Project, ref.Pool.Zone).Filter(`targetLink eq ".*/instances/`+ref.ID+`"`).Pages(ctx, func(page *compute.OperationList) error {
+		for _, operation := range page.Items {
+			note(&m, operation)
+		}
+		return nil
+	})
+	// Filtered lists have a quota that can't be raised. Without one, all that is known is the 404.
+	if err = typed(err); err != nil && !errors.Is(err, port.ErrThrottled) {
+		return port.Machine{}, err
+	}
+	if m.State == 0 {
+		return port.Machine{}, port.ErrNotFound
+	}
+	return m, nil
+}
+
+// note adds what one operation says of an instance that was not found. An insert that
+// succeeded says nothing: it may have done so since.
+func note(m *port.Machine, operation *compute.Operation) {
+	done, refusal := operation.Status == "DONE", refusalOf(operation)
+	switch kind := operation.OperationType; {
+	case kind == "insert" && !done:
+		m.State = cmp.Or(m.State, port.Pending)
+	case kind == "insert" && refusal != nil:
+		m.State, m.Refusal = port.Ended, refusal
+	case kind == preempted:
+		m.State, m.Preempted, m.EndedAt = port.Ended, true, timeOf(operation.InsertTime)
+	case (kind == "delete" || kind == "compute.instances.deferredDelete") && done && refusal == nil:
+		m.State, m.EndedAt = port.Ended, cmp.Or(m.EndedAt, timeOf(operation.InsertTime))
+	}
+}
+
+// machineOf counts a stopped instance as alive: its disk is billed, and it must be deleted.
+func machineOf(instance *compute.Instance, ref port.Ref) port.Machine {
+	m := port.Machine{Ref: ref, State: port.Alive, LaunchedAt: timeOf(instance.LastStartTimestamp), Scheduling: schedulingOf(instance.Scheduling)}
+	// One that is out of stock shows for a while too, and never starts.
+	if instance.LastStartTimestamp == "" && instance.Status != "RUNNING" {
+		m.State = port.Pending
+	}
+	for _, nic := range instance.NetworkInterfaces {
+		for _, access := range nic.AccessConfigs {
+			m.Addresses = append(m.Addresses, access.NatIP)
+		}
+		m.Addresses = append(m.Addresses, nic.NetworkIP)
+	}
+	m.Addresses = slices.DeleteFunc(m.Addresses, func(address string) bool { return address == "" })
+	return m
+}
+
+// Release implements port.Compute.
+func (c *Compute) Release(ctx context.Context, refs ...port.Ref) (failures error) {
+	for _, ref := range refs {
+		_, err := c.API.Instances.Delete(c.Project, ref.Pool.Zone, cmp.Or(ref.ID, ref.Owner.Name())).Context(ctx).Do()
+		if gerr.Status(err) != http.StatusNotFound {
+			failures = errors.Join(failures, typed(err))
+		}
+	}
+	return failures
+}
+
+// List implements port.Compute. It looks in every zone, also of regions that the deployment has dropped.
+func (c *Compute) List(ctx context.Context) (machines []port.Machine, err error) {
+	list := c.API.Instances.AggregatedList(c.Project).Filter(`labels.`+deploymentLabel+` = "`+c.Deployment+`"`).
+		Fields("nextPageToken", "items/*/instances(name,zone,description,status,lastStartTimestamp)")
+	err = list.Pages(ctx, func(page *compute.InstanceAggregatedList) error {
+		for _, scope := range page.Items {
+			for _, instance := range scope.Instances {
+				owner, _ := port.OwnerOf(instance.Name) // no task wants one of another name
+				zone := path.Base(instance.Zone)
+				owner.Task = instance.Description
+				machines = append(machines, machineOf(instance, port.Ref{Owner: owner, Pool: port.Pool{Region: regionOf(zone), Zone: zone}, ID: instance.Name}))
+			}
+		}
+		return nil
+	})
+	return machines, typed(err)
+}
+
+// Nudge implements port.Compute. A machine has no open port, so it hears at its next heartbeat.
+func (*Compute) Nudge(context.Context, port.Ref) {}
+
+var instancePath = regexp.MustCompile(`/zones/[^/]+/instances/([^/]+)$`)
+
+// Notice reads an entry of the audit log. It reports false unless that is a preemption of
+// what may be a machine of Stint's. The instance may be gone by now, so it is not asked.
+func Notice(logEntry []byte) (port.Notice, bool) {
+	var entry struct {
+		Timestamp time.Time `json:"timestamp"`
+		Payload   struct {
+			Method   string `json:"methodName"`
+			Resource string `json:"resourceName"`
+		} `json:"protoPayload"`
+	}
+	if json.Unmarshal(logEntry, &entry) != nil || entry.Payload.Method != preempted || !instancePath.MatchString(entry.Payload.Resource) {
+		return port.Notice{}, false
+	}
+	name := path.Base(entry.Payload.Resource)
+	owner, ok := port.OwnerOf(name)
+	return port.Notice{Machine: port.Machine{Ref: port.Ref{Owner: owner, ID: name}, State: port.Alive}, TakenAt: entry.Timestamp.Add(noticeTime)}, ok
+}

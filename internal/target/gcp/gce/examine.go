@@ -1,0 +1,60 @@
+package gce
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/target/catalog"
+	"github.com/stint-run/stint/internal/target/gcp/gerr"
+	"github.com/stint-run/stint/shared/task"
+)
+
+const rightsFix = "deploy again, which turns on the APIs and restores the functions' rights"
+
+// Examine checks each region. It launches nothing.
+func (c *Compute) Examine(ctx context.Context) []port.Finding {
+	findings, _ := catalog.InEach(c.Config.Regions, func(region string) ([]port.Finding, error) {
+		return []port.Finding{c.examineQuotas(ctx, region), c.examinePools(ctx, region)}, nil
+	})
+	return findings
+}
+
+func (c *Compute) examinePools(ctx context.Context, region string) port.Finding {
+	pools, err := c.Pools(ctx, port.Needs{Regions: []string{region}, Scheduling: task.Scheduling{Provisioning: task.Spot}})
+	if err == nil {
+		subnet := c.Deployment // as its network is
+		if own, given := c.Config.Networks[region]; given {
+			subnet = own.Subnets[0]
+		}
+		_, err = c.API.Subnetworks.Get(c.Project, region, subnet).Context(ctx).Do()
+	}
+	finding := port.Found("machines in "+region, gerr.Brief(err), rightsFix)
+	if err == nil && pools[0].Price == nil {
+		finding.Note = "prices can't be read, so costs are unknown"
+	}
+	return finding
+}
+
+func (c *Compute) examineQuotas(ctx context.Context, region string) port.Finding {
+	check := "quotas in " + region
+	found, err := c.API.Regions.Get(c.Project, region).Context(ctx).Do()
+	if err != nil {
+		return port.Found(check, gerr.Brief(err), rightsFix)
+	}
+	free := map[string]float64{}
+	var notes []string
+	for _, quota := range found.Quotas {
+		free[quota.Metric] = quota.Limit - quota.Usage
+		if quota.Limit > 0 && (strings.TrimPrefix(quota.Metric, "PREEMPTIBLE_") == "CPUS" || strings.HasSuffix(quota.Metric, "_GPUS")) {
+			notes = append(notes, fmt.Sprintf("%s %v", quota.Metric, free[quota.Metric]))
+		}
+	}
+	// Spot machines use the plain quota until the project has one of their own.
+	if max(free["CPUS"], free["PREEMPTIBLE_CPUS"]) < 2 {
+		err = fmt.Errorf("%v vCPUs are free", max(free["CPUS"], free["PREEMPTIBLE_CPUS"]))
+		return port.Found(check, err, "ask for more PREEMPTIBLE_CPUS at https://console.cloud.google.com/iam-admin/quotas?project="+c.Project)
+	}
+	return port.Finding{Check: check, Note: "free: " + strings.Join(notes, ", ")}
+}

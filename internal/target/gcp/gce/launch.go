@@ -1,0 +1,98 @@
+package gce
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/google/uuid"
+	"google.golang.org/api/compute/v1"
+
+	"github.com/stint-run/stint/internal/agent/vm"
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/target/catalog"
+	"github.com/stint-run/stint/internal/target/gcp/gerr"
+)
+
+// onPersistentDisk holds the families that boot from one. Later ones need Hyperdisk.
+var onPersistentDisk = []string{"a2", "a3", "c2", "c2d", "c3", "c3d", "e2", "f1", "g1", "g2", "m1", "m2", "m3", "n1", "n2", "n2d", "t2a", "t2d"}
+
+func diskType(machineType string) string {
+	if slices.Contains(onPersistentDisk, family(machineType)) && !strings.HasPrefix(machineType, "a3-ultra") {
+		return "pd-balanced"
+	}
+	return "hyperdisk-balanced"
+}
+
+// Launch implements port.Compute. It does not wait for the operation: Describe follows that.
+func (c *Compute) Launch(ctx context.Context, launch port.Launch) (port.Machine, error) {
+	instance, err := c.instance(ctx, launch)
+	if err != nil {
+		return port.Machine{}, catalog.NotAsked(err)
+	}
+	ref := port.Ref{Owner: launch.Owner, Pool: launch.Pool, ID: instance.Name}
+	requestID := uuid.NewSHA1(uuid.NameSpaceURL, []byte(instance.Name)).String()
+	operation, err := c.API.Instances.Insert(c.Project, launch.Pool.Zone, instance).RequestId(requestID).Context(ctx).Do()
+	if gerr.Status(err) == http.StatusConflict || err == nil && operation.Status == "DONE" {
+		// An earlier try came through. Whatever fails now, there may be a machine.
+		machine, err := c.Describe(ctx, ref)
+		if err != nil {
+			return machine, fmt.Errorf("the machine was asked for before, and can't be described: %s", err.Error())
+		}
+		return machine, nil
+	} else if err != nil {
+		return port.Machine{}, typed(err)
+	}
+	ref.Operation = operation.Name
+	return port.Machine{Ref: ref, State: port.Pending}, nil
+}
+
+func (c *Compute) instance(ctx context.Context, launch port.Launch) (*compute.Instance, error) {
+	pool, needs, name := launch.Pool, launch.Needs, launch.Owner.Name()
+	if !c.Config.AllowsIdentity(needs.Identity) {
+		return nil, fmt.Errorf("%w: identity: %s is no longer in the deployment's identities", port.ErrDenied, needs.Identity)
+	}
+	schedule, err := scheduling(launch)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", port.ErrInvalid, err)
+	}
+	i, err := c.image(ctx, pool.Image)
+	if err != nil {
+		return nil, err
+	}
+	script, err := vm.Script(name, vm.Settings{Boot: launch.Boot, GCEMetadata: vm.MetadataAddress}, c.Programs[i.Arch])
+	if err != nil {
+		return nil, err
+	}
+	zone, labels := "zones/"+pool.Zone, map[string]string{deploymentLabel: c.Deployment, "stint-uid": launch.Owner.UID}
+	machineType, card, cards := splitType(pool.Type)
+	disk := &compute.AttachedDiskInitializeParams{
+		SourceImage: pool.Image, DiskSizeGb: vm.DiskGiB(i.GiB, needs.Disk), DiskType: zone + "/diskTypes/" + diskType(machineType), Labels: labels,
+	}
+	instance := &compute.Instance{
+		// No label could hold every task's id.
+		Name: name, Description: launch.Owner.Task, Labels: labels, MachineType: zone + "/machineTypes/" + machineType, Scheduling: schedule,
+		Disks:             []*compute.AttachedDisk{{Boot: true, AutoDelete: true, InitializeParams: disk}},
+		NetworkInterfaces: []*compute.NetworkInterface{c.networkInterface(pool.Region)},
+		Metadata: &compute.Metadata{Items: []*compute.MetadataItems{
+			{Key: "startup-script", Value: &script}, {Key: "block-project-ssh-keys", Value: new("TRUE")},
+		}},
+	}
+	if cards > 0 {
+		instance.GuestAccelerators = []*compute.AcceleratorConfig{{AcceleratorType: zone + "/acceleratorTypes/" + card, AcceleratorCount: cards}}
+	}
+	if needs.Identity != "" {
+		instance.ServiceAccounts = []*compute.ServiceAccount{{Email: needs.Identity, Scopes: []string{compute.CloudPlatformScope}}}
+	}
+	return instance, nil
+}
+
+// networkInterface has a public address on Stint's own network, which has no NAT and lets nothing in.
+func (c *Compute) networkInterface(region string) *compute.NetworkInterface {
+	if own, given := c.Config.Networks[region]; given {
+		return &compute.NetworkInterface{Network: "global/networks/" + own.VPC, Subnetwork: "regions/" + region + "/subnetworks/" + own.Subnets[0]}
+	}
+	return &compute.NetworkInterface{Network: "global/networks/" + c.Deployment, AccessConfigs: []*compute.AccessConfig{{Type: "ONE_TO_ONE_NAT"}}}
+}

@@ -1,0 +1,94 @@
+package gce
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/api/compute/v1"
+
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/target/catalog"
+	"github.com/stint-run/stint/shared/task"
+)
+
+const (
+	migrate, terminate = "migrate", "terminate"
+
+	// earlyBy has Google delete the machine before its own power-off would leave a stopped one, with its disk.
+	earlyBy                  = time.Minute
+	leastRunTime, maxRunTime = 30 * time.Second, 120 * 24 * time.Hour
+)
+
+func family(machineType string) string {
+	name, _, _ := strings.Cut(machineType, "-")
+	return name
+}
+
+// hasGPU goes by the name of a size or a type. An attached GPU follows a plus in both.
+func hasGPU(name string) bool {
+	return strings.Contains(name, "+") || slices.Contains([]string{"a2", "a3", "a4", "a4x", "g2", "g4"}, family(name))
+}
+
+// maintenance returns what an on-demand machine of a type does, or why it can't do as asked.
+func maintenance(machineType, asked string) (string, error) {
+	switch stays := hasGPU(machineType) || family(machineType) == "t2a"; {
+	case stays && asked == migrate:
+		return "", errors.New("a machine with a GPU, or of the family T2A, can't migrate")
+	case stays:
+		return terminate, nil
+	case family(machineType) == "e2" && asked == terminate:
+		return "", errors.New("an on-demand machine of the family E2 always migrates")
+	}
+	return cmp.Or(asked, migrate), nil
+}
+
+// unschedulable returns why no machine that the task accepts can be scheduled as it asks.
+// What spot machines can't do is refused on every target.
+func unschedulable(spec task.Spec) (why error) {
+	names := spec.Machine.Types
+	if m := spec.Machine; m.GPU != "" || m.GPUs > 0 || m.GPUMemory > 0 {
+		names = []string{"+gpu"}
+	}
+	for _, name := range names {
+		if _, why = maintenance(name, spec.Scheduling.OnHostMaintenance); why == nil || spec.Scheduling.Provisioning != task.OnDemand {
+			return nil
+		}
+	}
+	return why
+}
+
+func schedulable(t catalog.Type, s task.Scheduling) bool {
+	_, why := maintenance(t.Name, s.OnHostMaintenance)
+	onlySpot := family(t.Name) == "a3" && t.GPUs < 8 || family(t.Name) == "a4"
+	return why == nil && !onlySpot || s.Provisioning != task.OnDemand
+}
+
+// scheduling leaves nothing to Google's defaults. The run time counts from each start, so the
+// boot script's own stop time is what keeps a restart from extending it.
+func scheduling(launch port.Launch) (*compute.Scheduling, error) {
+	runTime := min(max(launch.Boot.StopAt.Sub(launch.AskedAt)-earlyBy, leastRunTime), maxRunTime)
+	s := &compute.Scheduling{InstanceTerminationAction: "DELETE", MaxRunDuration: &compute.Duration{Seconds: int64(runTime.Seconds())}}
+	if launch.Pool.Provisioning == task.Spot {
+		s.ProvisioningModel, s.Preemptible, s.AutomaticRestart, s.OnHostMaintenance = "SPOT", true, new(false), "TERMINATE"
+		return s, nil
+	}
+	asked := launch.Needs.Scheduling
+	action, err := maintenance(launch.Pool.Type, asked.OnHostMaintenance)
+	s.ProvisioningModel, s.AutomaticRestart, s.OnHostMaintenance = "STANDARD", cmp.Or(asked.AutomaticRestart, new(true)), strings.ToUpper(action)
+	return s, err
+}
+
+// schedulingOf is only shown. It is never compared with the spec.
+func schedulingOf(s *compute.Scheduling) *task.Scheduling {
+	if s == nil {
+		return nil
+	}
+	seen := &task.Scheduling{Provisioning: task.OnDemand, AutomaticRestart: s.AutomaticRestart, OnHostMaintenance: strings.ToLower(s.OnHostMaintenance)}
+	if s.ProvisioningModel == "SPOT" || s.Preemptible {
+		seen.Provisioning = task.Spot
+	}
+	return seen
+}

@@ -1,0 +1,112 @@
+package gcptest
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/base64"
+	"encoding/pem"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	. "github.com/stint-run/stint/internal/testing/testkit"
+)
+
+// Region is the one whose run.app names the cloud answers for.
+const Region = "us-central1"
+
+var quiet = log.New(io.Discard, "", 0)
+
+// Cloud serves one Project at a time.
+type Cloud struct {
+	// Environment leads a program here.
+	Environment []string
+
+	project   atomic.Pointer[Project]
+	emulators map[string]http.Handler
+	documents map[string]*document
+	stops     []func()
+}
+
+// Start keeps its certificate in folder.
+func Start(folder string) (*Cloud, error) {
+	c := &Cloud{emulators: map[string]http.Handler{}, documents: readDocuments()}
+	if err := c.startEmulators(); err != nil {
+		return nil, err
+	}
+	key := Must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
+	self := &x509.Certificate{
+		DNSNames: []string{"*.googleapis.com", "*." + Region + ".run.app"}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour),
+		IsCA: true, BasicConstraintsValid: true, Subject: pkix.Name{CommonName: "test"},
+	}
+	certificate, trusted := Must(x509.CreateCertificate(rand.Reader, self, self, &key.PublicKey, key)), filepath.Join(folder, "ca.pem")
+	google := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { c.project.Load().ServeHTTP(w, r) }))
+	google.EnableHTTP2, google.Config.ErrorLog = true, quiet
+	google.TLS = &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: key}}, NextProtos: []string{"h2", "http/1.1"}}
+	google.StartTLS()
+	proxy, metadata := httptest.NewServer(tunnelTo(google.Listener.Addr().String())), httptest.NewServer(http.HandlerFunc(serveCredentials))
+	c.Environment = []string{
+		"HTTPS_PROXY=" + proxy.URL, "https_proxy=" + proxy.URL, "HTTP_PROXY=" + proxy.URL, "NO_PROXY=", "no_proxy=", "SSL_CERT_FILE=" + trusted, "CURL_CA_BUNDLE=" + trusted,
+		"GCE_METADATA_HOST=" + metadata.Listener.Addr().String(), "GOOGLE_APPLICATION_CREDENTIALS=", "CLOUDSDK_CONFIG=" + folder, "HOME=" + folder,
+	}
+	return c, os.WriteFile(trusted, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}), 0o644)
+}
+
+// Stop returns once the emulators have ended.
+func (c *Cloud) Stop() {
+	for _, stop := range c.stops {
+		stop()
+	}
+}
+
+// tunnelTo takes every CONNECT to one address, whichever it names, and refuses plain HTTP.
+func tunnelTo(address string) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if r.Method != http.MethodConnect {
+			http.Error(w, "plain HTTP leads nowhere in tests", http.StatusBadGateway)
+			return
+		}
+		server := Must(net.Dial("tcp", address))
+		defer server.Close()
+		client, _, err := http.NewResponseController(w).Hijack()
+		if err != nil {
+			return
+		}
+		defer client.Close()
+		// Either side may hang up at any time.
+		_, _ = io.WriteString(client, "HTTP/1.1 200 OK\r\n\r\n")
+		go func() { _, _ = io.Copy(server, client); _ = server.Close() }()
+		_, _ = io.Copy(client, server)
+	}
+}
+
+func idToken(audience string) string {
+	encode := base64.RawURLEncoding.EncodeToString
+	return encode([]byte(`{"alg":"none"}`)) + "." + encode(fmt.Appendf(nil, `{"aud":%q,"exp":4000000000}`, audience)) + "." + encode([]byte("unsigned"))
+}
+
+// serveCredentials is the metadata server of a function, or of a user's machine.
+func serveCredentials(w http.ResponseWriter, r *http.Request) {
+	switch {
+	case strings.HasSuffix(r.URL.Path, "/token") && strings.Contains(r.URL.Query().Get("scopes"), "auth/userinfo.email"):
+		Must(io.WriteString(w, `{"access_token": "`+TokenWithEmail+`", "token_type": "Bearer", "expires_in": 3600}`))
+	case strings.HasSuffix(r.URL.Path, "/token"):
+		Must(io.WriteString(w, `{"access_token": "token", "token_type": "Bearer", "expires_in": 3600}`))
+	case strings.HasSuffix(r.URL.Path, "/identity"):
+		Must(io.WriteString(w, idToken(r.URL.Query().Get("audience"))))
+	default:
+		http.NotFound(w, r)
+	}
+}

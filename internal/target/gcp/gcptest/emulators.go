@@ -1,0 +1,64 @@
+// Package gcptest stands in for Google Cloud in tests. Programs reach it as their HTTPS proxy,
+// so they need no setting of their own for it, and it connects to nothing but loopback.
+//
+// Behind it are Google's Firestore and Pub/Sub emulators, fake-gcs-server, and fakes of the
+// rest that are held to Google's discovery documents.
+package gcptest
+
+import (
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"os/exec"
+	"path/filepath"
+
+	. "github.com/stint-run/stint/internal/testing/testkit"
+)
+
+// startEmulators needs Java, gcloud with its emulators, and fake-gcs-server on the PATH.
+func (c *Cloud) startEmulators() error {
+	gcloud, err := exec.LookPath("gcloud")
+	if err != nil {
+		return fmt.Errorf("the emulators come with the Google Cloud SDK: %w", err)
+	}
+	platform := filepath.Join(filepath.Dir(Must(filepath.EvalSymlinks(gcloud))), "../platform")
+	pubsubJars := Must(filepath.Glob(platform + "/pubsub-emulator/lib/cloud-pubsub-emulator-*-all.jar"))
+	if len(pubsubJars) == 0 {
+		return fmt.Errorf("%s has no Pub/Sub emulator: gcloud components install pubsub-emulator cloud-firestore-emulator", platform)
+	}
+	java := []string{"java", "-Xmx512m", "-XX:TieredStopAtLevel=1", "-Duser.language=en"}
+	addresses := map[string]string{}
+	for host, command := range map[string][]string{
+		"firestore": append(java[:4:4], "-cp", platform+"/cloud-firestore-emulator/cloud-firestore-emulator.jar",
+			"com.google.cloud.datastore.emulator.firestore.CloudFirestore", "--host=127.0.0.1"),
+		"pubsub":  append(java[:4:4], "-jar", pubsubJars[0], "--host=127.0.0.1"),
+		"storage": {"fake-gcs-server", "-scheme=http", "-backend=memory", "-host=127.0.0.1", "-log-level=error"},
+	} {
+		addresses[host] = FreeAddress()
+		_, port, _ := net.SplitHostPort(addresses[host])
+		// The shell ends the server when this process closes its input, however it dies.
+		server := exec.Command("bash", append([]string{"-c", `"$@" >/dev/null 2>&1 & read -r; kill -9 $!; wait`, "-"}, append(command, "--port="+port)...)...)
+		input := Must(server.StdinPipe())
+		if err := server.Start(); err != nil {
+			return err
+		}
+		c.stops = append(c.stops, func() { _, _ = input.Close(), server.Wait() })
+		transport := &http.Transport{Protocols: &http.Protocols{}}
+		transport.Protocols.SetUnencryptedHTTP2(host != "storage")
+		transport.Protocols.SetHTTP1(host == "storage")
+		proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: addresses[host]})
+		proxy.Transport, proxy.ErrorLog, c.emulators[host] = transport, quiet, proxy
+	}
+	for host, address := range addresses {
+		Eventually(fatal{}, "the "+host+" emulator", func() bool { return Listens(address) })
+	}
+	return nil
+}
+
+// fatal is for checks that are made before there is a test.
+type fatal struct{}
+
+func (fatal) Helper()                           {}
+func (fatal) Fatalf(format string, args ...any) { panic(fmt.Sprintf(format, args...)) }

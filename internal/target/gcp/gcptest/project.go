@@ -1,0 +1,185 @@
+package gcptest
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	. "github.com/stint-run/stint/internal/testing/testkit"
+)
+
+// LoseAnswer is the fault of a call that takes effect, and answers 503.
+const LoseAnswer = "lose the answer"
+
+// Project is a new and empty one. Its test fails if a request broke one of Google's rules.
+type Project struct {
+	ID, Number string
+	// Now is Google's clock. Set it and the hooks before the first call.
+	Now func() time.Time
+	// OnStart and OnDelete, unless nil, hear of each machine once. They may not call back at once.
+	OnStart, OnDelete func(Instance)
+	// OnTimer, unless nil, hears of each task of Cloud Tasks, which is else kept and not sent.
+	OnTimer func(Timer)
+
+	cloud *Cloud
+	t     testing.TB
+
+	mu        sync.Mutex
+	calls     []Call
+	faults    map[string][]string
+	functions map[string]http.Handler
+	secrets   map[string][]string
+	engine
+	GKE Cluster
+}
+
+// Call is one request. Its Method is a discovery document's id, a method of gRPC, or for a bucket "storage GET" and the like.
+type Call struct {
+	Method, Path string
+	Body         []byte
+	// Signed is true if a grant's holder made it.
+	Signed bool
+}
+
+// NewProject takes the place of the last.
+func (c *Cloud) NewProject(t testing.TB) *Project {
+	number := fmt.Sprint(1e11 + rand.Int64N(9e11))
+	p := &Project{
+		ID: "project-" + number, Number: number, Now: time.Now, cloud: c, t: t,
+		faults: map[string][]string{}, functions: map[string]http.Handler{}, secrets: map[string][]string{}, engine: newEngine(),
+	}
+	c.project.Store(p)
+	return p
+}
+
+// Do runs change while no request does.
+func (p *Project) Do(change func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	change()
+}
+
+// Next sets what befalls the next calls of a faked method: LoseAnswer, or a status and a reason such as "403 rateLimitExceeded".
+func (p *Project) Next(method string, faults ...string) { p.Do(func() { p.faults[method] = faults }) }
+
+// Calls returns those so far whose method has part in it.
+func (p *Project) Calls(part string) (calls []Call) {
+	p.Do(func() {
+		calls = slices.DeleteFunc(slices.Clone(p.calls), func(c Call) bool { return !strings.Contains(c.Method, part) })
+	})
+	return calls
+}
+
+// Deploy puts a function behind a run.app URL. Unless it is open, a call needs an ID token for that URL.
+func (p *Project) Deploy(url string, open bool, function http.Handler) {
+	p.Do(func() {
+		p.functions[strings.TrimPrefix(url, "https://")] = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if !open && r.Header.Get("Authorization") != "Bearer "+idToken(url) {
+				http.Error(w, "Forbidden", http.StatusForbidden)
+				return
+			}
+			function.ServeHTTP(w, r)
+		})
+	})
+}
+
+// Invoke calls a function as Google's own services do, with a token for audience.
+func (p *Project) Invoke(url, audience string, header http.Header, body []byte) (status int, answer string) {
+	request, recorder := httptest.NewRequest(http.MethodPost, url, bytes.NewReader(body)), httptest.NewRecorder()
+	maps.Copy(request.Header, header)
+	request.Header.Set("Authorization", "Bearer "+idToken(audience))
+	p.ServeHTTP(recorder, request)
+	return recorder.Code, recorder.Body.String()
+}
+
+func (p *Project) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	host := strings.TrimSuffix(r.Host, ":443")
+	service, _, _ := strings.Cut(host, ".")
+	body, _ := io.ReadAll(r.Body) // one that is cut short fails further on
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	call := Call{Method: r.URL.Path, Path: r.URL.Path, Body: body, Signed: r.URL.Query().Has("X-Goog-Signature")}
+	var next http.Handler
+	switch p.Do(func() { next = p.functions[host] }); {
+	case next != nil:
+		call.Method = "function " + service
+	case service == "storage":
+		call.Method, next = "storage "+r.Method, http.HandlerFunc(p.serveStorage)
+	case p.cloud.emulators[service] != nil:
+		p.checkQuery(call)
+		r.Header.Set("Authorization", "Bearer owner")
+		next = p.cloud.emulators[service]
+	case p.cloud.documents[service] != nil:
+		p.serveFake(w, r, p.cloud.documents[service], body)
+		return
+	default:
+		http.Error(w, "no such host", http.StatusBadGateway) // such as an earlier test's function
+		return
+	}
+	p.Do(func() { p.calls = append(p.calls, call) })
+	next.ServeHTTP(w, r)
+}
+
+// request is what a fake gets, while it holds the project's lock.
+type request struct {
+	*Project
+	given map[string]string
+	body  []byte
+}
+
+func read[T any](r request) *T {
+	var value T
+	Must(0, json.Unmarshal(r.body, &value))
+	return &value
+}
+
+// failure is an answer in Google's form.
+type failure struct {
+	Code    int                 `json:"code"`
+	Message string              `json:"message"`
+	Errors  []map[string]string `json:"errors"`
+}
+
+func fail(code int, reason, format string, args ...any) *failure {
+	return &failure{code, fmt.Sprintf(format, args...), []map[string]string{{"reason": reason}}}
+}
+
+func notFound(name string) *failure {
+	return fail(http.StatusNotFound, "notFound", "The resource '%s' was not found", name)
+}
+
+func (p *Project) serveFake(w http.ResponseWriter, r *http.Request, d *document, body []byte) {
+	id, given, err := d.match(r, body)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.calls = append(p.calls, Call{Method: id, Path: r.URL.RequestURI(), Body: body})
+	var fault string
+	if next := p.faults[id]; len(next) > 0 {
+		fault, p.faults[id] = next[0], next[1:]
+	}
+	var answer any
+	var code int
+	var reason string
+	if _, notCoded := fmt.Sscan(fault, &code, &reason); err != nil {
+		p.t.Errorf("%s: %v", id, err)
+		answer = fail(http.StatusBadRequest, "invalid", "%v", err)
+	} else if notCoded == nil {
+		answer = fail(code, reason, "as the test wishes: %s", reason)
+	} else if answer = handlers[id](request{p, given, body}); fault == LoseAnswer {
+		answer = fail(http.StatusServiceUnavailable, "backendError", "the answer was lost")
+	}
+	if failed, ok := answer.(*failure); ok {
+		w.WriteHeader(failed.Code)
+		answer = map[string]*failure{"error": failed}
+	}
+	_ = json.NewEncoder(w).Encode(answer) // the caller may have hung up
+}

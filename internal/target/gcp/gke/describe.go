@@ -1,0 +1,213 @@
+package gke
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/target/kube"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// shortWait is for what the cluster does at once if it can: bind a pod, start a scale-up, find an image.
+func (c *Compute) shortWait() time.Duration { return 4 * c.Timing.Heartbeat }
+
+// longWait is for a new node. It is within the engine's own limit for a pod.
+func (c *Compute) longWait() time.Duration { return c.Timing.Boot * 3 / 2 }
+
+// pullWait is long unless the registry has said no: a large image may fail once, late in its pull.
+func (c *Compute) pullWait(trouble string) time.Duration {
+	if noSuchImage.MatchString(trouble) {
+		return c.shortWait()
+	}
+	return c.longWait()
+}
+
+// Describe implements port.Compute. It deletes a Job that it reports as ended, since the
+// engine then forgets it.
+func (c *Compute) Describe(ctx context.Context, ref port.Ref) (port.Machine, error) {
+	if !ref.Pool.InCluster() {
+		return c.VMs.Describe(ctx, ref)
+	}
+	ref.ID = ref.Owner.Name()
+	n, err := c.connect(ctx, ref.Pool.Cluster)
+	if errors.Is(err, errNoCluster) {
+		return port.Machine{}, port.ErrNotFound
+	} else if err != nil {
+		return port.Machine{}, err
+	}
+	seen, err := n.Look(ctx, ref.ID)
+	if errors.Is(err, port.ErrNotFound) {
+		return c.recall(ctx, ref)
+	} else if err != nil {
+		return port.Machine{}, err
+	}
+	spent := false
+	switch {
+	case seen.State == port.Pending && !seen.Deleting:
+		if spent, err = c.judgePending(ctx, n, ref, &seen); err != nil {
+			return port.Machine{}, unknown(err)
+		}
+	case seen.PullTrouble != "" && c.Now().Sub(seen.StartedAt) >= c.pullWait(seen.PullTrouble):
+		seen.Fail(task.ReasonContainer, seen.PullTrouble)
+	}
+	if seen.State != port.Ended {
+		seen.Ref, seen.Scheduling = ref, &task.Scheduling{Provisioning: ref.Pool.Provisioning}
+		seen.Pool.Zone = zoneOf(ref, seen)
+		return seen.Machine, nil
+	}
+	if err = c.remove(ctx, n, ref, seen); err == nil && spent {
+		err = c.giveUpPool(ctx, ref.Pool.Cluster, seen.Labels[needsLabel], seen.Labels[poolLabel])
+	}
+	if err != nil {
+		return port.Machine{}, unknown(err)
+	}
+	return c.recall(ctx, ref)
+}
+
+// zoneOf is empty only for a pod that was never seen on a node.
+func zoneOf(ref port.Ref, seen kube.Sight) string {
+	if seen.NodeLabels == nil {
+		return ref.Pool.Zone
+	}
+	return cmp.Or(ref.Pool.Zone, seen.NodeLabels[zoneLabel], ref.Pool.Cluster.Location)
+}
+
+// judgePending ends a launch that will get no node, and else says what it waits for.
+// It reports whether the launch's node pool is of no more use.
+func (c *Compute) judgePending(ctx context.Context, n *kube.Namespace, ref port.Ref, seen *kube.Sight) (spent bool, err error) {
+	waited, name := c.Now().Sub(seen.CreatedAt), seen.Labels[poolLabel]
+	refuse := func(why error) { seen.State, seen.Refusal = port.Ended, why }
+	if name != "" {
+		making, why, err := c.judgePool(ctx, ref, seen.Labels, waited)
+		if why != nil {
+			refuse(why)
+		} else if making {
+			seen.Detail = "the node pool " + name
+		}
+		if err != nil || why != nil || making && waited < c.longWait() {
+			return why != nil, err
+		}
+	}
+	events, err := n.Events(ctx, *seen)
+	if err != nil {
+		return false, err
+	}
+	if denied := events["FailedCreate"]; seen.Unschedulable == "" {
+		if kind := port.ErrDenied; waited >= c.shortWait() && denied != "" {
+			if quota.MatchString(denied) {
+				kind = port.ErrQuota
+			}
+			refuse(fmt.Errorf("%w: %.600s", kind, denied))
+		}
+		return false, nil
+	}
+	// The autoscaler goes through a pool's zones by itself, so one zone's stock-out is not the end.
+	failed := events["FailedScaleUp"]
+	if name != "" && !slices.ContainsFunc(zonesOf(ref.Pool), func(zone string) bool { return !strings.Contains(failed, zone) }) {
+		refuse(shortage(failed))
+		return true, nil
+	}
+	limit, _ := strconv.Atoi(seen.Labels[nodeCountLabel]) // none is 0
+	patience, placed := c.shortWait(), 0
+	if limit > 0 && waited >= patience {
+		if placed, err = n.CountPlaced(ctx, poolLabel, name, limit); err != nil {
+			return false, err
+		}
+	}
+	switch {
+	case limit > 0 && placed == limit:
+		failed = fmt.Sprintf("The node pool has its node_count of %d.", limit)
+	case events["TriggeredScaleUp"] != "" && (failed == "" || name != ""):
+		patience = c.longWait()
+	case name != "" && events["NotTriggerScaleUp"] != "": // which may be from before the pool was ready
+		patience, failed = c.longWait()/2, cmp.Or(failed, events["NotTriggerScaleUp"])
+	case name != "":
+		patience = c.longWait()
+	}
+	if waited < patience {
+		if waited >= c.Timing.Retry*2 {
+			seen.Detail = "a node in the cluster " + ref.Pool.Cluster.Name
+		}
+		return false, nil
+	}
+	refuse(shortage(strings.TrimSpace(fmt.Sprintf("the pod is unschedulable on %s: %.600s %.600s", nodesOf(ref.Pool), seen.Unschedulable, failed))))
+	return name != "" && placed == 0, nil
+}
+
+// nodesOf names what Stint has added to the pod's affinity.
+func nodesOf(pool port.Pool) string {
+	if pool.Flavor != "" {
+		return fmt.Sprintf("%s nodes of the flavor %s", pool.Provisioning, pool.Flavor)
+	}
+	return string(pool.Provisioning) + " nodes"
+}
+
+// judgePool reports whether a node pool is still being made, or why it will give the launch no node.
+func (c *Compute) judgePool(ctx context.Context, ref port.Ref, labels map[string]string, waited time.Duration) (making bool, why, err error) {
+	name := labels[poolLabel]
+	pool, err := c.getPool(ctx, ref.Pool.Cluster, name)
+	if err == nil {
+		s, _, err := c.readShared(ctx, labels[needsLabel])
+		if why = failureOf(pool); why == nil && err == nil && !s.has(name) {
+			why = fmt.Errorf("%w: the node pool %s has failed another task", port.ErrNoCapacity, name)
+		}
+		return pool.Status == "PROVISIONING", why, err
+	} else if !errors.Is(err, port.ErrNotFound) {
+		return false, nil, err
+	}
+	if ref.Operation != "" {
+		operation, err := c.API.Projects.Locations.Operations.Get(fmt.Sprintf("projects/%s/locations/%s/operations/%s", c.Project, ref.Pool.Cluster.Location, ref.Operation)).Context(ctx).Do()
+		if err == nil && operation.Status != "DONE" {
+			return true, nil, nil
+		} else if err == nil && operation.Error != nil {
+			return false, shortage("the node pool could not be made: " + operation.Error.Message), nil
+		}
+	}
+	if waited < c.shortWait() {
+		return true, nil, nil
+	}
+	return false, fmt.Errorf("%w: the node pool %s is gone", port.ErrNoCapacity, name), nil
+}
+
+// remove records how a Job ended, unless that is known, and deletes it. One whose pod may
+// still run lingers, so that it counts as gone only when the pod is.
+func (c *Compute) remove(ctx context.Context, n *kube.Namespace, ref port.Ref, seen kube.Sight) error {
+	e := ending{zoneOf(ref, seen), seen.LaunchedAt, seen.EndedAt, seen.Preempted, seen.Failure, seen.Detail, ""}
+	if e.Zone == "" && seen.Refusal == nil {
+		// No agent has had the lease, so there was no attempt.
+		seen.Refusal = fmt.Errorf("%w: %s", port.ErrNoCapacity, cmp.Or(seen.Detail, "it was given up"))
+	}
+	if at := slices.IndexFunc(refusals, func(kind error) bool { return errors.Is(seen.Refusal, kind) }); at >= 0 {
+		e.Refused = refusals[at].Error()
+		e.Detail, e.Preempted = strings.TrimPrefix(seen.Refusal.Error(), e.Refused+": "), false
+	}
+	_, record, err := read[ending](ctx, c, kindEnding, ref.ID)
+	if err == nil && record.Version == 0 {
+		err = write(ctx, c, record, e)
+	}
+	if err != nil && !errors.Is(err, port.ErrConflict) {
+		return err
+	}
+	return n.Remove(ctx, ref.ID, seen.State != port.Ended)
+}
+
+// recall describes a Job that is not there.
+func (c *Compute) recall(ctx context.Context, ref port.Ref) (port.Machine, error) {
+	e, record, err := read[ending](ctx, c, kindEnding, ref.ID)
+	if err != nil || record.Version == 0 {
+		return port.Machine{}, cmp.Or(err, port.ErrNotFound)
+	}
+	m := port.Machine{Ref: ref, State: port.Ended, LaunchedAt: e.LaunchedAt, EndedAt: e.EndedAt, Preempted: e.Preempted, Failure: e.Failure, Detail: e.Detail}
+	m.Pool.Zone = e.Zone
+	if at := slices.IndexFunc(refusals, func(kind error) bool { return kind.Error() == e.Refused }); at >= 0 {
+		m.Refusal = fmt.Errorf("%w: %s", refusals[at], e.Detail)
+	}
+	return m, nil
+}

@@ -1,0 +1,90 @@
+package machines
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"net"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"regexp"
+	"syscall"
+	"time"
+
+	"github.com/stint-run/stint/internal/agent"
+	"github.com/stint-run/stint/internal/agent/proc"
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/target/local/home"
+)
+
+// shutdownNotice is about what a computer gives its processes when it shuts down.
+const shutdownNotice = 90 * time.Second
+
+var plainPath = regexp.MustCompile(`^[\w./-]{1,64}$`)
+
+// Boot is the life of a process that Compute launched: it runs the agent, and powers off.
+func Boot(ctx context.Context, h home.Home) error {
+	syscall.CloseOnExec(3) // the lock that says that the agent lives; the script must not hold it
+	m := machine{h, os.Getenv(proc.MarkerVariable)}
+	var boot port.Boot
+	if err := json.NewDecoder(os.Stdin).Decode(&boot); err != nil || m.name == "" {
+		return errors.New("only the local worker starts a machine")
+	}
+	log := slog.New(slog.NewTextHandler(os.Stderr, nil)).With("machine", m.name)
+	if err := m.runAgent(ctx, boot, log); err != nil {
+		log.Info("powering off", "why", err)
+	}
+	return m.destroy(time.Now())
+}
+
+func (m machine) runAgent(ctx context.Context, boot port.Boot, log *slog.Logger) error {
+	dir := m.dir()
+	if !plainPath.MatchString(dir) {
+		if err := os.Symlink(dir, m.alias()); err != nil {
+			return err
+		}
+		dir = m.alias()
+	}
+	temp := filepath.Join(dir, "tmp")
+	if err := errors.Join(os.Mkdir(temp, 0o700), os.Setenv("TMPDIR", temp)); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	dial := func(ctx context.Context) (net.Conn, error) {
+		if _, err := os.Stat(m.record()); errors.Is(err, fs.ErrNotExist) {
+			cancel(fmt.Errorf("%s was deleted", m.dir()))
+		}
+		return m.home.Dial(ctx)
+	}
+	shutdown, stop := signal.NotifyContext(ctx, syscall.SIGTERM)
+	defer stop()
+	return agent.Run(ctx, boot, agent.Host{
+		Machine: m.name,
+		HTTP:    home.Client(dial),
+		Dir:     dir,
+		Freezer: true,
+		Workdir: func(string) (string, error) { return m.takeWorkdir() },
+		Notices: onSignal(syscall.SIGTERM, shutdownNotice),
+		Nudges:  onSignal(nudgeSignal, struct{}{}),
+		Log:     log,
+
+		SignalsScript: func(bool) bool { return shutdown.Err() != nil },
+	})
+}
+
+// onSignal sends value at each signal, for the rest of the process's life.
+func onSignal[T any](which os.Signal, value T) <-chan T {
+	signals, values := make(chan os.Signal, 1), make(chan T)
+	signal.Notify(signals, which)
+	go func() {
+		for range signals {
+			values <- value
+		}
+	}()
+	return values
+}

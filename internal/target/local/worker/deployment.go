@@ -1,0 +1,133 @@
+package worker
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"net/http"
+	"os"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/server/api"
+	"github.com/stint-run/stint/internal/server/gateway"
+	"github.com/stint-run/stint/internal/storage/disk"
+	"github.com/stint-run/stint/internal/target/config"
+	"github.com/stint-run/stint/internal/target/local/folder"
+	"github.com/stint-run/stint/internal/target/local/home"
+	"github.com/stint-run/stint/internal/target/local/machines"
+	"github.com/stint-run/stint/internal/target/local/secrets"
+	"github.com/stint-run/stint/internal/target/local/sqlite"
+	"github.com/stint-run/stint/orchestrator"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// leastMachines lets a small computer run a few tasks that mostly wait. A larger one runs one for each CPU.
+const leastMachines = 8
+
+// timing is the clouds' timing made quick: processes boot at once, and requests are free.
+func timing(c config.Config) port.Timing {
+	t := port.CloudTiming()
+	t.Heartbeat, t.Boot, t.Settle = 5*time.Second, time.Minute, time.Second
+	t.Retry, t.Prune, t.Tend = 100*time.Millisecond, time.Second, time.Second
+	t.Handover, t.Review = 45*time.Second, 2*time.Second
+	t.Logs, t.FollowedLogs = time.Second, 250*time.Millisecond
+	t.Hold = 7 * 24 * time.Hour // nothing starts a dead worker but the user's next command
+	t.Retention = cmp.Or(time.Duration(c.Retention), t.Retention)
+	return t
+}
+
+// deployment is the engine with the local adapters.
+type deployment struct {
+	engine          *orchestrator.Engine
+	db              *sqlite.DB
+	signals, intake *sqlite.Queue
+	compute         *machines.Compute
+	routes          *http.ServeMux
+}
+
+// open needs the worker's lock. Machines run program, and ended hears of their ends.
+func open(ctx context.Context, h home.Home, program string, log *slog.Logger, ended func(port.Notice)) (*deployment, error) {
+	settings, err := config.Load(h.Config())
+	if err != nil {
+		return nil, err
+	}
+	key, err := readKey(h)
+	if err != nil {
+		return nil, err
+	}
+	bucket, err := folder.Open(h.Local("bucket"), home.URL+"/bucket", key)
+	if err != nil {
+		return nil, err
+	}
+	d := &deployment{routes: http.NewServeMux()}
+	if d.compute, err = machines.New(h, []string{program, "local", "machine"}, settings.Regions, ended); err != nil {
+		return nil, err
+	}
+	if d.db, err = sqlite.Open(ctx, h.Local("stint.db")); err != nil {
+		return nil, err
+	}
+	times := timing(settings)
+	if d.signals, err = d.db.Queue("signals", times.Retry); err == nil {
+		d.intake, err = d.db.Queue("intake", times.Retry)
+	}
+	if err != nil {
+		return nil, errors.Join(err, d.db.Close())
+	}
+	d.engine = orchestrator.New(port.Deployment{
+		Store: d.db, Signals: d.signals, Intake: d.intake, Bucket: bucket, Compute: d.compute,
+		Secrets: secrets.Folder(h.Local("secrets")), Admit: func(spec task.Spec) []task.Problem { return admit(spec, settings) },
+		Quotas: settings.AllQuotas(max(leastMachines, runtime.NumCPU())), Flavors: settings.FlavorsBought(), Ledgers: new(sync.Mutex),
+		Key: key, GatewayURL: home.URL, ProbeGateway: gateway.Probe(home.Client(h.Dial), home.URL, key),
+		Timing: times, Now: time.Now, Log: log,
+	})
+	d.routes.Handle("/v1/", api.Handler(d.engine.Users()))
+	d.routes.Handle("/agent/", gateway.Handler(d.engine.Agents(), key))
+	d.routes.Handle("/bucket", bucket)
+	d.routes.HandleFunc("POST "+wire.LocalIntakePath, d.enqueue)
+	return d, nil
+}
+
+// admit leaves the flavors of a task for a cluster alone, as it does the rest of that.
+func admit(spec task.Spec, settings config.Config) []task.Problem {
+	problems := secrets.Admit(spec)
+	for _, name := range spec.Flavors {
+		if _, err := settings.Flavors.Named(name, ""); err != nil && spec.Kubernetes == nil {
+			problems = append(problems, task.Problem{Field: "flavors", Message: err.Error()})
+		}
+	}
+	return problems
+}
+
+func (d *deployment) close() error {
+	d.intake.Stop()
+	d.signals.Stop()
+	return d.db.Close()
+}
+
+// enqueue stands in for a cloud's own way to put a message on the intake queue.
+func (d *deployment) enqueue(w http.ResponseWriter, r *http.Request) {
+	var answer wire.Enqueued
+	body, err := wire.ReadBody(r)
+	if err == nil {
+		answer.MessageID, err = d.intake.Put(r.Context(), body, 0)
+	}
+	wire.Reply(w, answer, err)
+}
+
+// readKey returns the key that signs tokens and grants, and makes it the first time.
+func readKey(h home.Home) ([]byte, error) {
+	key, err := os.ReadFile(h.Local("key"))
+	if errors.Is(err, fs.ErrNotExist) {
+		key = []byte(rand.Text() + rand.Text())
+		err = disk.Replace(h.Local("key"), bytes.NewReader(key), 0o600)
+	}
+	return key, err
+}

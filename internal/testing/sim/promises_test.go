@@ -1,0 +1,361 @@
+package sim
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/stint-run/stint/internal/port"
+	. "github.com/stint-run/stint/internal/testing/testkit"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// The checker shares no code with the engine. It sees each commit, launch, release
+// and deletion as it happens, and holds them against what the world knows to be true.
+
+// stored is the little of a task's record that the checker reads.
+type stored struct {
+	Status struct {
+		Seq          int                `json:"seq"`
+		State        task.State         `json:"state"`
+		Reason       task.Reason        `json:"reason"`
+		Attempts     int                `json:"attempts"`
+		Preemptions  int                `json:"preemptions"`
+		LiveMachines int                `json:"live_machines"`
+		Members      map[task.State]int `json:"members"`
+	} `json:"status"`
+	UID   string `json:"uid"`
+	Rules struct {
+		Budget float64 `json:"budget"`
+	} `json:"rules"`
+	Machines []struct {
+		Launch int `json:"launch"`
+	} `json:"machines"`
+	Checkpoints []struct {
+		Key string `json:"key"`
+	} `json:"checkpoints"`
+}
+
+// history is what the checker has seen of a task.
+type history struct {
+	stored
+	// recorded holds the launches that were ever in the record.
+	recorded []int
+	machines []*agent
+	// writer is the machine that started last.
+	writer             *agent
+	startedAt          time.Time
+	ran                time.Duration // at most
+	failures           int
+	madeAt, finishedAt time.Time
+	announced          map[port.News]int
+}
+
+func (w *world) checkCommit(commit port.Commit) {
+	explained := 0
+	for _, write := range commit.Writes {
+		if write.Key.Kind == "task" && !write.Delete {
+			explained += w.checkTask(write.Record, commit.Events)
+		}
+	}
+	if explained != len(commit.Events) && commit.Writes[0].Key.Kind != "gate" {
+		w.fail("promise 5: events were written apart from a status")
+	}
+	if len(commit.Writes)+len(commit.Events) > port.MaxCommitItems {
+		w.fail("a commit is larger than a store takes")
+	}
+}
+
+// checkTask returns how many of the events were the task's.
+func (w *world) checkTask(record port.Record, events []port.Event) int {
+	j := w.jobsByID[record.Key.ID]
+	if j == nil {
+		w.fail("promise 1: %s is a task that nobody submitted", record.Key.ID)
+		return 0
+	}
+	w.tally["commit"]++
+	was := j.stored
+	j.stored = stored{}
+	Must(0, json.Unmarshal(record.Data, &j.stored))
+	w.jobsByUID[j.UID] = j
+	if was.UID == "" {
+		j.madeAt = w.now
+	}
+	if j.array != nil {
+		if j.spec.BudgetUSD = j.Rules.Budget; was.UID == "" {
+			w.pending++
+		}
+	}
+	events = slices.DeleteFunc(slices.Clone(events), func(e port.Event) bool { return e.Stream != j.UID })
+	for _, m := range j.Machines {
+		if !slices.Contains(j.recorded, m.Launch) {
+			j.recorded = append(j.recorded, m.Launch)
+		}
+	}
+	w.checkEvents(j, was, events)
+	w.checkCheckpoints(j, was)
+	if was.Status.State.Final() && (j.Status.State != was.Status.State || j.Status.Reason != was.Status.Reason) || was.UID != "" && j.UID != was.UID {
+		w.fail("promise 1: %s was %s, and is now %s", j.spec.ID, was.Status.State, j.Status.State)
+	} else if !was.Status.State.Final() && j.Status.State.Final() {
+		w.pending--
+		j.finishedAt = w.now
+		w.checkOutcome(j)
+	}
+	known := 0
+	for _, a := range j.machines {
+		if a.announced && a.alive() {
+			known++
+		}
+	}
+	if j.Status.LiveMachines < known {
+		w.fail("promise 2: %s counts %d machines, and %d live", j.spec.ID, j.Status.LiveMachines, known)
+	}
+	return len(events)
+}
+
+func (w *world) checkEvents(j *job, was stored, events []port.Event) {
+	finalEvents := 0
+	for i, raw := range events {
+		var e task.Event
+		Must(0, json.Unmarshal(raw.Data, &e))
+		if w.note(string(e.Type), j.spec.ID+" "+e.MachineID+" "+e.Message); e.Seq != was.Status.Seq+i+1 || raw.Seq != e.Seq {
+			w.fail("promise 5: event %d of %s follows %d", e.Seq, j.spec.ID, was.Status.Seq+i)
+		}
+		if task.State(e.Type).Final() {
+			finalEvents++
+		}
+		if a := j.machineOf(e); a != nil {
+			w.checkMachineEvent(j, a, e)
+		}
+	}
+	ended := j.Status.State.Final() && !was.Status.State.Final()
+	changed := j.Status.State != was.Status.State || j.Status.Reason != was.Status.Reason
+	if j.Status.Seq != was.Status.Seq+len(events) || changed && len(events) == 0 || ended != (finalEvents == 1) {
+		w.fail("promise 5: %d events don't explain %s going from %+v to %+v", len(events), j.spec.ID, was.Status, j.Status)
+	}
+}
+
+// machineOf finds the machine by its name in the record, where the event has no id yet.
+func (j *job) machineOf(e task.Event) *agent {
+	for _, a := range slices.Backward(j.machines) {
+		switch {
+		case e.MachineID != "" && e.MachineID == a.vm.ID, e.MachineID == "" && e.Attempt != 0 && e.Attempt == a.attempt:
+			return a
+		case e.MachineID == "" && e.Type == task.EventLaunched && e.Attempt != 0 && a.vm.Owner.Launch == slices.Max(j.recorded):
+			return a // its agent called before the launch's answer came
+		}
+	}
+	return nil
+}
+
+func (w *world) checkMachineEvent(j *job, a *agent, e task.Event) {
+	switch e.Type {
+	case task.EventLaunched:
+		a.attempt, a.announced = e.Attempt, true
+	case task.EventStarted:
+		if j.writer != nil && !j.writer.mayLoseLease() || a.over {
+			w.fail("promise 3: %s of %s started out of turn", a.vm.ID, j.spec.ID)
+		}
+		if j.writer != nil {
+			j.ran += w.now.Sub(j.startedAt)
+		}
+		j.writer, j.startedAt = a, e.Time
+	case task.EventMoving:
+		// The machine that it makes way for has booted, unless that has just come to grief.
+		if (e.Reason != task.ReasonQuota || j.spec.Quota == "") && !slices.ContainsFunc(j.machines, func(next *agent) bool { return next != a && next.greeted && !next.over }) {
+			w.fail("%s of %s was stopped for a move before the next machine had booted", a.vm.ID, j.spec.ID)
+		}
+		j.endGrace(a.attempt, e.Time.Add(w.timing.Handover))
+	case task.EventStopping:
+		if e.Reason == task.ReasonBudget {
+			j.endGrace(a.attempt, e.Time.Add(w.timing.Handover))
+		}
+		a.over = a.over || a.work == nil && e.Reason == "" // it was not needed after all
+	case task.EventCheckpointed:
+		if a != j.writer || a.over {
+			w.fail("promise 3: %s committed a checkpoint of %s without the lease", a.vm.ID, j.spec.ID)
+		}
+	case task.EventExited:
+		if a.over {
+			w.fail("promise 3: %s reported a result of %s without the lease", a.vm.ID, j.spec.ID)
+		}
+		if a.over = true; e.ExitCode != nil && *e.ExitCode != 0 {
+			j.failures++
+		}
+	case task.EventPreempted:
+		if _, drilled := j.graceEnds[a.attempt]; !drilled && !a.vm.Preempted {
+			w.fail("promise 5: %s was not preempted", a.vm.ID)
+		}
+	case task.EventLost:
+		outOfGrace := a.mayLoseLease() || j.cancelled()
+		if a.over = true; a.healthy() && !outOfGrace {
+			w.fail("a healthy machine, %s of %s, was given up: %s", a.vm.ID, j.spec.ID, e.Message)
+		}
+	case task.EventReleased:
+		if a.alive() || a.gone {
+			w.fail("promise 2: %s of %s counts as released, and lives or was counted before", a.vm.ID, j.spec.ID)
+		}
+		a.over, a.gone = true, true
+	}
+}
+
+func (a *agent) healthy() bool { return a.alive() && a.now.After(a.unwellUntil) && !a.off }
+
+// mayLoseLease is true once the machine has had its last word, is gone, or is out of grace.
+func (a *agent) mayLoseLease() bool {
+	soon := a.now.Add(2 * maxSkew)
+	graceEnds, drilled := a.job.graceEnds[a.attempt]
+	return a.over || soon.After(a.vm.EndsAt) || drilled && soon.After(graceEnds)
+}
+
+func (w *world) checkLaunch(a *agent) {
+	w.checkRoom(a.job)
+	if a.job.machines = append(a.job.machines, a); !slices.Contains(a.job.recorded, a.vm.Owner.Launch) {
+		w.fail("promise 2: %s of %s was asked for before it was recorded", a.vm.ID, a.job.spec.ID)
+	}
+}
+
+func (w *world) checkRelease(a *agent) {
+	j := a.job
+	_, drilled := j.graceEnds[a.attempt]
+	superseded := a != j.writer && a.vm.Pool.Provisioning == task.Spot &&
+		slices.ContainsFunc(j.machines, func(next *agent) bool {
+			return next.vm.Pool.Provisioning == task.OnDemand && next.vm.Owner.Launch > a.vm.Owner.Launch
+		})
+	if a.attempt > 0 && !superseded && !j.outOfMoney(w.now) && a.healthy() && !a.over && !a.vm.Preempted && !drilled && !j.cancelled() && !j.Status.State.Final() {
+		w.fail("a healthy machine, %s of %s, was released", a.vm.ID, j.spec.ID)
+	}
+}
+
+func (w *world) checkAnnouncement(news port.News, status task.Status) {
+	j := w.jobsByID[status.ID]
+	if w.note("announced", string(news)); j.announced == nil {
+		j.announced = map[port.News]int{}
+	}
+	if j.announced[news]++; status.Seq > j.Status.Seq || news == port.Finished && (!status.State.Final() || status.State != j.Status.State) {
+		w.fail("%s was announced as %s before that was committed", status.ID, status.State)
+	}
+}
+
+// checkCheckpoints holds promise 4: what is kept is whole, and work is lost only to damage, or by going back to a clean checkpoint from one that was not.
+func (w *world) checkCheckpoints(j *job, was stored) {
+	if len(was.Checkpoints) > 0 && len(j.Checkpoints) == 0 {
+		w.fail("promise 4: %s lost all its checkpoints", j.spec.ID)
+	}
+	if len(j.Checkpoints) == 0 || len(was.Checkpoints) > 0 && was.Checkpoints[0] == j.Checkpoints[0] {
+		return
+	}
+	head := w.saves[j.Checkpoints[0].Key]
+	for _, key := range append(slices.Clip(head.packs), j.Checkpoints[0].Key) {
+		if _, ok := w.Bucket.Object(key); !ok {
+			w.fail("promise 4: the checkpoint of %s lacks %s", j.spec.ID, key)
+		}
+	}
+	if len(was.Checkpoints) > 0 {
+		before, wentBack := w.saves[was.Checkpoints[0].Key], false
+		for _, c := range j.Checkpoints[1:] {
+			wentBack = wentBack || !head.caught && w.saves[c.Key].caught && w.saves[c.Key].done >= head.done
+		}
+		if head.done < before.done && !before.damaged && !wentBack {
+			w.fail("promise 4: %s went back from %v of work to %v", j.spec.ID, before.done, head.done)
+		}
+	}
+}
+
+func (w *world) checkDelete(key string) {
+	w.tally["object deleted"]++
+	parts := strings.SplitN(key, "/", 3)
+	j := w.jobsByUID[parts[1]]
+	if parts[0] == "uploads" {
+		j = w.jobsByID[strings.TrimLeft(strings.TrimPrefix(parts[1], "upload"), "0")]
+	}
+	if j == nil || j.Status.State.Final() && w.now.Sub(j.finishedAt) >= w.timing.Retention-2*maxSkew {
+		return
+	}
+	for _, c := range j.Checkpoints {
+		if key == c.Key || slices.Contains(w.saves[c.Key].packs, key) {
+			w.fail("promise 4: %s was deleted, and a checkpoint of %s needs it", key, j.spec.ID)
+		}
+	}
+}
+
+// checkOutcome holds a final state against the truth.
+func (w *world) checkOutcome(j *job) {
+	if len(j.members) > 0 && !j.bad {
+		w.checkArrayOutcome(j)
+		return
+	}
+	unwell, damaged := 0, len(j.Checkpoints) > 0
+	for _, a := range j.machines {
+		if a.attempt > 0 && (!a.alive() || !a.unwellUntil.IsZero()) {
+			unwell++
+		}
+	}
+	for _, c := range j.Checkpoints {
+		damaged = damaged && w.saves[c.Key].damaged
+	}
+	finished := len(j.Checkpoints) > 0 && w.saves[j.Checkpoints[0].Key].done == j.work
+	ran := j.ran + w.now.Sub(j.startedAt) + time.Duration(j.Status.Attempts)*2*maxSkew
+	outcome := string(j.Status.State) + " " + string(j.Status.Reason)
+	w.tally["ended "+outcome]++
+	if justified := map[string]bool{
+		"succeeded ":          finished && j.code == 0,
+		"cancelled cancelled": j.cancelled(),
+		"failed dependency":   w.letDown(j),
+		"rejected invalid":    j.bad,
+		"failed exit_code":    finished && j.code != 0 && j.failures > j.spec.Retry.Max,
+		"failed timeout":      j.writer != nil && ran >= time.Duration(j.spec.WithDefaults().Timeout),
+		"failed budget":       j.outOfMoney(w.now) || j.array != nil && j.array.Status.Reason == task.ReasonBudget,
+		"failed restore":      damaged,
+		"failed boot":         unwell >= 3,
+		"failed lost":         unwell >= 10,
+	}[outcome]; !justified {
+		w.fail("promise 1: %s ended as %s, which is not true", j.spec.ID, outcome)
+	}
+}
+
+// checkEnded lets a machine end by its own stop time only if the engine has not had three
+// sweeps without faults by then.
+func (w *world) checkEnded(calmSince time.Time) {
+	for _, j := range w.jobs {
+		switch {
+		case j.UID == "" && j.array != nil: // its array's outcome answers for it
+		case j.UID == "":
+			w.fail("promise 1: %s was accepted, and is no task", j.spec.ID)
+		case !j.Status.State.Final():
+			w.fail("promise 1: %s is still %s long after the last fault", j.spec.ID, j.Status.State)
+		case j.cancelAccepted && j.Status.State != task.StateCancelled:
+			w.fail("promise 1: %s was cancelled, and ended as %s", j.spec.ID, j.Status.State)
+		case j.spec.BudgetUSD > 0 && j.costAlone() > j.spec.BudgetUSD:
+			w.fail("%s cost $%.3f, and its budget was $%.2f", j.spec.ID, j.costAlone(), j.spec.BudgetUSD)
+		case j.Status.LiveMachines > 0:
+			w.fail("promise 2: %s still waits for a machine to go", j.spec.ID)
+		case j.announced[port.Finished] == 0 || j.announced[port.Preempted] < j.Status.Preemptions && len(j.members) == 0:
+			w.fail("%s has news that was never announced", j.spec.ID)
+		}
+	}
+	for _, vm := range w.Cloud.VMs {
+		if w.jobsByID[vm.Owner.Task].spec.BudgetUSD == 0 && vm.Refusal == nil && vm.EndsAt.Equal(vm.Boot.StopAt) && vm.EndsAt.Sub(calmSince) > 15*time.Minute {
+			w.fail("promise 2: %s of %s was leaked", vm.ID, vm.Owner.Task)
+		}
+	}
+	w.checkNoSlotLeaked()
+	for _, misuse := range w.Cloud.Misuse {
+		w.fail("promise 2: %s", misuse)
+	}
+	// Each commit may move a timer, and faults add some copies, but copies must not breed.
+	if timers := w.tally["timer sent"]; timers > 3*w.tally["commit"] {
+		w.fail("%d timers were sent for %d commits", timers, w.tally["commit"])
+	}
+	if len(w.Secrets) > 0 {
+		w.fail("%d secrets outlive their tasks", len(w.Secrets))
+	}
+}
+
+func (w *world) checkExpired() {
+	if objects, records := len(w.Bucket.Keys())+len(w.Secrets), w.Store.Len("task")+w.Store.Len("spec")+w.Store.Len("upload")+w.Store.Len("gate"); objects+records > 0 {
+		w.fail("%d objects and %d records outlive their tasks", objects, records)
+	}
+}

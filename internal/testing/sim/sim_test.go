@@ -1,0 +1,110 @@
+package sim
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	. "github.com/stint-run/stint/internal/testing/testkit"
+)
+
+var (
+	leastTasks = flag.Int("tasks", 1500, "play seeds from 1 on until this many tasks have run")
+	keepGoing  = flag.Bool("keep-going", false, "go on after a seed has failed")
+	oneSeed    = flag.Uint64("seed", 0, "play this seed alone, and print its trace")
+)
+
+// tasksIn is a few tasks for most seeds, and for some a crowd whose zone goes.
+func tasksIn(seed uint64) int {
+	if seed%400 == 100 {
+		return 2000
+	}
+	return 10 + int(seed*37%81)
+}
+
+func play(seed uint64) *world {
+	w := newWorld(seed, nil)
+	w.run(tasksIn(seed))
+	return w
+}
+
+func report(t *testing.T, seed uint64, w *world) {
+	if w.violation != "" {
+		t.Errorf("seed %d: %s\nreplay it with: make sim SEED=%[1]d", seed, w.violation)
+	}
+}
+
+func TestPromises(t *testing.T) {
+	if *oneSeed != 0 {
+		w := newWorld(*oneSeed, os.Stdout)
+		w.run(tasksIn(*oneSeed))
+		report(t, *oneSeed, w)
+		return
+	}
+	defer debug.SetGCPercent(debug.SetGCPercent(800)) // worlds are small and short-lived
+	var mu sync.Mutex
+	var players sync.WaitGroup
+	total, seeds, tasks := tally{}, uint64(0), 0
+	next := func() (uint64, bool) {
+		mu.Lock()
+		defer mu.Unlock()
+		if tasks >= *leastTasks || t.Failed() && !*keepGoing {
+			return 0, false
+		}
+		seeds++
+		tasks += tasksIn(seeds)
+		return seeds, true
+	}
+	for range runtime.GOMAXPROCS(0) {
+		players.Go(func() {
+			for seed, ok := next(); ok; seed, ok = next() {
+				w := play(seed)
+				report(t, seed, w)
+				mu.Lock()
+				for what, count := range w.tally {
+					total[what] += count
+				}
+				mu.Unlock()
+			}
+		})
+	}
+	players.Wait()
+	var lines []string
+	for _, what := range slices.Sorted(maps.Keys(total)) {
+		lines = append(lines, fmt.Sprintf("%10d %s", total[what], what))
+	}
+	t.Logf("%d tasks in seeds 1 to %d:\n%s", tasks, seeds, strings.Join(lines, "\n"))
+	for _, what := range []string{
+		"function died", "throttled", "lost answer", "late effect", "stale index", "stale inventory", "repeated", "delayed",
+		"dead letter", "lost timer", "zone outage", "never boots", "cut off", "rebooted", "pried", "object deleted",
+		"preempted", "lost", "checkpoint_damaged", "rolled_back", "waiting", "moving", "budget_warning", "ended failed budget", "deadline_unreachable",
+		"admitted", "stale queue", "input fetched", "ended failed dependency", "member_failed", "array succeeded ", "array failed budget",
+		"succeeded", "failed", "cancelled", "rejected",
+	} {
+		if total[what] == 0 && !t.Failed() {
+			t.Errorf("the simulation never met: %s", what)
+		}
+	}
+}
+
+// A seed plays out differently once the code changes, so each fault that one found also
+// has a test of its own in the orchestrator.
+func TestSeedsThatOnceFailed(t *testing.T) {
+	for _, seed := range []uint64{20, 80, 91, 790, 1640, 3347, 3734, 4157, 4483} {
+		report(t, seed, play(seed))
+	}
+}
+
+func TestASeedReplaysExactly(t *testing.T) {
+	first, second := play(3), play(3)
+	Equal(t, first.digest.Sum64(), second.digest.Sum64())
+	Equal(t, first.added, second.added)
+	Equal(t, first.digest.Sum64() == play(4).digest.Sum64(), false)
+}

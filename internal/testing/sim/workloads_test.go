@@ -1,0 +1,197 @@
+package sim
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/protocol/wire"
+	. "github.com/stint-run/stint/internal/testing/testkit"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// team is a quota that some jobs share. The default one has room for a crowd.
+type team struct{ machines, cpus, onDemand int }
+
+func (w *world) quotas() []port.Quota {
+	w.team = team{2 + w.IntN(6), 16 + 8*w.IntN(6), 1 + w.IntN(2)}
+	w.Cloud.Offered[2].Type, w.Cloud.Offered[2].CPUs = "l", 16
+	return []port.Quota{
+		{Name: port.DefaultQuota, Limits: []port.Limit{{Machines: new(5000)}}},
+		{Name: "team", Limits: []port.Limit{{Machines: &w.team.machines, CPUs: &w.team.cpus}, {Provisioning: task.OnDemand, Machines: &w.team.onDemand}}},
+	}
+}
+
+// relate may put a job in the team's quota, have it wait for others, and make it an array.
+func (w *world) relate(j *job) {
+	if w.chance(0.15) {
+		j.spec.Quota, j.spec.Priority = "team", w.IntN(3)
+	}
+	for len(w.jobs) > 0 && w.chance(0.08) {
+		other := oneOf(&w.scheduler, w.jobs...).spec.ID
+		switch {
+		case w.chance(0.05):
+			j.spec.After = append(j.spec.After, "ghost")
+		case w.chance(0.5):
+			j.spec.Inputs = append(j.spec.Inputs, task.Input{From: task.Remote{URL: "task:" + other}, To: "in"})
+		default:
+			j.spec.After = append(j.spec.After, other)
+		}
+	}
+	if !w.chance(0.025) {
+		return
+	}
+	j.spec.Array = &task.Array{Count: 1 + w.IntN(oneOf(&w.scheduler, 4, 4, 20)), MaxParallel: w.IntN(4)}
+	if j.work > 5*time.Minute {
+		j.spec.Array.Count = min(j.spec.Array.Count, 3)
+	} else if w.chance(0.4) {
+		j.work, j.spec.BudgetUSD = j.work*4, 0.2+float64(w.IntN(200))/100
+	}
+	for index := range j.spec.Array.Count {
+		member := &job{spec: j.spec, work: j.work, code: j.code, saveEvery: j.saveEvery, graceEnds: map[int]time.Time{}, array: j}
+		member.spec.ID, member.spec.Array = fmt.Sprint(j.spec.ID, "-", index), nil
+		j.members, w.jobs, w.jobsByID[member.spec.ID] = append(j.members, member), append(w.jobs, member), member
+	}
+}
+
+func (j *job) cancelled() bool { return j.cancelAsked || j.array != nil && j.array.cancelAsked }
+
+func (j *job) awaits() (ids []string) {
+	for _, input := range j.spec.Inputs {
+		ids = append(ids, input.From.URL[len("task:"):])
+	}
+	return append(ids, j.spec.After...)
+}
+
+// checkRoom holds a new machine against the quota, the array's limit and the job's dependencies.
+func (w *world) checkRoom(j *job) {
+	var used team
+	busy := map[*job]bool{}
+	for i := 0; i < len(w.Cloud.VMs) && (j.spec.Quota != "" || j.array != nil); i++ {
+		vm := w.Cloud.VMs[i]
+		owner := w.jobsByID[vm.Owner.Task]
+		if vm.Refusal != nil || !w.now.Before(vm.EndsAt) {
+			continue
+		}
+		if j.array != nil && owner.array == j.array {
+			busy[owner] = true
+		}
+		if owner.spec.Quota == "team" {
+			used.machines, used.cpus = used.machines+1, used.cpus+vm.Pool.CPUs
+			if vm.Pool.Provisioning == task.OnDemand {
+				used.onDemand++
+			}
+		}
+	}
+	if used.machines > w.team.machines || used.cpus > w.team.cpus || used.onDemand > w.team.onDemand {
+		w.fail("the quota of %+v was passed: %+v", w.team, used)
+	}
+	if j.array != nil && j.array.spec.Array.MaxParallel > 0 && len(busy) > j.array.spec.Array.MaxParallel {
+		w.fail("%d members of %s have machines, which passes max_parallel", len(busy), j.array.spec.ID)
+	}
+	for _, id := range j.awaits() {
+		if other := w.jobsByID[id]; other == nil || other.Status.State != task.StateSucceeded {
+			w.fail("%s has a machine before %s has succeeded", j.spec.ID, id)
+		}
+	}
+}
+
+// letDown reports whether something that the job waits for has failed, or was not there in time.
+func (w *world) letDown(j *job) bool {
+	return slices.ContainsFunc(j.awaits(), func(id string) bool {
+		other := w.jobsByID[id]
+		if other != nil && other.UID == "" && other.array != nil {
+			other = other.array
+		}
+		overdue := j.madeAt.Add(w.timing.Missing - time.Minute)
+		if other == nil || other.UID == "" || other.array == nil && other.madeAt.After(overdue) || other.array != nil && other.array.madeAt.After(overdue) {
+			if w.now.After(overdue) {
+				return true
+			}
+		}
+		return other != nil && other.Status.State.Final() && other.Status.State != task.StateSucceeded
+	})
+}
+
+func (w *world) checkArrayOutcome(j *job) {
+	counts, cost := map[task.State]int{}, 0.0
+	for _, m := range j.members {
+		state := m.Status.State
+		if m.UID == "" {
+			state = j.Status.State
+		} else if !state.Final() {
+			w.fail("promise 1: the array %s ended before %s", j.spec.ID, m.spec.ID)
+		}
+		counts[state], cost = counts[state]+1, cost+m.cost(w.now)
+	}
+	for state, count := range counts {
+		if j.Status.Members[state] != count {
+			w.fail("promise 5: %s counts %v, and its members are %v", j.spec.ID, j.Status.Members, counts)
+		}
+	}
+	made := !slices.ContainsFunc(j.members, func(m *job) bool { return m.UID == "" })
+	justified := made && (j.Status.State == task.StateSucceeded) == (counts[task.StateSucceeded] == len(j.members))
+	switch {
+	case j.Status.State == task.StateCancelled:
+		justified = j.cancelAsked
+	case j.Status.Reason == task.ReasonDependency:
+		justified = w.letDown(j)
+	case j.Status.Reason == task.ReasonBudget: // what is left pays for no boot and stop of the dearest machine
+		justified = j.spec.BudgetUSD > 0 && cost+1 >= j.spec.BudgetUSD
+	}
+	if w.tally["array "+string(j.Status.State)+" "+string(j.Status.Reason)]++; !justified {
+		w.fail("promise 1: the array %s ended as %s %s with the members %v, which is not true", j.spec.ID, j.Status.State, j.Status.Reason, counts)
+	}
+}
+
+// checkNoSlotLeaked is for when all tasks have ended.
+func (w *world) checkNoSlotLeaked() {
+	for _, quota := range []string{port.DefaultQuota, "team"} {
+		var ledger struct {
+			Used  []struct{}     `json:"used"`
+			Lines map[string]int `json:"lines"`
+		}
+		if record, err := w.Store.Get(ctx, port.Key{Kind: "ledger", ID: quota}); err == nil {
+			if Must(0, json.Unmarshal(record.Data, &ledger)); len(ledger.Used)+len(ledger.Lines)+w.Store.Len("ticket") > 0 {
+				w.fail("the quota %s has leaked a slot or a ticket: %s", quota, record.Data)
+			}
+		}
+	}
+}
+
+// fetchInputs asks for each as the real agent does, and checks that it is that task's result.
+func (a *agent) fetchInputs() bool {
+	for _, input := range a.work.Inputs {
+		page, ok := call[wire.Sources](a, wire.SourcesPath, wire.SourceQuery{Task: input.Task})
+		if !ok {
+			return false
+		}
+		if a.note("input fetched", ""); len(page.Sources) != max(len(a.jobsByID[input.Task].members), 1) {
+			a.fail("%s was given %d results of %s", a.vm.ID, len(page.Sources), input.Task)
+		}
+		for i, source := range page.Sources {
+			other := a.jobsByID[source.Task]
+			if a.saves[source.Checkpoint.Key].done != other.work || other.spec.ID != input.Task && source.Folder != strconv.Itoa(i) {
+				a.fail("%s was given %+v, which is not the result of %s", a.vm.ID, source, input.Task)
+			}
+			if _, ok := call[wire.Grants](a, wire.GrantsPath, wire.GrantRequest{Method: "GET", Keys: []string{source.Checkpoint.Key}, Source: source.Task}); !ok {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+func (s *staleStore) List(ctx context.Context, listing port.Listing) (_ []port.Record, err error) {
+	if s.w.chance(s.w.stale) {
+		s.w.note("stale queue", "")
+	} else {
+		s.listed[listing.Group], err = s.Store.List(ctx, listing)
+	}
+	return s.listed[listing.Group], err
+}

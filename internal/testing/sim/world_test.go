@@ -1,0 +1,215 @@
+package sim
+
+import (
+	"context"
+	"fmt"
+	"hash"
+	"hash/fnv"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"time"
+
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/server/api"
+	"github.com/stint-run/stint/internal/server/gateway"
+	"github.com/stint-run/stint/internal/testing/fake"
+	"github.com/stint-run/stint/orchestrator"
+)
+
+var (
+	ctx   = context.Background()
+	zones = []string{"east-a", "east-b", "west-a"}
+)
+
+const (
+	// Tasks are submitted within arrivals, and faults stop after stormy.
+	arrivals = 20 * time.Minute
+	stormy   = 100 * time.Minute
+	// calmLimit is how long all tasks then have to end, and all machines to go.
+	calmLimit = 4 * time.Hour
+	// maxSkew is how far a function's clock may be off.
+	maxSkew = 5 * time.Second
+)
+
+// faults holds the chance of each. A world has only some, so that none masks another in all.
+type faults struct {
+	// Of each call to a port.
+	throttled, lostAnswer, lateEffect, death, stall, stale float64
+	// Of each message or request.
+	repeated, delayed, lostTimer, deadLettered float64
+	// Of each machine.
+	notice, noNotice, neverBoots, cutOff, crash, reboot, damage, halfWritten, nosy float64
+	// Of each task.
+	cancel, drill, badMessage float64
+	skew                      time.Duration
+}
+
+// world is one seed's deployment, cloud, users and agents.
+type world struct {
+	scheduler
+	*fake.Deployment
+	faults
+	timing       port.Timing
+	engine       *orchestrator.Engine
+	api, gateway http.Handler
+
+	// down is the part of the control plane that is out: "functions", "gateway", "store" or none.
+	down string
+	// launchesFreeAt paces launches, in a world with launchEvery.
+	launchEvery    time.Duration
+	launchesFreeAt time.Time
+	messages       int
+
+	team      team
+	jobs      []*job
+	jobsByID  map[string]*job
+	jobsByUID map[string]*job
+	agents    map[string]*agent // by machine id
+	saves     map[string]*save  // by manifest key
+	pending   int               // submissions whose task has not ended
+
+	violation string
+	tally     tally
+	digest    hash.Hash64
+	trace     io.Writer
+}
+
+// tally counts what happened, so that a test can tell that the faults reach the engine.
+type tally map[string]int
+
+func newWorld(seed uint64, trace io.Writer) *world {
+	w := &world{
+		scheduler: scheduler{Rand: rand.New(rand.NewPCG(seed, 0)), now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)},
+		jobsByID:  map[string]*job{}, jobsByUID: map[string]*job{}, agents: map[string]*agent{}, saves: map[string]*save{},
+		tally: tally{}, digest: fnv.New64a(), trace: trace,
+	}
+	w.drawFaults()
+	w.Deployment = fake.NewDeployment(func() time.Time { return w.now }, zones...)
+	w.Cloud.Hidden = oneOf(&w.scheduler, 0, 5*time.Second, 2*time.Minute)
+	w.Cloud.Ending = oneOf(&w.scheduler, 0, 20*time.Second, 90*time.Second)
+	w.Cloud.Deciding = oneOf(&w.scheduler, 0, 0, 8*time.Second)
+	w.Cloud.OnLaunch, w.Cloud.OnRelease = w.launched, w.released
+	w.Store.OnCommit, w.Bucket.OnDelete = w.checkCommit, w.checkDelete
+	w.Announcer.OnAnnounce = w.checkAnnouncement
+
+	ports := w.Ports()
+	ports.Timing.Prune = oneOf(&w.scheduler, 5*time.Second, ports.Timing.Prune)
+	ports.Store, ports.Compute = &staleStore{Store: ports.Store, w: w, listed: map[string][]port.Record{}}, &staleCloud{Compute: ports.Compute, w: w}
+	ports.Quotas = w.quotas()
+	ports.Now, ports.ProbeGateway = w.functionTime, w.probe
+	w.timing, w.engine = ports.Timing, orchestrator.New(fake.Intercept(ports, w.around))
+	w.api, w.gateway = api.Handler(w.engine.Users()), gateway.Handler(w.engine.Agents(), ports.Key)
+	w.Signals.OnSend = w.sendTimer
+	return w
+}
+
+func (w *world) drawFaults() {
+	for _, f := range []struct {
+		most    float64
+		chances []*float64
+	}{
+		{0.04, []*float64{&w.throttled, &w.lostAnswer, &w.lateEffect, &w.death, &w.stall}},
+		{0.1, []*float64{&w.lostTimer, &w.deadLettered, &w.neverBoots, &w.cutOff, &w.crash, &w.reboot, &w.nosy, &w.badMessage}},
+		{0.3, []*float64{&w.stale, &w.repeated, &w.delayed, &w.notice, &w.noNotice, &w.damage, &w.halfWritten, &w.cancel, &w.drill}},
+	} {
+		for _, chance := range f.chances {
+			if w.chance(0.6) {
+				*chance = f.most * w.Float64()
+			}
+		}
+	}
+	w.skew = oneOf(&w.scheduler, 0, maxSkew)
+}
+
+// run plays a world of that many tasks to its end, or to the first broken promise.
+func (w *world) run(tasks int) {
+	defer w.close()
+	defer func() {
+		if p := recover(); p != nil {
+			w.fail("panic: %v", p)
+		}
+	}()
+	w.plan(tasks)
+	broken := func() bool { return w.violation != "" }
+	w.runUntil(w.now.Add(stormy), broken)
+	calmSince := w.now
+	w.faults = faults{}
+	w.runUntil(w.now.Add(calmLimit), func() bool { return broken() || w.pending == 0 })
+	// Two sweeps and a settling time, for what no task knows of.
+	w.runUntil(w.now.Add(20*time.Minute), broken)
+	w.checkEnded(calmSince)
+
+	w.agenda = nil
+	w.now = w.now.Add(w.timing.Retention)
+	w.spawn(0, w.sweep)
+	w.runUntil(w.now.Add(24*time.Hour), broken)
+	w.checkExpired()
+}
+
+func (w *world) plan(tasks int) {
+	crowd := tasks >= 1000
+	for i := range tasks {
+		w.newJob(i, crowd)
+	}
+	w.sweepAfter(w.upTo(5 * time.Minute))
+	if crowd {
+		// All are running in one zone when it goes, and EC2 takes two launches a second.
+		w.after(arrivals, func() { w.launchEvery = time.Second / 2 })
+		w.zoneOutage(arrivals, zones[0], port.ErrNoCapacity, true)
+	}
+	for !crowd && w.chance(0.5) {
+		w.zoneOutage(w.upTo(arrivals), oneOf(&w.scheduler, zones...), oneOf(&w.scheduler, port.ErrNoCapacity, port.ErrQuota), w.chance(0.5))
+	}
+	if !crowd && w.chance(0.4) {
+		at := w.upTo(arrivals)
+		w.after(at, func() { w.Cloud.NoSpot = true; w.note("no spot", "") })
+		w.after(at+w.upTo(10*time.Minute), func() { w.Cloud.NoSpot = false })
+	}
+	if !crowd && w.chance(0.25) {
+		part, at := oneOf(&w.scheduler, "functions", "gateway", "store"), w.upTo(arrivals)
+		w.after(at, func() { w.down = part; w.note("outage of the "+part, "") })
+		w.after(at+time.Hour, func() {
+			w.down = ""
+			for _, a := range w.agents {
+				// One that was cut off until the outage has had no chance to be heard since.
+				if a.unwellUntil.After(w.now.Add(-time.Hour)) && a.unwellUntil.Before(w.now.Add(time.Minute)) {
+					a.unwellUntil = w.now.Add(time.Minute)
+				}
+			}
+		})
+	}
+}
+
+func (w *world) zoneOutage(at time.Duration, zone string, refusal error, takesMachines bool) {
+	w.after(at, func() {
+		w.note("zone outage", zone)
+		w.Cloud.Refuse[zone] = refusal
+		for _, vm := range w.Cloud.VMs {
+			if a := w.agents[vm.ID]; takesMachines && a != nil && vm.Pool.Zone == zone {
+				a.preempt(oneOf(&w.scheduler, 0, 2*time.Minute))
+			}
+		}
+	})
+	w.after(at+w.upTo(15*time.Minute), func() { delete(w.Cloud.Refuse, zone) })
+}
+
+func (w *world) sweepAfter(d time.Duration) {
+	w.spawn(d, w.sweep)
+	w.after(d, func() { w.sweepAfter(5 * time.Minute) })
+}
+
+// note records that something happened, in the tally, the digest and the trace.
+func (w *world) note(what, detail string) {
+	w.tally[what]++
+	_, _ = io.WriteString(w.digest, what+detail)
+	if w.trace != nil {
+		_, _ = fmt.Fprintln(w.trace, w.now.Format("15:04:05.000"), what, detail)
+	}
+}
+
+func (w *world) fail(format string, args ...any) {
+	if w.violation == "" {
+		w.violation = w.now.Format("at 15:04:05.000: ") + fmt.Sprintf(format, args...)
+	}
+}

@@ -1,0 +1,72 @@
+package vmtest
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/storage/checkpoint"
+	"github.com/stint-run/stint/internal/storage/transfer"
+	. "github.com/stint-run/stint/internal/testing/testkit"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// Resumes saves its count only when it is told to stop, so a second attempt shows that the notice came through.
+const Resumes = `echo "attempt $STINT_ATTEMPT in $STINT_ZONE from $(cat count 2>/dev/null || echo 0)"
+if [ ! -e count ]; then
+  trap 'echo 41 >count; exit 0' TERM
+  echo yes >~/started
+  sleep 600 & wait
+fi
+echo $(($(cat count) + 1)) >result`
+
+// Token returns the one in a boot script.
+func Token(script string) string {
+	return regexp.MustCompile(`(?m)^token='(.*)'$`).FindStringSubmatch(script)[1]
+}
+
+// PlayAnHour makes the calls of an agent that has started, at its default pace, for a script that logs
+// all the time and changes a file each minute. It calls second for each that passes.
+func PlayAnHour(t testing.TB, gateway wire.Endpoint, work *wire.Assignment, second func(ran time.Duration)) {
+	ctx, workdir := t.Context(), t.TempDir()
+	var objects *transfer.Client
+	var last string
+	var err error
+	var parent *checkpoint.Manifest
+	logs, nextLogs := 0, time.Duration(0)
+	for ran := time.Duration(0); ran <= time.Hour; ran += time.Second {
+		if ran%(10*time.Minute) == 0 { // the agent keeps grants for so long
+			objects = &transfer.Client{HTTP: http.DefaultClient, Grants: func(ctx context.Context, request wire.GrantRequest) (wire.Grants, error) {
+				return wire.Post[wire.Grants](ctx, gateway, wire.GrantsPath, request)
+			}}
+		}
+		saving := ran > 0 && ran%time.Minute == 0
+		if ran >= nextLogs || saving {
+			OK(t, objects.Put(ctx, work.LogPrefix+strconv.Itoa(logs), []byte("a line\n")))
+			logs, nextLogs = logs+1, ran+min(max(ran/wire.LogPaceDivisor, time.Second), 30*time.Second)
+		}
+		if ran%(30*time.Second) == 15*time.Second {
+			Must(wire.Post[wire.Orders](ctx, gateway, wire.HeartbeatPath, wire.Heartbeat{Ran: task.Duration(ran)}))
+		}
+		if saving {
+			saved := wire.Saved{Save: int(ran.Minutes()), Parent: last, Files: 1}
+			WriteFiles(t, workdir, map[string]string{"state": strings.Repeat("x", saved.Save)})
+			folder := checkpoint.Folder{Path: workdir, Filter: checkpoint.NewFilter(nil, nil), AtRest: true}
+			snapshot := Must(checkpoint.Save(ctx, objects, fmt.Sprintf("%s%d/", work.DataPrefix, saved.Save), folder, parent))
+			last, saved.SHA256, err = snapshot.Seal(ctx)
+			if OK(t, err); ran < time.Hour {
+				Must(wire.Post[wire.Orders](ctx, gateway, wire.CommitPath, saved))
+			} else {
+				Must(wire.Post[wire.Orders](ctx, gateway, wire.FinishPath, wire.Finish{ExitCode: new(0), Saved: &saved, Ran: task.Duration(ran)}))
+			}
+			parent = snapshot.Manifest
+		}
+		second(ran)
+	}
+}
