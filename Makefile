@@ -47,7 +47,7 @@ test-s3:
 
 test-aws:
 	export PATH="$$(.ci/tools aws):$$PATH" && go -C infra/aws test -count 1 . && \
-		go test -count 1 -timeout 30m -tags aws ./internal/agent/vm ./functions/aws
+		go test -count 1 -timeout 30m -tags aws ./internal/target/boot ./functions/aws
 
 test-gcp:
 	PATH="$$(.ci/tools gcp):$$PATH" go test -count 1 -timeout 30m -tags gcp ./functions/gcp

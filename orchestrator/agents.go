@@ -9,7 +9,9 @@ import (
 	"slices"
 
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/spec/derive"
 	"github.com/stint-run/stint/internal/spec/script"
 	"github.com/stint-run/stint/internal/storage/checkpoint"
 	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
@@ -37,8 +39,8 @@ func agentError(err error) error {
 	return err
 }
 
-func (a agents) Hello(ctx context.Context, owner port.Owner, hello wire.Hello) (wire.Welcome, error) {
-	welcome := wire.Welcome{Heartbeat: task.Duration(a.d.Timing.Heartbeat)}
+func (a agents) Hello(ctx context.Context, owner port.Owner, hello agentapi.Hello) (agentapi.Welcome, error) {
+	welcome := agentapi.Welcome{Heartbeat: task.Duration(a.d.Timing.Heartbeat)}
 	v, err := a.find(ctx, owner)
 	if err == nil {
 		err = v.answer(ctx, lifecycle.Hello{Launch: owner.Launch, Hello: hello})
@@ -52,12 +54,12 @@ func (a agents) Hello(ctx context.Context, owner port.Owner, hello wire.Hello) (
 	return welcome, agentError(err)
 }
 
-func (v *visit) assignment(ctx context.Context, m *lifecycle.Machine) (*wire.Assignment, error) {
+func (v *visit) assignment(ctx context.Context, m *lifecycle.Machine) (*agentapi.Assignment, error) {
 	spec, err := v.spec(ctx)
 	if err != nil {
 		return nil, err
 	}
-	work := &wire.Assignment{
+	work := &agentapi.Assignment{
 		Task: v.task.Status.ID, UID: v.task.UID, Attempt: m.Attempt, Zone: m.Pool.Zone, Container: spec.Container,
 		ArrayIndex: v.task.Status.ArrayIndex, Env: spec.Env, SearchPath: v.cachedSpec.SearchPath, Exclude: spec.Exclude, Outputs: spec.Outputs,
 		CheckpointEvery: spec.Checkpoint.Every, Grace: spec.Checkpoint.Grace, Checkpoints: manifests(&v.task),
@@ -89,7 +91,7 @@ func (v *visit) assignment(ctx context.Context, m *lifecycle.Machine) (*wire.Ass
 // secrets reads the values anew for each attempt, so that a rotated one is found.
 func (v *visit) secrets(ctx context.Context, spec task.Spec) (map[string]string, error) {
 	values := map[string]string{}
-	if len(wire.ClientSecrets(spec)) > 0 {
+	if len(derive.ClientSecrets(spec)) > 0 {
 		upload := v.task.Origin.Upload
 		if v.task.Member != nil {
 			upload = v.task.Member.Upload
@@ -100,12 +102,12 @@ func (v *visit) secrets(ctx context.Context, spec task.Spec) (map[string]string,
 		}
 		maps.Copy(values, handed)
 	}
-	references := wire.Secrets(spec)
+	references := derive.Secrets(spec)
 	for _, name := range slices.Sorted(maps.Keys(references)) {
-		if reference := references[name]; !wire.FromClient(reference) {
+		if reference := references[name]; !derive.FromClient(reference) {
 			value, err := v.d.Secrets.Resolve(ctx, reference)
 			if err != nil {
-				return nil, fmt.Errorf("%s: %s: %w", wire.SecretField(name), reference, err)
+				return nil, fmt.Errorf("%s: %s: %w", derive.SecretField(name), reference, err)
 			}
 			values[name] = value
 		}
@@ -124,32 +126,32 @@ func (a agents) Wanted(ctx context.Context, owner port.Owner) error {
 	return nil
 }
 
-func (a agents) Start(ctx context.Context, owner port.Owner, start wire.Start) (wire.Orders, error) {
+func (a agents) Start(ctx context.Context, owner port.Owner, start agentapi.Start) (agentapi.Orders, error) {
 	return a.tell(ctx, owner, lifecycle.Start{Launch: owner.Launch, Start: start})
 }
 
-func (a agents) Heartbeat(ctx context.Context, owner port.Owner, beat wire.Heartbeat) (wire.Orders, error) {
+func (a agents) Heartbeat(ctx context.Context, owner port.Owner, beat agentapi.Heartbeat) (agentapi.Orders, error) {
 	return a.tell(ctx, owner, lifecycle.Heartbeat{Launch: owner.Launch, Heartbeat: beat})
 }
 
-func (a agents) Commit(ctx context.Context, owner port.Owner, saved wire.Saved) (wire.Orders, error) {
+func (a agents) Commit(ctx context.Context, owner port.Owner, saved agentapi.Saved) (agentapi.Orders, error) {
 	if err := checkSaved(&saved); err != nil {
-		return wire.Orders{}, err
+		return agentapi.Orders{}, err
 	}
 	return a.tell(ctx, owner, lifecycle.Commit{Launch: owner.Launch, Saved: saved})
 }
 
-func (a agents) Finish(ctx context.Context, owner port.Owner, finish wire.Finish) (wire.Orders, error) {
+func (a agents) Finish(ctx context.Context, owner port.Owner, finish agentapi.Finish) (agentapi.Orders, error) {
 	if err := checkSaved(finish.Saved); err != nil {
-		return wire.Orders{}, err
+		return agentapi.Orders{}, err
 	}
 	if len(finish.Failure) > 64 || len(finish.Stopped) > 64 {
-		return wire.Orders{}, wire.Errorf(wire.CodeInvalid, "failure and stopped are codes, of up to 64 bytes")
+		return agentapi.Orders{}, wire.Errorf(wire.CodeInvalid, "failure and stopped are codes, of up to 64 bytes")
 	}
 	return a.tell(ctx, owner, lifecycle.Finish{Launch: owner.Launch, Finish: finish})
 }
 
-func checkSaved(saved *wire.Saved) error {
+func checkSaved(saved *agentapi.Saved) error {
 	if saved != nil && !sha256Pattern.MatchString(saved.SHA256) {
 		return wire.Errorf(wire.CodeInvalid, "sha256 must be 64 hex digits")
 	}
@@ -159,23 +161,23 @@ func checkSaved(saved *wire.Saved) error {
 	return nil
 }
 
-func (a agents) tell(ctx context.Context, owner port.Owner, in lifecycle.Input) (wire.Orders, error) {
+func (a agents) tell(ctx context.Context, owner port.Owner, in lifecycle.Input) (agentapi.Orders, error) {
 	v, err := a.find(ctx, owner)
 	if err == nil {
 		err = v.answer(ctx, in)
 	}
 	if err != nil {
-		return wire.Orders{}, agentError(err)
+		return agentapi.Orders{}, agentError(err)
 	}
 	return v.orders(owner), nil
 }
 
-func (v *visit) orders(owner port.Owner) wire.Orders {
+func (v *visit) orders(owner port.Owner) agentapi.Orders {
 	m, now, timing := v.task.Machine(owner.Launch), v.now(), v.d.Timing
 	if m == nil || m.Phase != lifecycle.Working {
-		return wire.Orders{}
+		return agentapi.Orders{}
 	}
-	orders := wire.Orders{
+	orders := agentapi.Orders{
 		TimeLeft:    task.Duration(v.task.Rules.Timeout - v.task.Ran),
 		LogsEvery:   task.Duration(timing.Logs),
 		LogsAtFirst: task.Duration(timing.FollowedLogs / 2),

@@ -7,7 +7,9 @@ import (
 	"strconv"
 
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/spec/derive"
 	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
 	"github.com/stint-run/stint/shared/task"
 )
@@ -17,7 +19,7 @@ var errForeign = errors.New("another task has the member's id")
 
 // member returns port.ErrNotFound for one that is not made.
 func (v *visit) member(ctx context.Context, index int) (*visit, error) {
-	m, err := v.visit(ctx, wire.MemberID(v.task.Status.ID, index))
+	m, err := v.visit(ctx, derive.MemberID(v.task.Status.ID, index))
 	if err == nil && m.task.UID != lifecycle.MemberUID(v.task.UID, index) {
 		return nil, errForeign
 	}
@@ -36,7 +38,7 @@ func (v *visit) unmadeMember(index int) *visit {
 // locate is visit, but also finds members that are not made.
 func (e *Engine) locate(ctx context.Context, id string) (*visit, error) {
 	v, missing := e.visit(ctx, id)
-	parentID, index, shaped := wire.SplitMemberID(id)
+	parentID, index, shaped := derive.SplitMemberID(id)
 	if !shaped || !errors.Is(missing, port.ErrNotFound) {
 		return v, missing
 	}
@@ -75,8 +77,8 @@ func (v *visit) members(ctx context.Context, from, limit int) (page []*visit, ne
 	return page, next, nil
 }
 
-func (u users) Members(ctx context.Context, id string, from, limit int) (wire.TaskPage, error) {
-	page := wire.TaskPage{Tasks: []task.Status{}}
+func (u users) Members(ctx context.Context, id string, from, limit int) (userapi.TaskPage, error) {
+	page := userapi.TaskPage{Tasks: []task.Status{}}
 	v, err := u.find(ctx, id)
 	if err == nil && v.task.Array == nil {
 		err = wire.Errorf(wire.CodeConflict, "task %s is no array", id)
@@ -134,8 +136,8 @@ func (v *visit) candidate(ctx context.Context, index int) (lifecycle.Candidate, 
 	if err != nil {
 		return lifecycle.Candidate{}, err
 	}
-	ofAll := wire.Awaited(spec)
-	c := lifecycle.Candidate{Index: index, Awaits: slices.DeleteFunc(wire.Awaited(wire.Member(spec, index)), func(id string) bool {
+	ofAll := derive.Awaited(spec)
+	c := lifecycle.Candidate{Index: index, Awaits: slices.DeleteFunc(derive.Awaited(derive.Member(spec, index)), func(id string) bool {
 		_, done := slices.BinarySearch(ofAll, id)
 		return done
 	})}
@@ -150,7 +152,7 @@ func (v *visit) candidate(ctx context.Context, index int) (lifecycle.Candidate, 
 // predecessor finds the member to go on from. An array that was itself resumed may have ended before it made that.
 func (e *Engine) predecessor(ctx context.Context, from *lifecycle.Link, index int) (*lifecycle.Task, error) {
 	for from != nil {
-		old, err := e.visit(ctx, wire.MemberID(from.ID, index))
+		old, err := e.visit(ctx, derive.MemberID(from.ID, index))
 		if err == nil && old.task.UID == lifecycle.MemberUID(from.UID, index) {
 			return &old.task, nil
 		} else if ignoreNotFound(err) == nil {

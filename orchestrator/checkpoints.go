@@ -9,18 +9,20 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/spec/derive"
 	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
 	"github.com/stint-run/stint/shared/task"
 )
 
-func (u users) Files(ctx context.Context, id string) (wire.Files, error) {
+func (u users) Files(ctx context.Context, id string) (userapi.Files, error) {
 	v, err := u.find(ctx, id)
 	if err != nil || v.task.Origin.RejectedBody != "" {
-		return wire.Files{}, err
+		return userapi.Files{}, err
 	}
 	spec, err := v.spec(ctx)
-	files := wire.Files{Outputs: spec.Outputs}
+	files := userapi.Files{Outputs: spec.Outputs}
 	if v.task.Array != nil {
 		files.Members = v.task.Array.Size
 	} else if kept := manifests(&v.task); len(kept) > 0 {
@@ -29,17 +31,17 @@ func (u users) Files(ctx context.Context, id string) (wire.Files, error) {
 	return files, err
 }
 
-func (u users) FilesAt(ctx context.Context, id string, number int) (wire.Files, error) {
+func (u users) FilesAt(ctx context.Context, id string, number int) (userapi.Files, error) {
 	v, err := u.find(ctx, id)
 	if err != nil {
-		return wire.Files{}, err
+		return userapi.Files{}, err
 	}
 	c, err := keptCheckpoint(&v.task, number)
 	if err != nil {
-		return wire.Files{}, err
+		return userapi.Files{}, err
 	}
 	spec, err := v.spec(ctx)
-	return wire.Files{Checkpoint: &wire.Object{Key: c.Key, SHA256: c.SHA256}, Outputs: spec.Outputs}, err
+	return userapi.Files{Checkpoint: &wire.Object{Key: c.Key, SHA256: c.SHA256}, Outputs: spec.Outputs}, err
 }
 
 func manifests(t *lifecycle.Task) []wire.Object {
@@ -62,7 +64,7 @@ func refuseArray(t *lifecycle.Task) error {
 	if t.Array == nil {
 		return nil
 	}
-	return wire.Errorf(wire.CodeConflict, "task %s is an array, and each of its members has checkpoints of its own; name one, such as %s", t.Status.ID, wire.MemberID(t.Status.ID, 0))
+	return wire.Errorf(wire.CodeConflict, "task %s is an array, and each of its members has checkpoints of its own; name one, such as %s", t.Status.ID, derive.MemberID(t.Status.ID, 0))
 }
 
 // keptCheckpoint says which there are, if the one with that number is not among them.
@@ -81,8 +83,8 @@ func keptCheckpoint(t *lifecycle.Task, number int) (lifecycle.Checkpoint, error)
 	return c, wire.Errorf(wire.CodeConflict, "task %s has no checkpoint %d; it keeps: %s", t.Status.ID, number, strings.Join(numbers, ", "))
 }
 
-func (u users) Checkpoints(ctx context.Context, id string) (wire.Checkpoints, error) {
-	list := wire.Checkpoints{Checkpoints: []task.CheckpointInfo{}}
+func (u users) Checkpoints(ctx context.Context, id string) (userapi.Checkpoints, error) {
+	list := userapi.Checkpoints{Checkpoints: []task.CheckpointInfo{}}
 	v, err := u.find(ctx, id)
 	if err != nil {
 		return list, err
@@ -121,13 +123,13 @@ func (v *visit) addTimes(ctx context.Context, list []task.CheckpointInfo) error 
 	return err
 }
 
-func (u users) RequestCheckpoint(ctx context.Context, id string) (wire.CheckpointRequests, error) {
+func (u users) RequestCheckpoint(ctx context.Context, id string) (userapi.CheckpointRequests, error) {
 	v, err := u.findMade(ctx, id)
 	if err != nil {
-		return wire.CheckpointRequests{}, err
+		return userapi.CheckpointRequests{}, err
 	}
 	if err := refuseArray(&v.task); err != nil {
-		return wire.CheckpointRequests{}, err
+		return userapi.CheckpointRequests{}, err
 	}
 	err = v.answer(ctx, lifecycle.RequestCheckpoint{})
 	if errors.Is(err, lifecycle.ErrNotRunning) || errors.Is(err, lifecycle.ErrOldAgent) {

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	. "github.com/stint-run/stint/internal/testing/testkit"
 	"github.com/stint-run/stint/shared/task"
@@ -52,28 +54,28 @@ func TestTheNewestCleanCheckpointIsKeptHoweverFewAreAskedFor(t *testing.T) {
 func TestARequestForACheckpointAlwaysGetsAnAnswer(t *testing.T) {
 	r := newRig(t)
 	vm, users, agents := r.running("t"), r.engine.Users(), r.engine.Agents()
-	requests := func() wire.CheckpointRequests { return Must(users.Checkpoints(r.ctx, "t")).Requests }
+	requests := func() userapi.CheckpointRequests { return Must(users.Checkpoints(r.ctx, "t")).Requests }
 	Must(users.RequestCheckpoint(r.ctx, "t"))
-	Equal(t, Must(agents.Heartbeat(r.ctx, vm.Owner, wire.Heartbeat{})).Checkpoint, 1)
+	Equal(t, Must(agents.Heartbeat(r.ctx, vm.Owner, agentapi.Heartbeat{})).Checkpoint, 1)
 	OK(t, r.commit(vm)) // it was begun before the request
-	Equal(t, requests(), wire.CheckpointRequests{Asked: 1})
+	Equal(t, requests(), userapi.CheckpointRequests{Asked: 1})
 	saved := r.nextSave(vm)
 	saved.Request = 1
 	Equal(t, Must(agents.Commit(r.ctx, vm.Owner, *saved)).Checkpoint, 0)
-	Equal(t, requests(), wire.CheckpointRequests{Asked: 1, Answered: 1, Number: 2})
+	Equal(t, requests(), userapi.CheckpointRequests{Asked: 1, Answered: 1, Number: 2})
 
 	Must(users.RequestCheckpoint(r.ctx, "t"))
-	Must(agents.Heartbeat(r.ctx, vm.Owner, wire.Heartbeat{Failure: &wire.SaveFailure{Save: 3, Message: "full", Request: 2}}))
-	Equal(t, requests(), wire.CheckpointRequests{Asked: 2, Answered: 2, Failure: "full"})
+	Must(agents.Heartbeat(r.ctx, vm.Owner, agentapi.Heartbeat{Failure: &agentapi.SaveFailure{Save: 3, Message: "full", Request: 2}}))
+	Equal(t, requests(), userapi.CheckpointRequests{Asked: 2, Answered: 2, Failure: "full"})
 
 	Must(users.RequestCheckpoint(r.ctx, "t"))
-	Must(users.Preempt(r.ctx, "t", wire.Drill{Hard: true}))
-	Equal(t, requests(), wire.CheckpointRequests{Asked: 3, Answered: 3, Failure: "the attempt ended first"})
+	Must(users.Preempt(r.ctx, "t", userapi.Drill{Hard: true}))
+	Equal(t, requests(), userapi.CheckpointRequests{Asked: 3, Answered: 3, Failure: "the attempt ended first"})
 
 	r.deliver()
 	old := r.Cloud.VMs[1]
-	welcome := Must(agents.Hello(r.ctx, old.Owner, wire.Hello{Boot: "first release"}))
-	Must(agents.Start(r.ctx, old.Owner, wire.Start{Restored: welcome.Assignment.Checkpoints[0].Key}))
+	welcome := Must(agents.Hello(r.ctx, old.Owner, agentapi.Hello{Boot: "first release"}))
+	Must(agents.Start(r.ctx, old.Owner, agentapi.Start{Restored: welcome.Assignment.Checkpoints[0].Key}))
 	_, err := users.RequestCheckpoint(r.ctx, "t")
 	Contains(t, err.Error(), "takes no checkpoint on request")
 }
@@ -82,11 +84,11 @@ func TestASharedUploadGoesWithItsLastTask(t *testing.T) {
 	const id = "0123456789abcdef"
 	r := newRig(t)
 	users := r.engine.Users()
-	prefix := Must(users.OpenUpload(r.ctx, id, wire.NewUpload{Shared: true})).Prefix
+	prefix := Must(users.OpenUpload(r.ctx, id, userapi.NewUpload{Shared: true})).Prefix
 	OK(t, r.Bucket.Put(r.ctx, prefix+"0", nil))
 	submit := func(n int) error {
 		spec := task.Spec{ID: fmt.Sprint("t", n), Script: "x"}
-		_, _, err := users.Submit(r.ctx, wire.Submission{Spec: spec, SharedUpload: id, Workdir: strings.Repeat("a", 64)})
+		_, _, err := users.Submit(r.ctx, userapi.Submission{Spec: spec, SharedUpload: id, Workdir: strings.Repeat("a", 64)})
 		return err
 	}
 	for _, n := range []int{0, 1, 1} { // a repeated submission is no further user
@@ -112,14 +114,14 @@ func TestASharedUploadGoesWithItsLastTask(t *testing.T) {
 func TestOnlyReadersThatKnowPagedManifestsGetThem(t *testing.T) {
 	r := newRig(t)
 	for id, format := range map[string]int{"old": 0, "new": 2, "newer": 3} {
-		_, _, err := r.engine.Users().Submit(r.ctx, wire.Submission{Spec: task.Spec{ID: id, Script: "x"}, ManifestFormat: format})
+		_, _, err := r.engine.Users().Submit(r.ctx, userapi.Submission{Spec: task.Spec{ID: id, Script: "x"}, ManifestFormat: format})
 		OK(t, err)
 	}
 	OK(t, r.engine.Intake(r.ctx, port.Message{ID: "queued", Body: []byte("script: x")}))
 	r.deliver()
 	got := map[string]string{}
 	for _, vm := range r.Cloud.VMs {
-		work := Must(r.engine.Agents().Hello(r.ctx, vm.Owner, wire.Hello{Boot: "boot"})).Assignment
+		work := Must(r.engine.Agents().Hello(r.ctx, vm.Owner, agentapi.Hello{Boot: "boot"})).Assignment
 		got[work.Task] = fmt.Sprint(work.ManifestFormat, work.PlainLast)
 	}
 	Equal(t, got, map[string]string{"old": "0 false", "new": "2 false", "newer": "2 false", "queued": "2 true"})

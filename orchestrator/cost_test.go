@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	. "github.com/stint-run/stint/internal/testing/testkit"
 )
@@ -59,7 +61,7 @@ func TestCopiesOfATimerThatRaceLeaveOne(t *testing.T) {
 	vm := r.running("t")
 	timer := r.queue[0]
 	r.queue, r.now = nil, timer.at
-	Must(r.engine.Agents().Heartbeat(r.ctx, vm.Owner, wire.Heartbeat{}))
+	Must(r.engine.Agents().Heartbeat(r.ctx, vm.Owner, agentapi.Heartbeat{}))
 	timer, r.queue = r.queue[0], nil
 	r.now = timer.at
 	r.around = func(call string, do func() error) error {
@@ -82,7 +84,7 @@ func TestASlowStartTakesNothingFromTheTimeout(t *testing.T) {
 		r.now = r.now.Add(20 * time.Second)
 		return do()
 	}
-	Equal(t, Must(r.engine.Agents().Start(r.ctx, r.Cloud.VMs[0].Owner, wire.Start{})).TimeLeft.String(), "1m")
+	Equal(t, Must(r.engine.Agents().Start(r.ctx, r.Cloud.VMs[0].Owner, agentapi.Start{})).TimeLeft.String(), "1m")
 }
 
 func TestExpiredTasksLeaveASweepHalfItsTime(t *testing.T) {
@@ -101,5 +103,5 @@ func TestExpiredTasksLeaveASweepHalfItsTime(t *testing.T) {
 	}
 	ctx, cancel := context.WithTimeout(r.ctx, time.Hour)
 	defer cancel()
-	Equal(t, Must(r.engine.Users().Sweep(ctx, false)), wire.SweepReport{TasksWoken: 1, TasksDeleted: 1})
+	Equal(t, Must(r.engine.Users().Sweep(ctx, false)), userapi.SweepReport{TasksWoken: 1, TasksDeleted: 1})
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/shared/task"
 )
 
@@ -21,11 +21,11 @@ const (
 )
 
 // Doctor launches nothing and changes no task.
-func (u users) Doctor(ctx context.Context) wire.Diagnosis {
+func (u users) Doctor(ctx context.Context) userapi.Diagnosis {
 	_, bucketErr := u.readObject(ctx, "doctor/none", 1)
 	_, secretsErr := u.d.Secrets.Get(ctx, "doctor")
-	_, listErr := u.List(ctx, wire.TaskQuery{Limit: 1})
-	_, groupErr := u.List(ctx, wire.TaskQuery{State: task.StateQueued, Limit: 1})
+	_, listErr := u.List(ctx, userapi.TaskQuery{Limit: 1})
+	_, groupErr := u.List(ctx, userapi.TaskQuery{State: task.StateQueued, Limit: 1})
 	_, eventsErr := u.d.Store.Events(ctx, "doctor", 0, 1)
 	_, grantErr := u.d.Bucket.Grant(ctx, http.MethodGet, time.Minute, "doctor/none")
 	findings := []port.Finding{
@@ -39,7 +39,7 @@ func (u users) Doctor(ctx context.Context) wire.Diagnosis {
 	if u.d.Examine != nil {
 		findings = append(findings, u.d.Examine(ctx)...)
 	}
-	return wire.Diagnosis{Findings: findings}
+	return userapi.Diagnosis{Findings: findings}
 }
 
 func (e *Engine) checkTimers(ctx context.Context) error {

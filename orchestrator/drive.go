@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
 )
 
@@ -158,7 +158,7 @@ func (v *visit) launch(ctx context.Context, m *lifecycle.Machine) (lifecycle.Inp
 		Owner: ref.Owner,
 		Pool:  m.Pool,
 		Needs: port.NeedsOf(spec),
-		Boot:  port.Boot{GatewayURL: v.d.GatewayURL, Token: wire.Token(v.d.Key, ref.Owner), StopAt: m.StopAt},
+		Boot:  port.Boot{GatewayURL: v.d.GatewayURL, Token: agentapi.Token(v.d.Key, ref.Owner), StopAt: m.StopAt},
 
 		AskedAt: m.AskedAt,
 	})

@@ -15,7 +15,8 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
 	"github.com/stint-run/stint/orchestrator/internal/placement"
 )
@@ -29,10 +30,10 @@ type Engine struct {
 func New(deployment port.Deployment) *Engine { return &Engine{deployment} }
 
 // Users returns the service behind the API.
-func (e *Engine) Users() wire.Users { return users{e} }
+func (e *Engine) Users() userapi.Users { return users{e} }
 
 // Agents returns the service behind the gateway.
-func (e *Engine) Agents() wire.Agents { return agents{e} }
+func (e *Engine) Agents() agentapi.Agents { return agents{e} }
 
 // now is as precise as the least precise store.
 func (e *Engine) now() time.Time { return e.d.Now().UTC().Truncate(time.Millisecond) }

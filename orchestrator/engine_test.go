@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/internal/storage/checkpoint"
 	"github.com/stint-run/stint/internal/testing/fake"
@@ -34,7 +36,7 @@ func (r *rig) liveOut() {
 				preempted = true
 				r.notice(vm, 2*time.Minute)
 			case vm.Preempted:
-				_ = r.finish(vm, 0, wire.CausePreempted, time.Second)
+				_ = r.finish(vm, 0, agentapi.CausePreempted, time.Second)
 			default:
 				_ = r.finish(vm, 0, "", time.Second)
 			}
@@ -134,18 +136,18 @@ func TestGrantsReachOnlyTheAttemptsOwnData(t *testing.T) {
 			t.Errorf("%v: %s, want %s", request, got, want)
 		}
 	}
-	Must(r.engine.Users().Preempt(r.ctx, "mine", wire.Drill{Hard: true}))
+	Must(r.engine.Users().Preempt(r.ctx, "mine", userapi.Drill{Hard: true}))
 	Equal(t, ask(mine, http.MethodPut, own+"/logs/1/1"), wire.CodeOver)
 }
 
 // withUpload submits a task with a secret and an object in its upload.
 func (r *rig) withUpload(id, upload string) error {
-	opened := Must(r.engine.Users().OpenUpload(r.ctx, upload, wire.NewUpload{Secrets: map[string]string{"KEY": "hunter2"}}))
+	opened := Must(r.engine.Users().OpenUpload(r.ctx, upload, userapi.NewUpload{Secrets: map[string]string{"KEY": "hunter2"}}))
 	OK(r.t, r.Bucket.Put(r.ctx, opened.Prefix+"0", []byte("manifest")))
 	if id == "" {
 		return nil
 	}
-	_, _, err := r.engine.Users().Submit(r.ctx, wire.Submission{
+	_, _, err := r.engine.Users().Submit(r.ctx, userapi.Submission{
 		Spec: task.Spec{ID: id, Script: "x", Secrets: map[string]string{"KEY": "env:KEY"}}, Upload: upload, Workdir: anySum,
 	})
 	return err
@@ -162,7 +164,7 @@ func TestASecretIsInNoRecordAndGoesWithItsTask(t *testing.T) {
 	r.deliver()
 	vm := r.Cloud.VMs[0]
 	Equal(t, strings.Contains(fmt.Sprint(vm.Launch), "hunter2"), false)
-	Equal(t, Must(r.engine.Agents().Hello(r.ctx, vm.Owner, wire.Hello{})).Assignment.Secrets["KEY"], "hunter2")
+	Equal(t, Must(r.engine.Agents().Hello(r.ctx, vm.Owner, agentapi.Hello{})).Assignment.Secrets["KEY"], "hunter2")
 	Must(r.engine.Users().Cancel(r.ctx, "t"))
 	r.deliver()
 	Equal(t, len(r.Secrets), 0)
@@ -179,7 +181,7 @@ func TestASlowCopyOfAnUploadDoesNotBringSecretsBack(t *testing.T) {
 		}
 		return do()
 	}
-	Must(r.engine.Users().OpenUpload(r.ctx, upload, wire.NewUpload{Secrets: map[string]string{"KEY": "hunter2"}}))
+	Must(r.engine.Users().OpenUpload(r.ctx, upload, userapi.NewUpload{Secrets: map[string]string{"KEY": "hunter2"}}))
 	Equal(t, len(r.Secrets), 0)
 }
 
@@ -199,7 +201,7 @@ func TestNothingIsLeftOnceAllHasExpired(t *testing.T) {
 	OK(t, r.withUpload("t", wire.RandomID())) // the same task again: this upload is dropped at once
 	OK(t, r.withUpload("", wire.RandomID()))  // and this one is never claimed
 	Equal(t, len(r.Secrets), 2)
-	_, _, err := r.engine.Users().Submit(r.ctx, wire.Submission{Spec: task.Spec{ID: "thief", Script: "x"}, Upload: upload})
+	_, _, err := r.engine.Users().Submit(r.ctx, userapi.Submission{Spec: task.Spec{ID: "thief", Script: "x"}, Upload: upload})
 	Equal(t, wire.AsError(err).Code, wire.CodeConflict)
 	OK(t, r.engine.Intake(r.ctx, port.Message{ID: "not an id!", Body: []byte("junk")}))
 	Must(r.engine.Users().Cancel(r.ctx, "t"))
@@ -207,7 +209,7 @@ func TestNothingIsLeftOnceAllHasExpired(t *testing.T) {
 	Equal(t, Must(r.engine.Busy(r.ctx)), false)
 
 	r.now = r.now.Add(30 * 24 * time.Hour)
-	Equal(t, Must(r.engine.Users().Sweep(r.ctx, false)), wire.SweepReport{TasksDeleted: 2, UploadsDeleted: 1})
+	Equal(t, Must(r.engine.Users().Sweep(r.ctx, false)), userapi.SweepReport{TasksDeleted: 2, UploadsDeleted: 1})
 	Equal(t, r.Bucket.Keys(), nil)
 	Equal(t, len(r.Secrets)+r.Store.Len(kindTask)+r.Store.Len(kindSpec)+r.Store.Len(kindUpload), 0)
 	OK(t, r.withUpload("t", wire.RandomID()))
@@ -254,14 +256,14 @@ func TestPruningKeepsThreeCheckpointsAndASaveUnderWay(t *testing.T) {
 		if save < 6 {
 			key, sum, err := snapshot.Seal(r.ctx)
 			OK(t, err)
-			Must(r.engine.Agents().Commit(r.ctx, vm.Owner, wire.Saved{Save: save, SHA256: sum, Parent: parentKey}))
+			Must(r.engine.Agents().Commit(r.ctx, vm.Owner, agentapi.Saved{Save: save, SHA256: sum, Parent: parentKey}))
 			parent, parentKey = snapshot.Manifest, key
 		}
 	}
 	r.wait(6 * time.Minute)
 	Equal(t, strings.ReplaceAll(strings.Join(r.Bucket.Keys(), " "), prefix, ""), "1/1 3/0 3/1 4/0 4/1 5/0 5/1 6/1")
 
-	Must(r.engine.Users().Preempt(r.ctx, "t", wire.Drill{Hard: true}))
+	Must(r.engine.Users().Preempt(r.ctx, "t", userapi.Drill{Hard: true}))
 	r.wait(6 * time.Minute)
 	_, err := r.Bucket.Open(r.ctx, prefix+"6/1")
 	Is(t, err, port.ErrNotFound)
@@ -273,7 +275,7 @@ func TestLogsComeInOrderOfAttempts(t *testing.T) {
 	write := func(name, text string) {
 		OK(t, r.Bucket.Put(r.ctx, "tasks/"+first.Owner.UID+"/logs/"+name, []byte(text)))
 	}
-	var query wire.LogQuery
+	var query userapi.LogQuery
 	read := func() string {
 		page := Must(r.engine.Users().Logs(r.ctx, "t", query))
 		query.Cursor = page.Cursor
@@ -281,15 +283,15 @@ func TestLogsComeInOrderOfAttempts(t *testing.T) {
 	}
 	write("1/0", "a")
 	Equal(t, read(), "a|caught_up")
-	Must(r.engine.Users().Preempt(r.ctx, "t", wire.Drill{}))
+	Must(r.engine.Users().Preempt(r.ctx, "t", userapi.Drill{}))
 	r.deliver()
 	write("1/1", "b") // the old machine still writes while the new one boots
 	Equal(t, read(), "b|caught_up")
-	OK(t, r.finish(first, 0, wire.CausePreempted, 0))
+	OK(t, r.finish(first, 0, agentapi.CausePreempted, 0))
 	write("2/0", "c")
 	Must(r.engine.Users().Cancel(r.ctx, "t"))
 	Equal(t, read(), "c|end")
-	query = wire.LogQuery{Attempt: 1}
+	query = userapi.LogQuery{Attempt: 1}
 	Equal(t, read(), "ab|end")
 }
 
@@ -297,11 +299,11 @@ func TestAFollowerSpeedsLogsUpForAWhile(t *testing.T) {
 	r := newRig(t)
 	vm := r.running("t")
 	pace := func() string {
-		return Must(r.engine.Agents().Heartbeat(r.ctx, vm.Owner, wire.Heartbeat{})).LogsEvery.String()
+		return Must(r.engine.Agents().Heartbeat(r.ctx, vm.Owner, agentapi.Heartbeat{})).LogsEvery.String()
 	}
 	r.wait(time.Minute)
 	before := r.status("t")
-	Must(r.engine.Users().Logs(r.ctx, "t", wire.LogQuery{Follow: true}))
+	Must(r.engine.Users().Logs(r.ctx, "t", userapi.LogQuery{Follow: true}))
 	Equal(t, r.status("t"), before)
 	Equal(t, pace(), "2s")
 	r.wait(3 * time.Minute)

@@ -7,27 +7,29 @@ import (
 	"strconv"
 
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/spec/derive"
 	"github.com/stint-run/stint/shared/task"
 )
 
 // assignData gives an attempt its inputs and where to publish. Secrets that are for those go into their options, and not to the script.
-func assignData(work *wire.Assignment, spec task.Spec) {
-	filled := func(field string, r task.Remote) wire.Remote {
+func assignData(work *agentapi.Assignment, spec task.Spec) {
+	filled := func(field string, r task.Remote) agentapi.Remote {
 		r.Options = maps.Clone(r.Options)
 		for _, key := range slices.Sorted(maps.Keys(r.Options)) {
-			if value, secret := work.Secrets[wire.OptionField(field, key)]; secret {
+			if value, secret := work.Secrets[derive.OptionField(field, key)]; secret {
 				r.Options[key], work.Masked = value, append(work.Masked, value)
-				delete(work.Secrets, wire.OptionField(field, key))
+				delete(work.Secrets, derive.OptionField(field, key))
 			}
 		}
-		return wire.Remote(r)
+		return agentapi.Remote(r)
 	}
 	for i, in := range spec.Inputs {
-		if id, isTask := wire.SourceTask(in); isTask {
-			work.Inputs = append(work.Inputs, wire.Input{Task: id, To: in.To})
+		if id, isTask := derive.SourceTask(in); isTask {
+			work.Inputs = append(work.Inputs, agentapi.Input{Task: id, To: in.To})
 		} else {
-			work.Inputs = append(work.Inputs, wire.Input{From: filled(wire.InputField(i), in.From), To: in.To})
+			work.Inputs = append(work.Inputs, agentapi.Input{From: filled(derive.InputField(i), in.From), To: in.To})
 		}
 	}
 	if spec.Publish != nil {
@@ -37,7 +39,7 @@ func assignData(work *wire.Assignment, spec task.Spec) {
 
 const sourcesAtOnce = 100
 
-func (a agents) Sources(ctx context.Context, owner port.Owner, query wire.SourceQuery) (page wire.Sources, err error) {
+func (a agents) Sources(ctx context.Context, owner port.Owner, query agentapi.SourceQuery) (page agentapi.Sources, err error) {
 	v, _, err := a.findHolder(ctx, owner)
 	if err == nil {
 		v, err = v.source(ctx, query.Task)
@@ -60,7 +62,7 @@ func (a agents) Sources(ctx context.Context, owner port.Owner, query wire.Source
 		if len(kept) == 0 {
 			return page, wire.Errorf(wire.CodeNotFound, "task %s has expired", s.task.Status.ID)
 		}
-		source := wire.Source{Task: s.task.Status.ID, Checkpoint: kept[0]}
+		source := agentapi.Source{Task: s.task.Status.ID, Checkpoint: kept[0]}
 		if s != v {
 			source.Folder = strconv.Itoa(s.task.Index())
 		}
@@ -76,10 +78,10 @@ func (v *visit) source(ctx context.Context, id string) (*visit, error) {
 		return nil, err
 	}
 	declared := func(id string) bool {
-		return slices.ContainsFunc(spec.Inputs, func(in task.Input) bool { named, isTask := wire.SourceTask(in); return isTask && named == id })
+		return slices.ContainsFunc(spec.Inputs, func(in task.Input) bool { named, isTask := derive.SourceTask(in); return isTask && named == id })
 	}
 	denied := wire.Errorf(wire.CodeDenied, "%.140q is not among the task's inputs", id)
-	if parent, _, _ := wire.SplitMemberID(id); !declared(id) && !declared(parent) {
+	if parent, _, _ := derive.SplitMemberID(id); !declared(id) && !declared(parent) {
 		return nil, denied
 	}
 	source, err := users{v.Engine}.find(ctx, id)

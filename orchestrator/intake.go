@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
 	"github.com/stint-run/stint/shared/task"
@@ -24,7 +25,7 @@ func (e *Engine) Intake(ctx context.Context, message port.Message) error {
 	spec.ID = cmp.Or(spec.ID, messageID)
 	if err == nil {
 		var v *visit
-		if v, _, err = e.submit(ctx, wire.Submission{Spec: spec, Queued: true}); err == nil {
+		if v, _, err = e.submit(ctx, userapi.Submission{Spec: spec, Queued: true}); err == nil {
 			return v.drive(ctx, lifecycle.Tick{}, message.Redelivered)
 		}
 	}

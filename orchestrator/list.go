@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/shared/task"
 )
 
@@ -15,8 +15,8 @@ const (
 	searchPage   = 250
 )
 
-func (u users) List(ctx context.Context, query wire.TaskQuery) (wire.TaskPage, error) {
-	page, size, search := wire.TaskPage{Tasks: []task.Status{}, Next: query.Cursor}, 0, strings.ToLower(query.Search)
+func (u users) List(ctx context.Context, query userapi.TaskQuery) (userapi.TaskPage, error) {
+	page, size, search := userapi.TaskPage{Tasks: []task.Status{}, Next: query.Cursor}, 0, strings.ToLower(query.Search)
 	for range maxListReads {
 		listing := port.Listing{Kind: kindTask, Group: string(query.State), Before: page.Next, Limit: query.Limit}
 		if search != "" {

@@ -5,14 +5,14 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
 func TestAListIsFilteredAndPagedWithNoneLost(t *testing.T) {
 	r := newRig(t)
 	r.submitAll("{id: old, script: x, labels: {Team: Vision}}", "{id: a, script: x, array: {count: 200}}", "{id: new, script: x, name: A Vision}")
-	list := func(query wire.TaskQuery) (ids []string, pages int) {
+	list := func(query userapi.TaskQuery) (ids []string, pages int) {
 		for ; pages == 0 || query.Cursor != ""; pages++ {
 			page := Must(r.engine.Users().List(r.ctx, query))
 			for _, status := range page.Tasks {
@@ -22,11 +22,11 @@ func TestAListIsFilteredAndPagedWithNoneLost(t *testing.T) {
 		}
 		return ids, pages
 	}
-	all, _ := list(wire.TaskQuery{Limit: 7})
+	all, _ := list(userapi.TaskQuery{Limit: 7})
 	Equal(t, fmt.Sprint(len(all), all[:4], all[201:]), "203 [new a a-0 a-1] [a-199 old]")
-	Equal(t, fmt.Sprint(list(wire.TaskQuery{Limit: 4, NoMembers: true})), "[new a old] 1")
-	Equal(t, fmt.Sprint(list(wire.TaskQuery{Limit: 4, Search: "VISION"})), "[new old] 1")
-	Equal(t, fmt.Sprint(list(wire.TaskQuery{Limit: 4, Search: "team=v"})), "[old] 1")
+	Equal(t, fmt.Sprint(list(userapi.TaskQuery{Limit: 4, NoMembers: true})), "[new a old] 1")
+	Equal(t, fmt.Sprint(list(userapi.TaskQuery{Limit: 4, Search: "VISION"})), "[new old] 1")
+	Equal(t, fmt.Sprint(list(userapi.TaskQuery{Limit: 4, Search: "team=v"})), "[old] 1")
 }
 
 func TestTheTailOfLogsIsFoundInFewReads(t *testing.T) {
@@ -41,11 +41,11 @@ func TestTheTailOfLogsIsFoundInFewReads(t *testing.T) {
 				want += text
 			}
 		}
-		Must(r.engine.Users().Preempt(r.ctx, "t", wire.Drill{Hard: true}))
+		Must(r.engine.Users().Preempt(r.ctx, "t", userapi.Drill{Hard: true}))
 		r.deliver() // a second attempt, which has written nothing
 		r.around = func(call string, do func() error) error { reads += strings.Count(call, "bucket"); return do() }
-		page := Must(r.engine.Users().Logs(r.ctx, "t", wire.LogQuery{Tail: true}))
-		if string(page.Data) != want || page.Skipped != (segments > 2) || page.Progress != wire.CaughtUp || reads > 30 {
+		page := Must(r.engine.Users().Logs(r.ctx, "t", userapi.LogQuery{Tail: true}))
+		if string(page.Data) != want || page.Skipped != (segments > 2) || page.Progress != userapi.CaughtUp || reads > 30 {
 			t.Errorf("of %d segments: %q, skipped %v, after %d reads", segments, strings.Fields(string(page.Data)), page.Skipped, reads)
 		}
 	}

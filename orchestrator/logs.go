@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
 )
@@ -22,22 +24,22 @@ const (
 )
 
 // Logs reads numbered objects until one is missing, so it never lists the bucket.
-func (u users) Logs(ctx context.Context, id string, query wire.LogQuery) (wire.LogPage, error) {
+func (u users) Logs(ctx context.Context, id string, query userapi.LogQuery) (userapi.LogPage, error) {
 	// The state is read first: an attempt that it shows as over has written all that it will.
 	v, err := u.find(ctx, id)
 	if err != nil {
-		return wire.LogPage{}, err
+		return userapi.LogPage{}, err
 	}
 	if v.task.Array != nil {
 		return v.membersLogs(ctx, query)
 	}
 	if query.Attempt > v.task.Status.Attempts && (!query.Follow || v.task.Status.State.Final()) {
-		return wire.LogPage{}, wire.Errorf(wire.CodeNotFound, "task %s has no attempt %d: it has had %d", id, query.Attempt, v.task.Status.Attempts)
+		return userapi.LogPage{}, wire.Errorf(wire.CodeNotFound, "task %s has no attempt %d: it has had %d", id, query.Attempt, v.task.Status.Attempts)
 	}
 	skipped := false
 	if query.Tail && query.Cursor == "" {
 		if query.Cursor, skipped, err = v.tail(ctx, query.Attempt); err != nil {
-			return wire.LogPage{}, err
+			return userapi.LogPage{}, err
 		}
 	}
 	page, err := v.logs(ctx, query, new(0))
@@ -85,40 +87,40 @@ func badCursor(cursor string) error {
 }
 
 // membersLogs goes through the members in order, with a heading before each that has written anything.
-func (v *visit) membersLogs(ctx context.Context, query wire.LogQuery) (wire.LogPage, error) {
+func (v *visit) membersLogs(ctx context.Context, query userapi.LogQuery) (userapi.LogPage, error) {
 	// headed is one more than the index in the last heading.
 	index, headed, inner := 0, 0, ""
 	if cursor := query.Cursor; cursor != "" {
 		cursor, inner, _ = strings.Cut(cursor, ":")
 		if _, err := fmt.Sscanf(cursor, "%d-%d", &index, &headed); err != nil || index < 0 {
-			return wire.LogPage{}, badCursor(query.Cursor)
+			return userapi.LogPage{}, badCursor(query.Cursor)
 		}
 	}
-	page := wire.LogPage{Progress: wire.More}
-	for reads := 0; page.Progress == wire.More && reads < maxPageReads && len(page.Data) < wire.MaxLogSegment; reads++ {
+	page := userapi.LogPage{Progress: userapi.More}
+	for reads := 0; page.Progress == userapi.More && reads < maxPageReads && len(page.Data) < agentapi.MaxLogSegment; reads++ {
 		if index >= v.task.Array.Made {
-			if page.Progress = wire.CaughtUp; v.task.Status.State.Final() {
-				page.Progress = wire.End
+			if page.Progress = userapi.CaughtUp; v.task.Status.State.Final() {
+				page.Progress = userapi.End
 			}
 			break
 		}
-		own := wire.LogPage{Progress: wire.End}
+		own := userapi.LogPage{Progress: userapi.End}
 		m, err := v.member(ctx, index)
 		if query.Cursor = inner; err == nil {
 			own, err = m.logs(ctx, query, &reads)
 		}
 		if err != nil && !absent(err) {
-			return wire.LogPage{}, err
+			return userapi.LogPage{}, err
 		}
 		if len(own.Data) > 0 && headed <= index {
 			page.Data = fmt.Appendf(page.Data, "%s==> %s <==\n", strings.Repeat("\n", min(headed, 1)), m.task.Status.ID)
 			headed = index + 1
 		}
 		page.Data = append(page.Data, own.Data...)
-		if inner = own.Cursor; own.Progress == wire.More {
+		if inner = own.Cursor; own.Progress == userapi.More {
 			break
-		} else if own.Progress == wire.CaughtUp && query.Follow {
-			page.Progress = wire.CaughtUp
+		} else if own.Progress == userapi.CaughtUp && query.Follow {
+			page.Progress = userapi.CaughtUp
 		} else {
 			index, inner = index+1, ""
 		}
@@ -127,32 +129,32 @@ func (v *visit) membersLogs(ctx context.Context, query wire.LogQuery) (wire.LogP
 	return page, nil
 }
 
-func (v *visit) logs(ctx context.Context, query wire.LogQuery, reads *int) (wire.LogPage, error) {
+func (v *visit) logs(ctx context.Context, query userapi.LogQuery, reads *int) (userapi.LogPage, error) {
 	attempt, segment := max(query.Attempt, 1), 0
 	if query.Cursor != "" {
 		if _, err := fmt.Sscanf(query.Cursor, "%d.%d", &attempt, &segment); err != nil || attempt < 1 || segment < 0 {
-			return wire.LogPage{}, badCursor(query.Cursor)
+			return userapi.LogPage{}, badCursor(query.Cursor)
 		}
 	}
-	page := wire.LogPage{Progress: wire.More}
-	for ; page.Progress == wire.More && *reads < maxPageReads && len(page.Data) < maxPageBytes-wire.MaxLogSegment; *reads++ {
-		data, err := v.readObject(ctx, v.task.LogPrefix(attempt)+strconv.Itoa(segment), wire.MaxLogSegment)
+	page := userapi.LogPage{Progress: userapi.More}
+	for ; page.Progress == userapi.More && *reads < maxPageReads && len(page.Data) < maxPageBytes-agentapi.MaxLogSegment; *reads++ {
+		data, err := v.readObject(ctx, v.task.LogPrefix(attempt)+strconv.Itoa(segment), agentapi.MaxLogSegment)
 		switch {
 		case err == nil:
 			page.Data = append(page.Data, data...)
 			segment++
 		case !errors.Is(err, port.ErrNotFound):
-			return wire.LogPage{}, err
+			return userapi.LogPage{}, err
 		case !v.task.AttemptOver(attempt):
-			page.Progress = wire.CaughtUp
+			page.Progress = userapi.CaughtUp
 		case query.Attempt > 0, attempt >= v.task.Status.Attempts && v.task.Status.State.Final():
-			page.Progress = wire.End
+			page.Progress = userapi.End
 		default:
 			attempt, segment = attempt+1, 0
 		}
 	}
 	page.Cursor = fmt.Sprintf("%d.%d", attempt, segment)
-	if query.Follow && !query.Quietly && page.Progress == wire.CaughtUp && v.task.WantsFollow(v.now(), v.d.Timing) {
+	if query.Follow && !query.Quietly && page.Progress == userapi.CaughtUp && v.task.WantsFollow(v.now(), v.d.Timing) {
 		v.logFailure("follow", v.answer(ctx, lifecycle.Follow{}))
 	}
 	return page, nil

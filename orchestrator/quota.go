@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/spec/strict"
 	"github.com/stint-run/stint/orchestrator/internal/admission"
 	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
@@ -134,8 +134,8 @@ func (v *visit) account(ctx context.Context, after *lifecycle.Task) (writes []po
 	}, nil
 }
 
-func (u users) Quotas(ctx context.Context) (wire.Quotas, error) {
-	all := wire.Quotas{Quotas: []task.Quota{}}
+func (u users) Quotas(ctx context.Context) (userapi.Quotas, error) {
+	all := userapi.Quotas{Quotas: []task.Quota{}}
 	for _, q := range u.d.Quotas {
 		var b book
 		if err := u.readBook(ctx, q.Name, &b); err != nil {

@@ -11,7 +11,7 @@ import (
 	jsonv1 "github.com/go-json-experiment/json/v1"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/spec/derive"
 	"github.com/stint-run/stint/orchestrator/internal/admission"
 	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
 	"github.com/stint-run/stint/orchestrator/internal/placement"
@@ -184,7 +184,7 @@ func (e *Engine) readSpec(ctx context.Context, uid string) (storedSpec, error) {
 	uid, index, isMember := lifecycle.SplitUID(uid)
 	stored, _, err := get[storedSpec](ctx, e.d.Store, port.Key{Kind: kindSpec, ID: uid})
 	if err == nil && isMember && stored.Spec.Array != nil {
-		stored.Spec = wire.Member(stored.Spec, index)
+		stored.Spec = derive.Member(stored.Spec, index)
 	}
 	return stored, err
 }

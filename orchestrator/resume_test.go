@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	. "github.com/stint-run/stint/internal/testing/testkit"
 	"github.com/stint-run/stint/shared/task"
@@ -13,7 +14,7 @@ import (
 
 func (r *rig) resume(id, from string) error {
 	spec := task.Spec{ID: id, Script: "x", Estimate: task.Duration(time.Hour), Deadline: task.Deadline{After: task.Duration(55 * time.Minute)}}
-	_, _, err := r.engine.Users().Submit(r.ctx, wire.Submission{Spec: spec, Resume: from})
+	_, _, err := r.engine.Users().Submit(r.ctx, userapi.Submission{Spec: spec, Resume: from})
 	return err
 }
 

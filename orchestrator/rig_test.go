@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/internal/testing/fake"
 	. "github.com/stint-run/stint/internal/testing/testkit"
@@ -109,18 +111,18 @@ func (r *rig) wait(d time.Duration) {
 func (r *rig) submit(text string) (task.Status, error) {
 	spec := Must(task.Parse([]byte(text)))
 	spec.ID = cmp.Or(spec.ID, "t")
-	status, _, err := r.engine.Users().Submit(r.ctx, wire.Submission{Spec: spec})
+	status, _, err := r.engine.Users().Submit(r.ctx, userapi.Submission{Spec: spec})
 	return status, err
 }
 
 // peek reads past the test's faults.
-func (r *rig) peek() wire.Users { return New(r.Ports()).Users() }
+func (r *rig) peek() userapi.Users { return New(r.Ports()).Users() }
 
 func (r *rig) status(id string) task.Status { return Must(r.peek().Status(r.ctx, id)) }
 
 // hello reports whether the machine got the lease.
 func (r *rig) hello(vm *fake.VM, boot string) (bool, error) {
-	welcome, err := r.engine.Agents().Hello(r.ctx, vm.Owner, wire.Hello{Boot: boot, Revision: wire.AgentRevision})
+	welcome, err := r.engine.Agents().Hello(r.ctx, vm.Owner, agentapi.Hello{Boot: boot, Revision: agentapi.AgentRevision})
 	r.beating[vm] = err == nil
 	if welcome.Assignment != nil && len(welcome.Assignment.Checkpoints) > 0 && r.saves[vm] == 0 {
 		r.lastKey[vm] = welcome.Assignment.Checkpoints[0].Key
@@ -128,21 +130,21 @@ func (r *rig) hello(vm *fake.VM, boot string) (bool, error) {
 	return welcome.Assignment != nil, err
 }
 
-func (r *rig) news(vm *fake.VM) wire.Heartbeat {
+func (r *rig) news(vm *fake.VM) agentapi.Heartbeat {
 	started, ended := cmp.Or(r.startedAt[vm], r.now), r.endedAt[vm]
-	return wire.Heartbeat{Ran: task.Duration(cmp.Or(ended, r.now).Sub(started)), ScriptEnded: !ended.IsZero()}
+	return agentapi.Heartbeat{Ran: task.Duration(cmp.Or(ended, r.now).Sub(started)), ScriptEnded: !ended.IsZero()}
 }
 
 func (r *rig) start(vm *fake.VM) error {
 	r.startedAt[vm] = r.now
-	_, err := r.engine.Agents().Start(r.ctx, vm.Owner, wire.Start{Restored: r.lastKey[vm]})
+	_, err := r.engine.Agents().Start(r.ctx, vm.Owner, agentapi.Start{Restored: r.lastKey[vm]})
 	return err
 }
 
 var anySum = strings.Repeat("0", 64)
 
-func (r *rig) nextSave(vm *fake.VM) *wire.Saved {
-	return &wire.Saved{Save: r.saves[vm] + 1, Parent: r.lastKey[vm], SHA256: anySum, Files: 1, Worked: r.news(vm).Ran, Kind: task.CheckpointTimed, Caught: r.caught}
+func (r *rig) nextSave(vm *fake.VM) *agentapi.Saved {
+	return &agentapi.Saved{Save: r.saves[vm] + 1, Parent: r.lastKey[vm], SHA256: anySum, Files: 1, Worked: r.news(vm).Ran, Kind: task.CheckpointTimed, Caught: r.caught}
 }
 
 func (r *rig) commit(vm *fake.VM) error {
@@ -154,10 +156,10 @@ func (r *rig) commit(vm *fake.VM) error {
 	return err
 }
 
-func (r *rig) finish(vm *fake.VM, code int, stopped wire.Cause, ran time.Duration) error {
+func (r *rig) finish(vm *fake.VM, code int, stopped agentapi.Cause, ran time.Duration) error {
 	saved := r.nextSave(vm)
 	saved.Kind, saved.Cut = "", len(r.caught) > 0 // the engine tells the kind from the result
-	_, err := r.engine.Agents().Finish(r.ctx, vm.Owner, wire.Finish{ExitCode: &code, Stopped: stopped, Saved: saved, Ran: task.Duration(ran)})
+	_, err := r.engine.Agents().Finish(r.ctx, vm.Owner, agentapi.Finish{ExitCode: &code, Stopped: stopped, Saved: saved, Ran: task.Duration(ran)})
 	return err
 }
 

@@ -10,7 +10,8 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/testing/fake"
 	. "github.com/stint-run/stint/internal/testing/testkit"
 	"github.com/stint-run/stint/shared/task"
@@ -111,9 +112,9 @@ func (s *scenario) play(words []string) (err error) {
 	case "cancel":
 		_, err = users.Cancel(s.ctx, "t")
 	case "drill":
-		_, err = users.Preempt(s.ctx, "t", wire.Drill{Hard: len(rest) > 0})
+		_, err = users.Preempt(s.ctx, "t", userapi.Drill{Hard: len(rest) > 0})
 	case "sweep":
-		var report wire.SweepReport
+		var report userapi.SweepReport
 		report, err = users.Sweep(s.ctx, len(rest) > 0)
 		s.say("%+v", report)
 	case "status":
@@ -191,18 +192,18 @@ func (s *scenario) playMachine(vm *fake.VM, words []string) error {
 		return err
 	case "starts-empty":
 		Must(s.hello(vm, "boots"))
-		_, err := s.engine.Agents().Start(s.ctx, vm.Owner, wire.Start{})
+		_, err := s.engine.Agents().Start(s.ctx, vm.Owner, agentapi.Start{})
 		return err
 	case "commits":
 		return s.commit(vm)
 	case "exits": // CODE
 		return s.finish(vm, Must(strconv.Atoi(words[1])), "", s.now.Sub(s.startedAt[vm]))
 	case "stops": // CAUSE: the script left with code 0 after SIGTERM
-		return s.finish(vm, 0, wire.Cause(words[1]), s.now.Sub(s.startedAt[vm]))
+		return s.finish(vm, 0, agentapi.Cause(words[1]), s.now.Sub(s.startedAt[vm]))
 	case "gets-notice":
 		s.notice(vm, 2*time.Minute)
 	case "has-no-container":
-		_, err := s.engine.Agents().Finish(s.ctx, vm.Owner, wire.Finish{Failure: task.ReasonContainer, Message: "no container"})
+		_, err := s.engine.Agents().Finish(s.ctx, vm.Owner, agentapi.Finish{Failure: task.ReasonContainer, Message: "no container"})
 		return err
 	case "has-a-copy-that-ends":
 		return s.engine.Notice(s.ctx, port.Notice{Machine: port.Machine{Ref: port.Ref{Owner: vm.Owner, ID: "copy"}, State: port.Ended}})
@@ -211,7 +212,7 @@ func (s *scenario) playMachine(vm *fake.VM, words []string) error {
 	case "restores-for-ever":
 		Must(s.hello(vm, "boots"))
 		s.wait(vm.Boot.StopAt.Sub(s.now) - 2*time.Minute)
-		_, err := s.engine.Agents().Heartbeat(s.ctx, vm.Owner, wire.Heartbeat{TakenIn: new(task.Duration(2 * time.Minute))})
+		_, err := s.engine.Agents().Heartbeat(s.ctx, vm.Owner, agentapi.Heartbeat{TakenIn: new(task.Duration(2 * time.Minute))})
 		return err
 	case "only-saves":
 		s.endedAt[vm] = s.now

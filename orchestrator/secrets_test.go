@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	. "github.com/stint-run/stint/internal/testing/testkit"
 	"github.com/stint-run/stint/shared/task"
@@ -23,7 +24,7 @@ func TestACloudsSecretNeedsNoClientAndOutlivesItsTask(t *testing.T) {
 	}
 	_, err := r.hello(vm, "boot")
 	Equal(t, wire.Is(err, wire.CodeUnavailable), true)
-	Equal(t, Must(r.engine.Agents().Hello(r.ctx, vm.Owner, wire.Hello{Boot: "boot"})).Assignment.Secrets, map[string]string{"TOKEN": "value"})
+	Equal(t, Must(r.engine.Agents().Hello(r.ctx, vm.Owner, agentapi.Hello{Boot: "boot"})).Assignment.Secrets, map[string]string{"TOKEN": "value"})
 	OK(t, r.start(vm))
 	OK(t, r.finish(vm, 0, "", 0))
 	r.deliver()

@@ -12,7 +12,9 @@ import (
 	"strings"
 
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/spec/derive"
 	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
 	"github.com/stint-run/stint/shared/task"
 )
@@ -22,7 +24,7 @@ func digest(parts ...string) string {
 	return fmt.Sprintf("%x", sum[:10])
 }
 
-func (u users) Submit(ctx context.Context, s wire.Submission) (task.Status, bool, error) {
+func (u users) Submit(ctx context.Context, s userapi.Submission) (task.Status, bool, error) {
 	v, created, err := u.submit(ctx, s)
 	if err != nil {
 		return task.Status{}, false, err
@@ -34,7 +36,7 @@ func (u users) Submit(ctx context.Context, s wire.Submission) (task.Status, bool
 }
 
 // submit makes the task, or finds that it was made before.
-func (e *Engine) submit(ctx context.Context, s wire.Submission) (v *visit, created bool, err error) {
+func (e *Engine) submit(ctx context.Context, s userapi.Submission) (v *visit, created bool, err error) {
 	s.Spec = s.Spec.WithDefaults()
 	if err := needsClient(s); err != nil {
 		return nil, false, err
@@ -76,7 +78,7 @@ func (e *Engine) admit(spec task.Spec) error {
 	return nil
 }
 
-func (e *Engine) create(ctx context.Context, s wire.Submission) (*visit, error) {
+func (e *Engine) create(ctx context.Context, s userapi.Submission) (*visit, error) {
 	uid, spec := e.newUID(s.Spec.ID), storedSpec{current, s.Spec, s.SearchPath, s.ManifestFormat, s.Queued}
 	writes := []port.Write{{Record: port.Record{Key: port.Key{Kind: kindSpec, ID: uid}, Data: encode(spec)}}}
 	if s.Upload != "" {
@@ -112,7 +114,7 @@ func (e *Engine) create(ctx context.Context, s wire.Submission) (*visit, error) 
 	v := &visit{Engine: e, cachedSpec: &spec}
 	return v, v.begin(ctx, lifecycle.Submitted{
 		Spec: s.Spec, UID: uid, Workdir: s.Workdir, Files: s.Files, Bytes: s.Bytes, Resumes: resumes, Quota: e.quota(s.Spec.Quota),
-		Origin: lifecycle.Origin{Upload: s.Upload, SharedUpload: s.SharedUpload, ResumedAt: s.Checkpoint, HasSecrets: len(wire.ClientSecrets(s.Spec)) > 0},
+		Origin: lifecycle.Origin{Upload: s.Upload, SharedUpload: s.SharedUpload, ResumedAt: s.Checkpoint, HasSecrets: len(derive.ClientSecrets(s.Spec)) > 0},
 	}, writes...)
 }
 
@@ -153,7 +155,7 @@ const maxSearchPath = 16 << 10
 var sha256Pattern = regexp.MustCompile(`^[0-9a-f]{64}$`)
 
 // needsClient refuses fields that only mean something on the sender's computer.
-func needsClient(s wire.Submission) error {
+func needsClient(s userapi.Submission) error {
 	var problems []task.Problem
 	refuseIf := func(given bool, field string) {
 		if given {
@@ -163,8 +165,8 @@ func needsClient(s wire.Submission) error {
 	refuseIf(s.Spec.Workdir != "" && s.Workdir == "", "workdir")
 	refuseIf(s.Spec.ScriptFile != "", "script_file")
 	refuseIf(s.Spec.StartupScriptFile != "", "startup_script_file")
-	for _, name := range wire.ClientSecrets(s.Spec) {
-		refuseIf(s.Upload == "", wire.SecretField(name))
+	for _, name := range derive.ClientSecrets(s.Spec) {
+		refuseIf(s.Upload == "", derive.SecretField(name))
 	}
 	if len(problems) > 0 {
 		return &task.InvalidError{Problems: problems}

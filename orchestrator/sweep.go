@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 )
 
 // Sweep finishes what lost messages and dead functions left. A target runs it
@@ -18,7 +18,7 @@ func (e *Engine) Sweep(ctx context.Context) error {
 	return err
 }
 
-func (u users) Sweep(ctx context.Context, dryRun bool) (wire.SweepReport, error) {
+func (u users) Sweep(ctx context.Context, dryRun bool) (userapi.SweepReport, error) {
 	s := &sweep{Engine: u.Engine, dryRun: dryRun}
 	if deadline, ok := ctx.Deadline(); ok {
 		s.deleteBy = s.now().Add(time.Until(deadline) / 2)
@@ -41,7 +41,7 @@ type sweep struct {
 	dryRun bool
 	// deleteBy, unless zero, keeps many expired tasks from taking the time of live ones.
 	deleteBy     time.Time
-	report       wire.SweepReport
+	report       userapi.SweepReport
 	failures     int
 	firstFailure error
 }

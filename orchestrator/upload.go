@@ -10,7 +10,9 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/spec/derive"
 	"github.com/stint-run/stint/internal/storage/checkpoint"
 	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
 )
@@ -22,12 +24,12 @@ var uploadID = regexp.MustCompile(`^[a-z0-9]{16,64}$`)
 
 func uploadKey(id string) port.Key { return port.Key{Kind: kindUpload, ID: id} }
 
-func (u users) OpenUpload(ctx context.Context, id string, upload wire.NewUpload) (wire.Upload, error) {
+func (u users) OpenUpload(ctx context.Context, id string, upload userapi.NewUpload) (userapi.Upload, error) {
 	if !uploadID.MatchString(id) {
-		return wire.Upload{}, wire.Errorf(wire.CodeInvalid, "an upload's id is 16 to 64 random lower-case letters and digits")
+		return userapi.Upload{}, wire.Errorf(wire.CodeInvalid, "an upload's id is 16 to 64 random lower-case letters and digits")
 	}
 	if upload.Shared && len(upload.Secrets) > 0 {
-		return wire.Upload{}, wire.Errorf(wire.CodeInvalid, "a shared upload holds no secrets")
+		return userapi.Upload{}, wire.Errorf(wire.CodeInvalid, "a shared upload holds no secrets")
 	}
 	// The record comes first, so that the sweep finds whatever follows.
 	err := u.d.Store.Commit(ctx, port.Commit{Writes: []port.Write{{Record: port.Record{
@@ -47,7 +49,7 @@ func (u users) OpenUpload(ctx context.Context, id string, upload wire.NewUpload)
 	if errors.Is(err, port.ErrInvalid) {
 		err = wire.Errorf(wire.CodeTooLarge, "secrets: %v", err)
 	}
-	return wire.Upload{Prefix: lifecycle.UploadPrefix(id), Shared: upload.Shared, ManifestFormat: checkpoint.PagedFormat}, err
+	return userapi.Upload{Prefix: lifecycle.UploadPrefix(id), Shared: upload.Shared, ManifestFormat: checkpoint.PagedFormat}, err
 }
 
 // undoLateSecrets is for a slow copy of a request, which may write secrets after their
@@ -83,7 +85,7 @@ func (u users) UploadGrants(ctx context.Context, id string, request wire.GrantRe
 }
 
 // claimUpload returns the write that gives an upload to a task.
-func (e *Engine) claimUpload(ctx context.Context, s wire.Submission) (port.Write, error) {
+func (e *Engine) claimUpload(ctx context.Context, s userapi.Submission) (port.Write, error) {
 	upload, record, err := e.openUpload(ctx, s.Upload)
 	if err != nil {
 		return port.Write{}, err
@@ -91,7 +93,7 @@ func (e *Engine) claimUpload(ctx context.Context, s wire.Submission) (port.Write
 	if upload.Shared {
 		return port.Write{}, wire.Errorf(wire.CodeInvalid, "upload %s is shared, so it is given as shared_upload", s.Upload)
 	}
-	if !slices.Equal(upload.Secrets, wire.ClientSecrets(s.Spec)) {
+	if !slices.Equal(upload.Secrets, derive.ClientSecrets(s.Spec)) {
 		return port.Write{}, wire.Errorf(wire.CodeInvalid, "secrets: the upload has values for %v, which are not the task's", upload.Secrets)
 	}
 	upload.Closed, upload.Task = true, s.Spec.ID

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
 	"github.com/stint-run/stint/shared/task"
@@ -42,8 +43,8 @@ func (u users) Status(ctx context.Context, id string) (task.Status, error) {
 	return v.task.Status, nil
 }
 
-func (u users) Events(ctx context.Context, id string, after, limit int) (wire.EventPage, error) {
-	page := wire.EventPage{Events: []task.Event{}, Progress: wire.CaughtUp}
+func (u users) Events(ctx context.Context, id string, after, limit int) (userapi.EventPage, error) {
+	page := userapi.EventPage{Events: []task.Event{}, Progress: userapi.CaughtUp}
 	v, err := u.find(ctx, id)
 	if err != nil {
 		return page, err
@@ -60,9 +61,9 @@ func (u users) Events(ctx context.Context, id string, after, limit int) (wire.Ev
 		page.Events = append(page.Events, stored.Event)
 	}
 	if len(events) == limit {
-		page.Progress = wire.More
+		page.Progress = userapi.More
 	} else if v.task.Over() {
-		page.Progress = wire.End
+		page.Progress = userapi.End
 	}
 	return page, nil
 }
@@ -92,7 +93,7 @@ func (u users) Cancel(ctx context.Context, id string) (task.Status, error) {
 }
 
 // Preempt, on an array, takes the machine of one member, and returns that one's status.
-func (u users) Preempt(ctx context.Context, id string, drill wire.Drill) (task.Status, error) {
+func (u users) Preempt(ctx context.Context, id string, drill userapi.Drill) (task.Status, error) {
 	v, err := u.findMade(ctx, id)
 	if err != nil {
 		return task.Status{}, err

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/internal/testing/fake"
 	. "github.com/stint-run/stint/internal/testing/testkit"
@@ -147,7 +149,7 @@ func TestResumingAResumedArrayRunsOnlyWhatNeverSucceeded(t *testing.T) {
 	r := newRig(t)
 	resume := func(id, from string) {
 		spec := Must(task.Parse([]byte("{script: x, array: {count: 4, max_parallel: 1}, id: " + id + "}")))
-		_, _, err := r.engine.Users().Submit(r.ctx, wire.Submission{Spec: spec, Resume: from})
+		_, _, err := r.engine.Users().Submit(r.ctx, userapi.Submission{Spec: spec, Resume: from})
 		OK(t, err)
 		r.deliver()
 	}
@@ -242,7 +244,7 @@ func TestAMachineThatWasCappedForALaunchInDoubtIsFollowedByAnother(t *testing.T)
 	Must(r.hello(vm, "boot"))
 	OK(t, r.start(vm))
 	r.wait(vm.Boot.StopAt.Sub(r.now) - 4*time.Minute)
-	OK(t, r.finish(vm, 0, wire.CauseBudget, time.Minute))
+	OK(t, r.finish(vm, 0, agentapi.CauseBudget, time.Minute))
 	r.wait(time.Minute)
 	Equal(t, fmt.Sprint(r.status("t").State, len(r.Cloud.VMs)), "provisioning2")
 }

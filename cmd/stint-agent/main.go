@@ -17,6 +17,7 @@ import (
 	"github.com/stint-run/stint/internal/agent/remote"
 	"github.com/stint-run/stint/internal/agent/vm"
 	ec2metadata "github.com/stint-run/stint/internal/target/aws/metadata"
+	"github.com/stint-run/stint/internal/target/boot"
 	gcemetadata "github.com/stint-run/stint/internal/target/gcp/metadata"
 )
 
@@ -39,7 +40,7 @@ func main() {
 	log.Info("powering off", "why", vm.Run(context.Background(), os.Args[1], settings, watch, log))
 }
 
-func readSettings(args []string) (settings vm.Settings, err error) {
+func readSettings(args []string) (settings boot.Settings, err error) {
 	source := os.Stdin
 	if len(args) == 2 {
 		source, err = os.Open(args[1])

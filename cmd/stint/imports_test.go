@@ -7,42 +7,84 @@ import (
 	"strings"
 	"testing"
 
-	. "github.com/stint-run/stint/internal/testkit"
+	. "github.com/stint-run/stint/internal/testing/testkit"
 )
+
+const (
+	module = "github.com/stint-run/stint/"
+	clouds = `aws-sdk-go|cloud\.google\.com|google\.golang\.org/api|k8s\.io|rclone`
+	// forTests matches the packages that only tests may link.
+	forTests = `stint/internal/testing/|stint/internal/.*test$`
+)
+
+// forbiddenLinks says what the packages in each folder must not link, directly or not. A package
+// is held to the rule of the deepest folder that it is in, so a new one is checked by default.
+var forbiddenLinks = map[string]string{
+	"shared/task":                    `stint/(orchestrator|internal/(port|protocol|server|agent|storage|target|cli))|net/http$|` + clouds,
+	"shared/client":                  `stint/(orchestrator|internal/(server|agent|cli))|sqlite|` + clouds,
+	"shared/client/awsauth":          `stint/(orchestrator|internal)`,
+	"shared/client/gcpauth":          `stint/(orchestrator|internal)`,
+	"internal/spec":                  `stint/(orchestrator|internal/(port|protocol|server|agent|storage|target|cli))|` + clouds,
+	"internal/port":                  `stint/(orchestrator|internal/(protocol|server|agent|storage|target|cli))|` + clouds,
+	"internal/protocol":              `stint/(orchestrator|internal/(server|agent|storage|target|cli))|` + clouds,
+	"internal/storage":               `stint/(orchestrator|internal/(server|agent|target|cli))|` + clouds,
+	"internal/server":                `stint/internal/(agent|cli|target/(aws|gcp|kube$|local))|` + clouds,
+	"internal/agent":                 `stint/(orchestrator|internal/(server|cli|target/(aws|gcp|kube|local)))|sqlite|` + clouds,
+	"internal/agent/remote":          `stint/(orchestrator|internal/(server|cli|target))|sqlite`,
+	"internal/target":                `stint/(orchestrator|internal/(server|agent|cli))|` + clouds,
+	"internal/target/aws":            `stint/(orchestrator|internal/(server|agent|cli|target/(gcp|local)))`,
+	"internal/target/gcp":            `stint/(orchestrator|internal/(server|agent|cli|target/(aws|local)))`,
+	"internal/target/kube":           `stint/(orchestrator|internal/(server|agent|cli|target/(aws|gcp|local)))`,
+	"internal/target/local":          `stint/(orchestrator|internal/(server|agent|cli))|` + clouds,
+	"internal/target/local/machines": `stint/(orchestrator|internal/(server|cli))|` + clouds,
+	"internal/target/local/worker":   `stint/internal/cli|` + clouds,
+	"internal/cli":                   `service/ec2|api/compute|^k8s\.io`,
+	"orchestrator":                   `stint/internal/(server|agent|target|cli)|sqlite|` + clouds,
+	"orchestrator/internal":          `stint/internal/(protocol|server|agent|storage|target|cli)|net/http$|sqlite|` + clouds,
+	"cmd/stint":                      `service/ec2|api/compute|^k8s\.io|aws-cdk`,
+	"cmd/stint-agent":                `stint/(orchestrator|internal/(server|cli|target/local))|sqlite|service/(ec2|dynamodb|sqs)|api/compute|go/(firestore|pubsub)`,
+	"functions/aws":                  `stint/internal/(agent|cli|target/(gcp|local))|sqlite|cloud\.google\.com|google\.golang\.org/api|k8s\.io|aws-cdk|rclone`,
+	"functions/gcp":                  `stint/internal/(agent|cli|target/(aws|local))|sqlite|aws-sdk-go|client-go/kubernetes|rclone`,
+	"infra":                          `stint/internal/(agent|cli)`,
+}
+
+func ruleFor(pkg string) (forbidden string, found bool) {
+	deepest := ""
+	for folder := range forbiddenLinks {
+		if strings.HasPrefix(pkg+"/", module+folder+"/") && len(folder) > len(deepest) {
+			deepest = folder
+		}
+	}
+	return forbiddenLinks[deepest], deepest != ""
+}
 
 func TestImportsRunOneWay(t *testing.T) {
 	t.Parallel()
-	const (
-		module   = "github.com/stint-run/stint/"
-		clouds   = `aws-sdk-go|cloud\.google\.com|google\.golang\.org/api|k8s\.io|rclone`
-		testOnly = `stint/internal/testing/|stint/internal/.*test$`
-	)
-	for pkg, forbidden := range map[string]string{
-		"shared/task":                     `stint/(orchestrator|internal/(port|protocol|target))|net/http$|` + clouds,
-		"internal/port":                   `stint/(orchestrator|internal/(protocol|target))|` + clouds,
-		"orchestrator":                    `stint/internal/(target|agent|server|cli)|sqlite|` + clouds,
-		"orchestrator/internal/lifecycle": `stint/internal/storage|database/sql$`,
-		"internal/agent":                  `stint/(orchestrator|internal/target/local)|sqlite|` + clouds,
-		"internal/target/local/sqlite":    `stint/orchestrator`,
-		"internal/target/local/folder":    `stint/orchestrator`,
-		"internal/target/local/machines":  `stint/orchestrator`,
-		"shared/client":                   `stint/(orchestrator|internal/(agent|target/local/(sqlite|worker|machines)))|sqlite|` + clouds,
-		"cmd/stint-agent":                 `stint/(orchestrator|internal/target/local)|sqlite|service/(ec2|dynamodb|sqs)|api/compute|go/(firestore|pubsub)`,
-		"functions/aws":                   `stint/internal/(target/local|cli)|sqlite|cloud\.google\.com|google\.golang\.org/api|k8s\.io|aws-cdk|rclone`,
-		"internal/target/aws/ec2compute":  `stint/orchestrator`,
-		"functions/gcp":                   `stint/internal/(target/local|cli|target/aws)|sqlite|aws-sdk-go|client-go/kubernetes|rclone`,
-		"internal/target/gcp/gce":         `stint/orchestrator`,
-		"internal/target/gcp/gke":         `stint/orchestrator`,
-		"internal/target/config":          `stint/orchestrator|` + clouds,
-		"internal/target/catalog":         `stint/orchestrator|` + clouds,
-		"cmd/stint":                       `service/ec2|api/compute|^k8s\.io|aws-cdk`,
-	} {
-		pattern := regexp.MustCompile(forbidden + "|" + testOnly)
-		for dep := range strings.FieldsSeq(string(Must(exec.Command("go", "list", "-deps", module+pkg).Output()))) {
-			if pattern.MatchString(dep) {
-				t.Errorf("%s links %s", pkg, dep)
+	testOnly := regexp.MustCompile(forTests)
+	listing := Must(exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Deps " "}}`, module+"...").Output())
+	for line := range strings.Lines(string(listing)) {
+		words := strings.Fields(line)
+		pkg, deps := words[0], words[1:]
+		if testOnly.MatchString(pkg) {
+			continue
+		}
+		rule, found := ruleFor(pkg)
+		if !found {
+			t.Errorf("%s is in no folder that has a rule", pkg)
+			continue
+		}
+		forbidden := regexp.MustCompile(rule + "|" + forTests)
+		for _, dep := range deps {
+			if forbidden.MatchString(dep) {
+				t.Errorf("%s must not link %s", pkg, dep)
 			}
 		}
 	}
-	Equal(t, strings.Contains(string(Must(os.ReadFile("../../go.mod"))), "replace "), false)
+}
+
+// A module with a replace directive can't be installed with `go install`.
+func TestTheModuleReplacesNothing(t *testing.T) {
+	if strings.Contains(string(Must(os.ReadFile("../../go.mod"))), "replace ") {
+		t.Error("go.mod has a replace directive")
+	}
 }

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/internal/target/aws/awstest"
 	"github.com/stint-run/stint/internal/target/aws/settings"
@@ -79,7 +80,7 @@ func anHour(t testing.TB) Bill {
 	r.wait(15 * time.Second)
 	agent := r.agentOf(r.newest())
 	// Go would follow the redirect with the token, which curl does not.
-	download := Must(http.NewRequest(http.MethodGet, agent.URL+wire.ProgramPath+r.home.Programs["amd64"].Name, nil))
+	download := Must(http.NewRequest(http.MethodGet, agent.URL+agentapi.ProgramPath+r.home.Programs["amd64"].Name, nil))
 	download.Header.Set("Authorization", "Bearer "+agent.Token)
 	redirect, err := http.DefaultTransport.RoundTrip(download)
 	OK(t, errors.Join(err, redirect.Body.Close()))

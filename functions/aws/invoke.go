@@ -9,7 +9,7 @@ import (
 	"github.com/aws/aws-lambda-go/events"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/target/aws/settings"
 )
 
@@ -38,7 +38,7 @@ func call[Event, Answer any](ctx context.Context, payload []byte, handle func(co
 	return json.Marshal(answer)
 }
 
-func (f *function) sweep(ctx context.Context, _ events.EventBridgeEvent) (report wire.SweepReport, err error) {
+func (f *function) sweep(ctx context.Context, _ events.EventBridgeEvent) (report userapi.SweepReport, err error) {
 	if err = f.open(ctx); err == nil {
 		report, err = countedUsers{f.engine.Users(), f.metrics}.Sweep(ctx, false)
 	}

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/shared/task"
 )
 
@@ -78,17 +78,17 @@ func (c countedCompute) Launch(ctx context.Context, launch port.Launch) (port.Ma
 }
 
 type countedUsers struct {
-	wire.Users
+	userapi.Users
 	metrics
 }
 
-func (u countedUsers) Sweep(ctx context.Context, dryRun bool) (wire.SweepReport, error) {
+func (u countedUsers) Sweep(ctx context.Context, dryRun bool) (userapi.SweepReport, error) {
 	report, err := u.Users.Sweep(ctx, dryRun)
 	switch {
 	case dryRun:
 	case report.MachinesReleased > 0:
 		u.count("OrphansReleased", report.MachinesReleased, "swept", "report", report)
-	case report != wire.SweepReport{}:
+	case report != userapi.SweepReport{}:
 		u.log.Info("swept", "report", report)
 	}
 	return report, err

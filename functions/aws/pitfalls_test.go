@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/internal/target/aws/awstest"
 	"github.com/stint-run/stint/internal/target/aws/settings"
@@ -279,7 +280,7 @@ func TestATokenGetsNothingOfAnotherTaskAndNothingOnceItIsOver(t *testing.T) {
 	forged.Token = strings.Replace(mine.Token, "~t~"+mine.work.UID, "~other~"+other.work.UID, 1)
 	_, err := forged.grant(http.MethodPut, other.work.LogPrefix+"0")
 	Equal(t, wire.Is(err, wire.CodeDenied), true)
-	program := mine.URL + wire.ProgramPath
+	program := mine.URL + agentapi.ProgramPath
 	bearer := map[string]string{"Authorization": "Bearer " + mine.Token}
 	Equal(t, send(http.MethodGet, program+"template.json", bearer), http.StatusNotFound)
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/aws/aws-lambda-go/events"
 
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/internal/target/aws/awstest"
 	"github.com/stint-run/stint/internal/target/aws/settings"
@@ -140,7 +141,7 @@ func (r *rig) newest() awstest.Instance {
 type agent struct {
 	*account
 	wire.Endpoint
-	work *wire.Assignment
+	work *agentapi.Assignment
 	last string
 }
 
@@ -152,21 +153,21 @@ func (a *account) agentOf(i awstest.Instance) *agent {
 func (r *rig) boot() *agent {
 	r.tell(r.newest(), settings.StateChange, "running")
 	a := r.agentOf(r.newest())
-	a.work = Must(wire.Post[wire.Welcome](r.ctx, a.Endpoint, wire.HelloPath, wire.Hello{Boot: "boot"})).Assignment
+	a.work = Must(wire.Post[agentapi.Welcome](r.ctx, a.Endpoint, agentapi.HelloPath, agentapi.Hello{Boot: "boot"})).Assignment
 	if len(a.work.Checkpoints) > 0 {
 		a.last = a.work.Checkpoints[0].Key
 	}
-	Must(wire.Post[wire.Orders](r.ctx, a.Endpoint, wire.StartPath, wire.Start{Restored: a.last}))
+	Must(wire.Post[agentapi.Orders](r.ctx, a.Endpoint, agentapi.StartPath, agentapi.Start{Restored: a.last}))
 	return a
 }
 
 func (a *agent) succeed() {
-	saved := &wire.Saved{Save: 1, Parent: a.last, SHA256: strings.Repeat("0", 64)}
-	Must(wire.Post[wire.Orders](a.ctx, a.Endpoint, wire.FinishPath, wire.Finish{ExitCode: new(0), Saved: saved}))
+	saved := &agentapi.Saved{Save: 1, Parent: a.last, SHA256: strings.Repeat("0", 64)}
+	Must(wire.Post[agentapi.Orders](a.ctx, a.Endpoint, agentapi.FinishPath, agentapi.Finish{ExitCode: new(0), Saved: saved}))
 }
 
 func (a *agent) grant(method, key string) (wire.Grants, error) {
-	return wire.Post[wire.Grants](a.ctx, a.Endpoint, wire.GrantsPath, wire.GrantRequest{Method: method, Keys: []string{key}})
+	return wire.Post[wire.Grants](a.ctx, a.Endpoint, agentapi.GrantsPath, wire.GrantRequest{Method: method, Keys: []string{key}})
 }
 
 // endsAs checks the state, and that neither Stint nor moto has a machine left.

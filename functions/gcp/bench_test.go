@@ -14,6 +14,7 @@ import (
 	"cloud.google.com/go/firestore/apiv1/firestorepb"
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/internal/target/gcp/gcptest"
 	. "github.com/stint-run/stint/internal/testing/testkit"
@@ -151,8 +152,8 @@ func anHour(t testing.TB) Bill {
 	r.toWorker("/intake", pushOf("t", []byte("{script: x, region: us-central1}"), 1))
 	r.wait(45 * time.Second)
 	agent := wire.Endpoint{HTTP: http.DefaultClient, URL: r.URLs[gateway], Token: vmtest.Token(r.Instances()[0].Script())}
-	work := Must(wire.Post[wire.Welcome](r.ctx, agent, wire.HelloPath, wire.Hello{Boot: "boot"})).Assignment
-	Must(wire.Post[wire.Orders](r.ctx, agent, wire.StartPath, wire.Start{}))
+	work := Must(wire.Post[agentapi.Welcome](r.ctx, agent, agentapi.HelloPath, agentapi.Hello{Boot: "boot"})).Assignment
+	Must(wire.Post[agentapi.Orders](r.ctx, agent, agentapi.StartPath, agentapi.Start{}))
 	vmtest.PlayAnHour(t, agent, work, func(ran time.Duration) {
 		if ran%(5*time.Minute) == 0 {
 			r.toWorker("/sweep", nil)

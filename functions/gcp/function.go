@@ -14,7 +14,7 @@ import (
 
 	"github.com/GoogleCloudPlatform/functions-framework-go/functions"
 
-	"github.com/stint-run/stint/internal/agent/vm"
+	"github.com/stint-run/stint/internal/target/boot"
 )
 
 const settingsVariable = "STINT_SETTINGS"
@@ -43,8 +43,8 @@ type settings struct {
 	// Accounts holds each function's service account, and those of the worker's "caller" and of a pool's "node".
 	Accounts map[string]string `json:"accounts"`
 
-	Function string                `json:"function"`
-	Programs map[string]vm.Program `json:"programs"`
+	Function string                  `json:"function"`
+	Programs map[string]boot.Program `json:"programs"`
 	// Config is the text of the deployment's configuration.
 	Config string `json:"config"`
 }

@@ -21,7 +21,7 @@ import (
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
-	"github.com/stint-run/stint/internal/agent/vm"
+	"github.com/stint-run/stint/internal/target/boot"
 	"github.com/stint-run/stint/internal/target/gcp/gcptest"
 	"github.com/stint-run/stint/internal/target/gcp/queue"
 	. "github.com/stint-run/stint/internal/testing/testkit"
@@ -80,7 +80,7 @@ func newDeployment(t testing.TB) *deployment {
 	filled := strings.NewReplacer("${name}", "stint", "${project}", d.ID, "${number}", d.Number, "${region}", gcptest.Region).
 		Replace(string(Must(os.ReadFile("../../infra/gcp/settings.json.tftpl"))))
 	OK(t, json.Unmarshal([]byte(filled), &d.settings))
-	d.Config, d.Programs = testConfig, map[string]vm.Program{"amd64": {Name: "for-amd64"}, "arm64": {Name: "for-arm64"}}
+	d.Config, d.Programs = testConfig, map[string]boot.Program{"amd64": {Name: "for-amd64"}, "arm64": {Name: "for-arm64"}}
 	d.AddSecret("stint_internal_stint_key")
 	for _, bucket := range []string{d.Bucket, d.ProgramBucket} {
 		OK(t, shared().storage.Bucket(bucket).Create(d.ctx, d.ID, nil))
@@ -159,7 +159,7 @@ func (d *deployment) function(name string) *function {
 func (d *deployment) uploadAgent(build string) {
 	data := Must(os.ReadFile(build + "/" + runtime.GOARCH + ".stint-agent"))
 	sum := fmt.Sprintf("%x", sha256.Sum256(data))
-	d.Programs = map[string]vm.Program{runtime.GOARCH: {Name: sum + ".stint-agent", SHA256: sum}}
+	d.Programs = map[string]boot.Program{runtime.GOARCH: {Name: sum + ".stint-agent", SHA256: sum}}
 	OK(d.t, d.function(gateway).programs.Put(d.ctx, sum+".stint-agent", data))
 }
 

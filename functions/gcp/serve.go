@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	userapi "github.com/stint-run/stint/internal/server/api"
 	agentapi "github.com/stint-run/stint/internal/server/gateway"
@@ -81,7 +82,7 @@ func (f *function) workerRoutes(engine *orchestrator.Engine) http.Handler {
 		report, err := engine.Users().Sweep(r.Context(), false)
 		if err != nil {
 			f.ports.Log.Error("the sweep failed", "report", report, "error", err)
-		} else if report != (wire.SweepReport{}) {
+		} else if report != (userapi.SweepReport{}) {
 			f.ports.Log.Info("swept", "report", report)
 		}
 		wire.Reply(w, report, err)

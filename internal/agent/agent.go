@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/internal/storage/transfer"
 	"github.com/stint-run/stint/shared/task"
@@ -70,7 +71,7 @@ type agent struct {
 	requestNow chan struct{}
 
 	mu   sync.Mutex
-	news wire.Heartbeat
+	news agentapi.Heartbeat
 	logs *logShipper
 }
 
@@ -133,10 +134,10 @@ func call[Answer, Request any](ctx context.Context, a *agent, path string, reque
 	return answer, err
 }
 
-func (a *agent) awaitLease(ctx context.Context) (*wire.Assignment, error) {
-	hello := wire.Hello{Boot: wire.RandomID(), Revision: wire.AgentRevision}
+func (a *agent) awaitLease(ctx context.Context) (*agentapi.Assignment, error) {
+	hello := agentapi.Hello{Boot: wire.RandomID(), Revision: agentapi.AgentRevision}
 	for began := time.Now(); ; {
-		welcome, err := call[wire.Welcome](ctx, a, wire.HelloPath, hello)
+		welcome, err := call[agentapi.Welcome](ctx, a, agentapi.HelloPath, hello)
 		if err != nil {
 			return nil, err
 		}
@@ -159,7 +160,7 @@ func (a *agent) objectsOf(source string) *transfer.Client {
 		HTTP: a.host.HTTP, Retry: a.retry(),
 		Grants: func(ctx context.Context, request wire.GrantRequest) (wire.Grants, error) {
 			request.Source = source
-			return callOnce[wire.Grants](ctx, a, wire.GrantsPath, request)
+			return callOnce[wire.Grants](ctx, a, agentapi.GrantsPath, request)
 		},
 	}
 }
@@ -190,7 +191,7 @@ func (a *agent) beat(ctx context.Context) {
 		case <-a.host.Nudges:
 		}
 		err := a.retry().Do(ctx, func() error {
-			orders, err := callOnce[wire.Orders](ctx, a, wire.HeartbeatPath, a.report())
+			orders, err := callOnce[agentapi.Orders](ctx, a, agentapi.HeartbeatPath, a.report())
 			a.obey(orders)
 			return err
 		})
@@ -200,7 +201,7 @@ func (a *agent) beat(ctx context.Context) {
 	}
 }
 
-func (a *agent) report() wire.Heartbeat {
+func (a *agent) report() agentapi.Heartbeat {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	news := a.news
@@ -212,13 +213,13 @@ func (a *agent) report() wire.Heartbeat {
 }
 
 // tell changes what the next heartbeats say.
-func (a *agent) tell(change func(*wire.Heartbeat)) {
+func (a *agent) tell(change func(*agentapi.Heartbeat)) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	change(&a.news)
 }
 
-func (a *agent) obey(orders wire.Orders) {
+func (a *agent) obey(orders agentapi.Orders) {
 	if orders.Stop != "" {
 		a.stop.order(orders.Stop, time.Duration(orders.StopIn))
 	}

@@ -18,6 +18,8 @@ import (
 
 	"github.com/stint-run/stint/internal/agent/proc"
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/internal/server/gateway"
 	"github.com/stint-run/stint/internal/target/local/folder"
@@ -42,7 +44,7 @@ func TestMain(m *testing.M) {
 // bench is one launched machine, with the real engine and gateway behind a front that tests bend.
 type bench struct {
 	t     *testing.T
-	users wire.Users
+	users userapi.Users
 	boot  port.Boot
 	host  Host
 	// front returns the status to answer with, or 0 to let the request through.
@@ -98,7 +100,7 @@ func (b *bench) run() (task.Status, error) {
 }
 
 func (b *bench) logs() string {
-	return string(Must(b.users.Logs(b.t.Context(), "t", wire.LogQuery{})).Data)
+	return string(Must(b.users.Logs(b.t.Context(), "t", userapi.LogQuery{})).Data)
 }
 
 // peek decodes a request's body, and leaves it to be read again.
@@ -116,7 +118,7 @@ func TestAMachineEndsAtItsStopTimeWithTheControlPlaneDown(t *testing.T) {
 		if down.Load() {
 			return http.StatusBadGateway
 		}
-		down.Store(r.URL.Path == wire.StartPath)
+		down.Store(r.URL.Path == agentapi.StartPath)
 		return 0
 	}
 	b.boot.StopAt = time.Now().Add(2 * time.Second)
@@ -209,10 +211,10 @@ func TestACheckpointIsGivenUpWhenItsHelperDies(t *testing.T) {
 
 func TestOnlyTheScriptsOwnTimeCountsAsWork(t *testing.T) {
 	b := newBench(t, task.Spec{StartupScript: "sleep 0.3", Script: "sleep 0.1; touch done"})
-	var finish wire.Finish
+	var finish agentapi.Finish
 	b.front = func(r *http.Request) int {
-		if r.URL.Path == wire.FinishPath {
-			finish = peek[wire.Finish](r)
+		if r.URL.Path == agentapi.FinishPath {
+			finish = peek[agentapi.Finish](r)
 		}
 		return 0
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/stint-run/stint/internal/agent/proc"
 	"github.com/stint-run/stint/internal/agent/writes"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/internal/storage/disk"
 	"github.com/stint-run/stint/shared/task"
@@ -25,10 +26,10 @@ const nearlyFull = 4 << 20
 // attempt is the work of an agent that holds the lease.
 type attempt struct {
 	*agent
-	work    *wire.Assignment
+	work    *agentapi.Assignment
 	workdir string
 	saver   *saver
-	result  wire.Finish
+	result  agentapi.Finish
 	// script is the processes of both scripts. The watcher is nil until the script itself begins.
 	script  *proc.Script
 	watcher atomic.Pointer[writes.Watcher]
@@ -48,7 +49,7 @@ func (t *attempt) worked() time.Duration {
 	return 0
 }
 
-func (a *agent) attempt(ctx context.Context, work *wire.Assignment) error {
+func (a *agent) attempt(ctx context.Context, work *agentapi.Assignment) error {
 	a.stop.setGrace(work.Grace)
 	objects := a.objectsOf("")
 	logs := newLogShipper(objects, work.LogPrefix, a.host.Dir, slices.AppendSeq(slices.Clip(work.Masked), maps.Values(work.Secrets)))
@@ -70,7 +71,7 @@ func (a *agent) attempt(ctx context.Context, work *wire.Assignment) error {
 	}
 	t.noteFullDisk()
 	t.flushLogs(ctx)
-	_, err = call[wire.Orders](ctx, a, wire.FinishPath, t.result)
+	_, err = call[agentapi.Orders](ctx, a, agentapi.FinishPath, t.result)
 	if wire.Is(err, wire.CodeOver) {
 		return nil // an earlier try came through
 	}
@@ -79,7 +80,7 @@ func (a *agent) attempt(ctx context.Context, work *wire.Assignment) error {
 
 // run fills in the result. It returns an error only if there is none to report.
 func (t *attempt) run(ctx context.Context) error {
-	var start wire.Start
+	var start agentapi.Start
 	var err error
 	if t.workdir, err = t.host.Workdir(t.work.UID); err == nil {
 		start, err = t.saver.restore(t.stop.asked)
@@ -94,14 +95,14 @@ func (t *attempt) run(ctx context.Context) error {
 	} else if t.fail(task.ReasonInput, "an input could not be fetched", err); err != nil {
 		return ctx.Err()
 	}
-	orders, err := call[wire.Orders](ctx, t.agent, wire.StartPath, start)
+	orders, err := call[agentapi.Orders](ctx, t.agent, agentapi.StartPath, start)
 	if err != nil {
 		return err
 	}
 	t.obey(orders)
 
 	t.clock.start(time.Duration(orders.TimeLeft), func() {
-		t.stop.order(wire.CauseTimeout, max(ownNotice, time.Duration(*cmp.Or(t.work.Grace, new(task.Duration)))*3/2))
+		t.stop.order(agentapi.CauseTimeout, max(ownNotice, time.Duration(*cmp.Or(t.work.Grace, new(task.Duration)))*3/2))
 	})
 	defer t.stopWatching()
 	defer t.saver.dropInHand()
@@ -119,7 +120,7 @@ func (t *attempt) run(ctx context.Context) error {
 func (t *attempt) stopClock() {
 	t.result.Ran = task.Duration(t.clock.set(func(s *clockState) { s.running = false }))
 	t.result.Worked = task.Duration(t.worked())
-	t.tell(func(news *wire.Heartbeat) { news.ScriptEnded = true })
+	t.tell(func(news *agentapi.Heartbeat) { news.ScriptEnded = true })
 }
 
 func (t *attempt) succeeded() bool {

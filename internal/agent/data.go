@@ -21,7 +21,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/internal/storage/checkpoint"
 	"github.com/stint-run/stint/internal/storage/disk"
 	"github.com/stint-run/stint/shared/task"
@@ -49,7 +49,7 @@ func (t *attempt) fetchInputs(ctx context.Context) error {
 			return err
 		}
 	}
-	defer t.tell(func(news *wire.Heartbeat) { news.Fetching = nil })
+	defer t.tell(func(news *agentapi.Heartbeat) { news.Fetching = nil })
 	for _, in := range t.work.Inputs {
 		if err := t.fetch(ctx, in); err != nil {
 			return err
@@ -87,10 +87,10 @@ func (t *attempt) noteAdded(folder string, had []fs.DirEntry) {
 const slowInput = 2 * time.Second
 
 // progressOf returns a function that passes an input's progress to the heartbeats, and hurries the first of them.
-func (t *attempt) progressOf(in wire.Input) func(wire.CopyReport) {
+func (t *attempt) progressOf(in agentapi.Input) func(agentapi.CopyReport) {
 	began := time.Now()
-	return func(report wire.CopyReport) {
-		t.tell(func(news *wire.Heartbeat) {
+	return func(report agentapi.CopyReport) {
+		t.tell(func(news *agentapi.Heartbeat) {
 			if news.Fetching == nil && time.Since(began) < slowInput {
 				return
 			}
@@ -104,13 +104,13 @@ func (t *attempt) progressOf(in wire.Input) func(wire.CopyReport) {
 	}
 }
 
-func (t *attempt) fetch(ctx context.Context, in wire.Input) (err error) {
+func (t *attempt) fetch(ctx context.Context, in agentapi.Input) (err error) {
 	name := "task:" + in.Task
 	if in.Task != "" {
 		err = t.fetchOutputs(ctx, in.Task, filepath.Join(t.workdir, in.To), t.progressOf(in))
 	} else {
 		name = task.Remote(in.From).String()
-		err = t.copy(ctx, wire.Copy{Remote: in.From, Path: t.workdir + "/" + in.To}, t.progressOf(in))
+		err = t.copy(ctx, agentapi.Copy{Remote: in.From, Path: t.workdir + "/" + in.To}, t.progressOf(in))
 	}
 	if err != nil {
 		return fmt.Errorf("%s (to %s): %w", name, in.To, err)
@@ -121,10 +121,10 @@ func (t *attempt) fetch(ctx context.Context, in wire.Input) (err error) {
 // sourcesAtOnce hides the round trips of an array's many small members.
 const sourcesAtOnce = 8
 
-func (t *attempt) fetchOutputs(ctx context.Context, id, folder string, progress func(wire.CopyReport)) error {
+func (t *attempt) fetchOutputs(ctx context.Context, id, folder string, progress func(agentapi.CopyReport)) error {
 	var files, bytes atomic.Int64
-	for query := (wire.SourceQuery{Task: id}); ; {
-		page, err := call[wire.Sources](ctx, t.agent, wire.SourcesPath, query)
+	for query := (agentapi.SourceQuery{Task: id}); ; {
+		page, err := call[agentapi.Sources](ctx, t.agent, agentapi.SourcesPath, query)
 		if err != nil {
 			return err
 		} else if len(page.Outputs) == 0 {
@@ -142,7 +142,7 @@ func (t *attempt) fetchOutputs(ctx context.Context, id, folder string, progress 
 				manifest, _ = manifest.Select(page.Outputs) // it succeeded, so none is missing
 				var counted int64
 				err = checkpoint.RestoreInto(fetching, objects, manifest, filepath.Join(folder, source.Folder), func(done, _ int64) {
-					progress(wire.CopyReport{Files: int(files.Load()), Bytes: bytes.Add(done - counted)})
+					progress(agentapi.CopyReport{Files: int(files.Load()), Bytes: bytes.Add(done - counted)})
 					counted = done
 				})
 				whole, _ := manifest.Size()
@@ -159,7 +159,7 @@ func (t *attempt) fetchOutputs(ctx context.Context, id, folder string, progress 
 // publish copies the outputs' files. A stop meanwhile is no failure: the next machine does it again.
 func (t *attempt) publish(saved *checkpoint.Manifest) {
 	outputs, _ := saved.Select(t.work.Outputs)
-	err := t.copy(t.stop.asked, wire.Copy{Remote: *t.work.Publish, Path: t.workdir, Publish: true, Files: outputs.Files()}, func(wire.CopyReport) {})
+	err := t.copy(t.stop.asked, agentapi.Copy{Remote: *t.work.Publish, Path: t.workdir, Publish: true, Files: outputs.Files()}, func(agentapi.CopyReport) {})
 	if err != nil {
 		t.result.Stopped = t.stop.why()
 	}
@@ -169,14 +169,14 @@ func (t *attempt) publish(saved *checkpoint.Manifest) {
 }
 
 // copy gives the copier the task's variables, among which a cloud's SDK may look for credentials.
-func (t *attempt) copy(ctx context.Context, job wire.Copy, progress func(wire.CopyReport)) error {
+func (t *attempt) copy(ctx context.Context, job agentapi.Copy, progress func(agentapi.CopyReport)) error {
 	self, err := os.Executable()
 	var input bytes.Buffer
 	if err = cmp.Or(err, gob.NewEncoder(&input).Encode(job)); err != nil {
 		return err
 	}
 	cmd := exec.CommandContext(ctx, self)
-	cmd.Args, cmd.Env, cmd.Stdin = []string{wire.CopierName}, append(os.Environ(), t.variables()...), &input
+	cmd.Args, cmd.Env, cmd.Stdin = []string{agentapi.CopierName}, append(os.Environ(), t.variables()...), &input
 	output, err := cmd.StdoutPipe()
 	if err != nil {
 		return err
@@ -189,10 +189,10 @@ func (t *attempt) copy(ctx context.Context, job wire.Copy, progress func(wire.Co
 }
 
 // readReports returns the copier's own word of its failure, if it gave one.
-func readReports(output io.ReadCloser, progress func(wire.CopyReport)) error {
+func readReports(output io.ReadCloser, progress func(agentapi.CopyReport)) error {
 	defer output.Close()
 	for reports := gob.NewDecoder(output); ; {
-		var report wire.CopyReport
+		var report agentapi.CopyReport
 		if reports.Decode(&report) != nil {
 			return nil // its exit code tells the rest
 		}

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/internal/storage/checkpoint"
 	. "github.com/stint-run/stint/internal/testing/testkit"
 	"github.com/stint-run/stint/shared/task"
@@ -38,10 +38,10 @@ func (b bucketReader) Get(ctx context.Context, key string, offset, size int64, _
 }
 
 // onCommit restores each checkpoint that the running script's agent commits, and shows it to examine.
-func (b *bench) onCommit(examine func(saved wire.Saved, folder string)) {
+func (b *bench) onCommit(examine func(saved agentapi.Saved, folder string)) {
 	b.front = func(r *http.Request) int {
-		if r.URL.Path == wire.CommitPath {
-			saved, folder, objects := peek[wire.Saved](r), b.t.TempDir(), bucketReader{bucket: b.bucket}
+		if r.URL.Path == agentapi.CommitPath {
+			saved, folder, objects := peek[agentapi.Saved](r), b.t.TempDir(), bucketReader{bucket: b.bucket}
 			m := Must(checkpoint.Load(r.Context(), objects, fmt.Sprintf("tasks/%s/data/1/%d/0", b.uid, saved.Save), saved.SHA256))
 			Must(0, checkpoint.Restore(r.Context(), objects, m, folder, nil))
 			examine(saved, folder)
@@ -61,7 +61,7 @@ func followHistory(t *testing.T, seed uint64, spec task.Spec, newBench func(task
 	spec.Script += "wait"
 	b, progress := newBench(spec), mapProgress(shared)
 	var digests []uint64
-	b.onCommit(func(_ wire.Saved, folder string) {
+	b.onCommit(func(_ agentapi.Saved, folder string) {
 		if progress.changes.Load() > 500 { // the folder has its many files
 			digests = append(digests, digestOfFolder(folder))
 		}
@@ -157,7 +157,7 @@ func TestCheckpointsWaitForBothFilesOfASaveBesideAFileThatStaysOpen(t *testing.T
 	b.host.Freezer = true
 	var apart []int
 	clean := 0
-	b.onCommit(func(saved wire.Saved, folder string) {
+	b.onCommit(func(saved agentapi.Saved, folder string) {
 		if len(saved.Caught) > 0 {
 			t.Logf("caught: %v", saved.Caught)
 			return

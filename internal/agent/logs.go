@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/internal/storage/checkpoint"
 	"github.com/stint-run/stint/internal/storage/disk"
 )
@@ -74,11 +74,11 @@ func (l *logShipper) append(p []byte) {
 		if len(l.open) == 0 {
 			signal(l.wake)
 		}
-		n := min(len(p), wire.MaxLogSegment-len(l.open))
+		n := min(len(p), agentapi.MaxLogSegment-len(l.open))
 		if l.open == nil && n >= 4<<10 {
-			l.open = make([]byte, 0, wire.MaxLogSegment)
+			l.open = make([]byte, 0, agentapi.MaxLogSegment)
 		}
-		if l.open, p = append(l.open, p[:n]...), p[n:]; len(l.open) == wire.MaxLogSegment {
+		if l.open, p = append(l.open, p[:n]...), p[n:]; len(l.open) == agentapi.MaxLogSegment {
 			l.seal()
 			l.awaitRoom()
 		}
@@ -195,7 +195,7 @@ func (l *logShipper) next() (segment int, data []byte, wait <-chan time.Time) {
 		if len(l.open) == 0 {
 			return -1, nil, nil
 		}
-		pace := min(max(time.Since(l.began)/wire.LogPaceDivisor, l.atFirst), l.atMost)
+		pace := min(max(time.Since(l.began)/agentapi.LogPaceDivisor, l.atFirst), l.atMost)
 		if left := pace - time.Since(l.lastSeal); left > 0 {
 			return -1, nil, time.After(left)
 		}

@@ -10,7 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/internal/testing/fake"
 	. "github.com/stint-run/stint/internal/testing/testkit"
 )
@@ -64,7 +64,7 @@ func TestLogsWaitOnDiskWhileTheBucketIsOutOfReach(t *testing.T) {
 	logs := newLogShipper(bucket, "l/1/", dir, nil)
 	go logs.run(t.Context())
 	var want strings.Builder
-	for i := 0; want.Len() < 20*wire.MaxLogSegment; i++ {
+	for i := 0; want.Len() < 20*agentapi.MaxLogSegment; i++ {
 		line := strings.Repeat(strconv.Itoa(i), 1000) + "\n"
 		want.WriteString(line)
 		logs.write([]byte(line))
@@ -87,7 +87,7 @@ func TestAScriptDoesNotHangWhenItsLogsHaveNowhereToGo(t *testing.T) {
 	close(bucket.opened)
 	logs := newLogShipper(bucket, "l/1/", "/no/such/folder", nil)
 	go logs.run(t.Context())
-	logs.write(make([]byte, 30*wire.MaxLogSegment))
+	logs.write(make([]byte, 30*agentapi.MaxLogSegment))
 	logs.close()
 	Is(t, logs.flush(t.Context()), syscall.ENOSPC)
 }

@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/internal/storage/checkpoint"
 	"github.com/stint-run/stint/internal/storage/disk"
 	"github.com/stint-run/stint/shared/task"
@@ -45,8 +45,8 @@ type saver struct {
 }
 
 // restore falls back past damaged checkpoints, but never to an empty start.
-func (s *saver) restore(ctx context.Context) (wire.Start, error) {
-	var start wire.Start
+func (s *saver) restore(ctx context.Context) (agentapi.Start, error) {
+	var start agentapi.Start
 	var err error
 	for i, c := range s.work.Checkpoints {
 		var m *checkpoint.Manifest
@@ -141,7 +141,7 @@ func (s *saver) readOneByOne(ctx context.Context, folder checkpoint.Folder) (d d
 }
 
 // seal uploads a draft's manifest. It returns nil for a checkpoint that is not worth a commit.
-func (s *saver) seal(ctx context.Context, d draft, why occasion) (saved *wire.Saved, err error) {
+func (s *saver) seal(ctx context.Context, d draft, why occasion) (saved *agentapi.Saved, err error) {
 	skipped := firstSkipped(d.Snapshot)
 	if why.kind == task.CheckpointScript && skipped != nil {
 		return nil, fmt.Errorf("%w; exclude what need not be saved", skipped)
@@ -149,7 +149,7 @@ func (s *saver) seal(ctx context.Context, d draft, why occasion) (saved *wire.Sa
 	// A script that has run for long without a half-written file does not fail by it. It may take it for a whole one, though.
 	var caught, abandoned []string
 	inherited := s.caughtSinceRestore()
-	if s.worked() > wire.Probation || why.kind == task.CheckpointSuccess {
+	if s.worked() > agentapi.Probation || why.kind == task.CheckpointSuccess {
 		inherited, abandoned = nil, inherited
 	}
 	if why.kind != task.CheckpointScript && why.kind != task.CheckpointSuccess {
@@ -162,12 +162,12 @@ func (s *saver) seal(ctx context.Context, d draft, why occasion) (saved *wire.Sa
 		}
 		return nil, skipped
 	}
-	saved = &wire.Saved{Save: s.saves, Parent: s.parentKey, Worked: task.Duration(d.worked), Kind: why.kind, Request: why.request, Cut: d.cut, Abandoned: abandoned}
+	saved = &agentapi.Saved{Save: s.saves, Parent: s.parentKey, Worked: task.Duration(d.worked), Kind: why.kind, Request: why.request, Cut: d.cut, Abandoned: abandoned}
 	if skipped != nil {
 		d.warning = strings.TrimSuffix(skipped.Error()+"; "+d.warning, "; ")
 	}
 	saved.Warning = s.logs.masked(d.warning)
-	for _, name := range caught[:min(len(caught), wire.MaxCaught)] {
+	for _, name := range caught[:min(len(caught), agentapi.MaxCaught)] {
 		saved.Caught = append(saved.Caught, s.logs.masked(name))
 	}
 	if _, saved.SHA256, err = d.Seal(ctx); err != nil {
@@ -198,8 +198,8 @@ func (s *saver) caughtSinceRestore() []string {
 	return s.stillCaught
 }
 
-func (s *saver) failure(err error, why occasion) *wire.SaveFailure {
-	return &wire.SaveFailure{Save: s.saves, Message: s.logs.masked(err.Error()), Request: why.request}
+func (s *saver) failure(err error, why occasion) *agentapi.SaveFailure {
+	return &agentapi.SaveFailure{Save: s.saves, Message: s.logs.masked(err.Error()), Request: why.request}
 }
 
 // save makes and commits a checkpoint while the script runs. The end of wanted stops an upload
@@ -223,7 +223,7 @@ func (s *saver) save(ctx, wanted context.Context, why occasion) error {
 		err = s.commit(ctx, wanted, d, why)
 	}
 	if err != nil && wanted.Err() == nil {
-		s.tell(func(news *wire.Heartbeat) { news.Failure = s.failure(err, why) })
+		s.tell(func(news *agentapi.Heartbeat) { news.Failure = s.failure(err, why) })
 		signal(s.beatNow)
 	}
 	return err
@@ -238,7 +238,7 @@ func (s *saver) commit(ctx, wanted context.Context, d draft, why occasion) error
 	if interval := s.interval(); why.kind == task.CheckpointTimed && interval > time.Duration(s.work.CheckpointEvery) {
 		saved.Interval = task.Duration(interval)
 	}
-	orders, err := call[wire.Orders](ctx, s.agent, wire.CommitPath, saved)
+	orders, err := call[agentapi.Orders](ctx, s.agent, agentapi.CommitPath, saved)
 	if err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/internal/target/local/home"
 	"github.com/stint-run/stint/internal/target/local/machines"
@@ -80,8 +81,8 @@ func (a *app) enqueueCommand() *cobra.Command {
 			}
 			dial := func(ctx context.Context) (net.Conn, error) { return h.Connect(ctx, program) }
 			// Once only: a second message would be a second task.
-			answer, _, err := wire.Endpoint{HTTP: home.Client(dial), URL: home.URL}.Do(cmd.Context(), http.MethodPost, wire.LocalIntakePath, body)
-			var enqueued wire.Enqueued
+			answer, _, err := wire.Endpoint{HTTP: home.Client(dial), URL: home.URL}.Do(cmd.Context(), http.MethodPost, userapi.LocalIntakePath, body)
+			var enqueued userapi.Enqueued
 			if err == nil {
 				err = json.Unmarshal(answer, &enqueued)
 			}

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/spec/derive"
 )
 
 // order returns the file's tasks, each after those that it waits for, or an error that shows a cycle.
@@ -43,11 +43,11 @@ func (f *taskFile) order() (order []int, err error) {
 func (f *taskFile) awaited(index int, byID map[string]int) (indexes []int) {
 	spec := f.specs[index]
 	if spec.Array != nil && spec.Array.Size() > 0 {
-		spec = wire.Member(spec, 0)
+		spec = derive.Member(spec, 0)
 	}
-	for _, id := range wire.Awaited(spec) {
+	for _, id := range derive.Awaited(spec) {
 		at, found := byID[id]
-		if parent, member, shaped := wire.SplitMemberID(id); !found && shaped {
+		if parent, member, shaped := derive.SplitMemberID(id); !found && shaped {
 			at, found = byID[parent]
 			found = found && f.specs[at].Array != nil && member < f.specs[at].Array.Size()
 		}

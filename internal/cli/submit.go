@@ -14,7 +14,7 @@ import (
 	"github.com/stint-run/stint/internal/cli/targets"
 	"github.com/stint-run/stint/internal/cli/ui"
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/spec/derive"
 	"github.com/stint-run/stint/internal/target/config"
 	"github.com/stint-run/stint/shared/client"
 	"github.com/stint-run/stint/shared/task"
@@ -73,7 +73,7 @@ func (a *app) admit(ctx context.Context, c *client.Client, file *taskFile) (err 
 	}
 	asked := map[string]bool{}
 	for i, spec := range file.specs {
-		needs, _ := json.Marshal([]any{needsOf(spec), wire.Secrets(spec), spec.BudgetUSD > 0, spec.Quota, usesLocalFolder(spec)}) // they hold only plain values
+		needs, _ := json.Marshal([]any{needsOf(spec), derive.Secrets(spec), spec.BudgetUSD > 0, spec.Quota, usesLocalFolder(spec)}) // they hold only plain values
 		if !asked[string(needs)] {
 			asked[string(needs)] = true
 			refusal := c.Admit(ctx, spec)
@@ -88,7 +88,7 @@ func (a *app) admit(ctx context.Context, c *client.Client, file *taskFile) (err 
 }
 
 func usesLocalFolder(spec task.Spec) bool {
-	return slices.ContainsFunc(slices.Collect(maps.Values(wire.Remotes(spec))), wire.IsFolder)
+	return slices.ContainsFunc(slices.Collect(maps.Values(derive.Remotes(spec))), derive.IsFolder)
 }
 
 // needsOf leaves out the labels, which may differ for each task and refuse none.

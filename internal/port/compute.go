@@ -114,6 +114,9 @@ func OwnerOf(name string) (owner Owner, ok bool) {
 	return owner, owner.Name() == name
 }
 
+// MachineVariable is the environment variable in which a machine gives its agent the machine's Name.
+const MachineVariable = "STINT_MACHINE"
+
 // Boot is all that a new machine is told. Its size does not depend on the task's spec.
 type Boot struct {
 	GatewayURL string `json:"gateway_url"`

@@ -7,13 +7,13 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/shared/task"
 )
 
 // Checkpoints returns those that a task keeps, oldest first.
 func (c *Client) Checkpoints(ctx context.Context, id string) ([]task.CheckpointInfo, error) {
-	list, err := fetch[wire.Checkpoints](ctx, c, http.MethodGet, taskPath(id)+"/checkpoints", nil)
+	list, err := fetch[userapi.Checkpoints](ctx, c, http.MethodGet, taskPath(id)+"/checkpoints", nil)
 	return list.Checkpoints, err
 }
 
@@ -21,16 +21,16 @@ func (c *Client) Checkpoints(ctx context.Context, id string) ([]task.CheckpointI
 // seconds. It returns once the checkpoint is committed.
 func (c *Client) Checkpoint(ctx context.Context, id string) (made task.CheckpointInfo, err error) {
 	path := taskPath(id) + "/checkpoints"
-	request, err := fetch[wire.CheckpointRequests](ctx, c, http.MethodPost, path, nil)
+	request, err := fetch[userapi.CheckpointRequests](ctx, c, http.MethodPost, path, nil)
 	if err != nil {
 		return made, err
 	}
-	var list wire.Checkpoints
-	err = c.poll(ctx, true, func() (wire.Progress, bool, error) {
-		if list, err = fetch[wire.Checkpoints](ctx, c, http.MethodGet, path, nil); err != nil || list.Requests.Answered < request.Asked {
-			return wire.CaughtUp, false, err
+	var list userapi.Checkpoints
+	err = c.poll(ctx, true, func() (userapi.Progress, bool, error) {
+		if list, err = fetch[userapi.Checkpoints](ctx, c, http.MethodGet, path, nil); err != nil || list.Requests.Answered < request.Asked {
+			return userapi.CaughtUp, false, err
 		}
-		return wire.End, true, nil
+		return userapi.End, true, nil
 	})
 	if err != nil {
 		return made, err

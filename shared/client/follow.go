@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/shared/task"
 )
@@ -20,7 +21,7 @@ type callerError struct{ error }
 
 // poll calls read until it reaches the end, or without follow the present. Once the
 // target has answered, a follower waits out an outage of any length.
-func (c *Client) poll(ctx context.Context, follow bool, read func() (progress wire.Progress, fresh bool, err error)) error {
+func (c *Client) poll(ctx context.Context, follow bool, read func() (progress userapi.Progress, fresh bool, err error)) error {
 	pause, answered := c.firstPause, false
 	for {
 		progress, fresh, err := read()
@@ -28,9 +29,9 @@ func (c *Client) poll(ctx context.Context, follow bool, read func() (progress wi
 			return own.error
 		}
 		switch {
-		case err == nil && progress == wire.More:
+		case err == nil && progress == userapi.More:
 			continue
-		case err == nil && (progress == wire.End || !follow):
+		case err == nil && (progress == userapi.End || !follow):
 			return nil
 		case err != nil && (!answered || errors.Is(err, ErrNotFound) || !wire.Is(err, wire.CodeUnavailable)):
 			return err
@@ -49,16 +50,16 @@ func (c *Client) poll(ctx context.Context, follow bool, read func() (progress wi
 // Wait returns a task's status once it is final. If ctx ends first it returns the
 // last one seen, with the context's error.
 func (c *Client) Wait(ctx context.Context, id string) (last task.Status, err error) {
-	err = c.poll(ctx, true, func() (wire.Progress, bool, error) {
+	err = c.poll(ctx, true, func() (userapi.Progress, bool, error) {
 		status, err := c.Status(ctx, id)
 		if err != nil {
 			return "", false, err
 		}
 		fresh := status.Seq != last.Seq
 		if last = status; status.State.Final() {
-			return wire.End, fresh, nil
+			return userapi.End, fresh, nil
 		}
-		return wire.CaughtUp, fresh, nil
+		return userapi.CaughtUp, fresh, nil
 	})
 	return last, err
 }
@@ -75,11 +76,11 @@ type EventOptions struct {
 func (c *Client) Events(ctx context.Context, id string, options EventOptions) iter.Seq2[task.Event, error] {
 	return func(yield func(task.Event, error) bool) {
 		after := options.After
-		err := c.poll(ctx, options.Follow, func() (wire.Progress, bool, error) {
-			page, err := fetch[wire.EventPage](ctx, c, http.MethodGet, fmt.Sprintf("%s/events?limit=1000&after=%d", taskPath(id), after), nil)
+		err := c.poll(ctx, options.Follow, func() (userapi.Progress, bool, error) {
+			page, err := fetch[userapi.EventPage](ctx, c, http.MethodGet, fmt.Sprintf("%s/events?limit=1000&after=%d", taskPath(id), after), nil)
 			for _, event := range page.Events {
 				if after = event.Seq; !yield(event, nil) {
-					return wire.End, true, nil
+					return userapi.End, true, nil
 				}
 			}
 			return page.Progress, len(page.Events) > 0, err
@@ -101,7 +102,7 @@ type LogOptions struct {
 // Logs writes the script's output to w, every attempt in order. Of an array it writes each member's in turn, under a heading.
 func (c *Client) Logs(ctx context.Context, id string, w io.Writer, options LogOptions) error {
 	query := url.Values{"attempt": {strconv.Itoa(options.Attempt)}, "follow": {strconv.FormatBool(options.Follow)}}
-	return c.poll(ctx, options.Follow, func() (wire.Progress, bool, error) {
+	return c.poll(ctx, options.Follow, func() (userapi.Progress, bool, error) {
 		data, header, err := c.do(ctx, http.MethodGet, taskPath(id)+"/logs?"+query.Encode(), nil)
 		if err != nil {
 			return "", false, err
@@ -109,7 +110,7 @@ func (c *Client) Logs(ctx context.Context, id string, w io.Writer, options LogOp
 		if _, err := w.Write(data); err != nil {
 			return "", false, callerError{err}
 		}
-		query.Set("cursor", header.Get(wire.CursorHeader))
-		return wire.Progress(header.Get(wire.ProgressHeader)), len(data) > 0, nil
+		query.Set("cursor", header.Get(userapi.CursorHeader))
+		return userapi.Progress(header.Get(userapi.ProgressHeader)), len(data) > 0, nil
 	})
 }

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/storage/checkpoint"
 )
 
@@ -52,7 +52,7 @@ func (c *Client) Pull(ctx context.Context, id, dir string, options PullOptions) 
 	var lastErr error
 	// A running task may prune a checkpoint while it is read; then there is a newer one.
 	for range 5 {
-		files, err := fetch[wire.Files](ctx, c, http.MethodGet, path, nil)
+		files, err := fetch[userapi.Files](ctx, c, http.MethodGet, path, nil)
 		if len(options.Paths) > 0 {
 			files.Outputs, options.All = options.Paths, false
 		}
@@ -116,7 +116,7 @@ func (c *Client) pullMembers(ctx context.Context, id, dir string, options PullOp
 	return all, err
 }
 
-func (c *Client) pull(ctx context.Context, id, dir string, files wire.Files, options PullOptions) (pulled Pulled, err error) {
+func (c *Client) pull(ctx context.Context, id, dir string, files userapi.Files, options PullOptions) (pulled Pulled, err error) {
 	if len(files.Outputs) == 0 && !options.All {
 		return pulled, nil
 	}

@@ -15,6 +15,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/spec/derive"
 	"github.com/stint-run/stint/internal/spec/script"
 	"github.com/stint-run/stint/internal/storage/checkpoint"
 	"github.com/stint-run/stint/internal/storage/disk"
@@ -182,14 +183,14 @@ func (p *parcel) findWorkdir(dir string) {
 }
 
 func (p *parcel) readSecrets(lookup func(string) (string, bool)) {
-	references := wire.Secrets(p.spec)
-	for _, name := range wire.ClientSecrets(p.spec) {
+	references := derive.Secrets(p.spec)
+	for _, name := range derive.ClientSecrets(p.spec) {
 		variable := strings.TrimPrefix(references[name], "env:")
 		value, set := lookup(variable)
 		if !set {
-			p.note(wire.SecretField(name), fmt.Errorf("the environment variable %s is not set", variable))
+			p.note(derive.SecretField(name), fmt.Errorf("the environment variable %s is not set", variable))
 		} else if !utf8.ValidString(value) || strings.ContainsRune(value, 0) || len(value) > maxSecretBytes {
-			p.note(wire.SecretField(name), fmt.Errorf("%s must be UTF-8 text within the limit of %d KiB", variable, maxSecretBytes>>10))
+			p.note(derive.SecretField(name), fmt.Errorf("%s must be UTF-8 text within the limit of %d KiB", variable, maxSecretBytes>>10))
 		}
 		p.secrets[name] = value
 	}

@@ -9,7 +9,7 @@ import (
 	"net/url"
 	"strconv"
 
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/shared/task"
 )
 
@@ -43,14 +43,14 @@ func (c *Client) Members(ctx context.Context, id string) iter.Seq2[task.Status, 
 
 // Quotas returns the deployment's quotas, and how much of each is in use.
 func (c *Client) Quotas(ctx context.Context) ([]task.Quota, error) {
-	answer, err := fetch[wire.Quotas](ctx, c, http.MethodGet, "/v1/quotas", nil)
+	answer, err := fetch[userapi.Quotas](ctx, c, http.MethodGet, "/v1/quotas", nil)
 	return answer.Quotas, err
 }
 
 func (c *Client) statuses(ctx context.Context, path string, first url.Values) iter.Seq2[task.Status, error] {
 	return func(yield func(task.Status, error) bool) {
 		for query := maps.Clone(first); ; {
-			page, err := fetch[wire.TaskPage](ctx, c, http.MethodGet, path+"?"+query.Encode(), nil)
+			page, err := fetch[userapi.TaskPage](ctx, c, http.MethodGet, path+"?"+query.Encode(), nil)
 			if err != nil {
 				yield(task.Status{}, err)
 				return
@@ -95,7 +95,7 @@ func (c *Client) Preempt(ctx context.Context, id string, options PreemptOptions)
 			options.Attempt = cmp.Or(status.Attempt, status.Attempts) // an older deployment has only the count
 		}
 	}
-	return post[task.Status](ctx, c, taskPath(id)+"/preempt", wire.Drill{Attempt: options.Attempt, Hard: options.Hard})
+	return post[task.Status](ctx, c, taskPath(id)+"/preempt", userapi.Drill{Attempt: options.Attempt, Hard: options.Hard})
 }
 
 // SweepOptions shape a sweep.

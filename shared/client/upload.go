@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/internal/storage/checkpoint"
 )
@@ -37,7 +38,7 @@ func (c *Client) upload(ctx context.Context, p *parcel, options SubmitOptions) (
 	}
 	id := wire.RandomID()
 	query.Set("upload", id)
-	upload, err := post[wire.Upload](ctx, c, "/v1/uploads/"+id, wire.NewUpload{Secrets: p.secrets})
+	upload, err := post[userapi.Upload](ctx, c, "/v1/uploads/"+id, userapi.NewUpload{Secrets: p.secrets})
 	if err != nil || !needsWorkdir {
 		return query, err
 	}
@@ -55,7 +56,7 @@ func (c *Client) shareWorkdir(ctx context.Context, p *parcel, options SubmitOpti
 		return query, nil
 	}
 	id := wire.RandomID()
-	upload, err := post[wire.Upload](ctx, c, "/v1/uploads/"+id, wire.NewUpload{Shared: true})
+	upload, err := post[userapi.Upload](ctx, c, "/v1/uploads/"+id, userapi.NewUpload{Shared: true})
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +74,7 @@ func (c *Client) shareWorkdir(ctx context.Context, p *parcel, options SubmitOpti
 }
 
 // sendWorkdir returns the parameters that describe what it has sent.
-func (c *Client) sendWorkdir(ctx context.Context, id string, upload wire.Upload, p *parcel, options SubmitOptions) (url.Values, error) {
+func (c *Client) sendWorkdir(ctx context.Context, id string, upload userapi.Upload, p *parcel, options SubmitOptions) (url.Values, error) {
 	snapshot, err := checkpoint.Save(ctx, c.objects("/v1/uploads/"+id+"/grants"), upload.Prefix, checkpoint.Folder{
 		Path: p.workdir, Filter: checkpoint.NewUploadFilter(p.spec.Exclude), Skip: c.home.Local(), AtRest: true,
 		Paged: upload.ManifestFormat >= checkpoint.PagedFormat, Progress: options.Progress,

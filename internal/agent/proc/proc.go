@@ -10,10 +10,12 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/stint-run/stint/internal/port"
 )
 
 // MarkerVariable is set to the machine's name, and inherited by all that runs on it.
-const MarkerVariable = "STINT_MACHINE"
+const MarkerVariable = port.MachineVariable
 
 // Process is one that was running when it was listed.
 type Process struct {

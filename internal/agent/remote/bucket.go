@@ -12,7 +12,7 @@ import (
 	"github.com/rclone/rclone/fs"
 	"github.com/rclone/rclone/fs/operations"
 
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 )
 
 // bucketSource is an input in S3 or Cloud Storage.
@@ -27,12 +27,12 @@ type bucketSource struct {
 }
 
 // fetchBucket opens the bucket itself. Given a path, rclone guesses whether it is a file's if the request fails.
-func (c *copier) fetchBucket(ctx context.Context, r wire.Remote) error {
+func (c *copier) fetchBucket(ctx context.Context, r agentapi.Remote) error {
 	name, key, _ := strings.Cut(strings.Trim(r.Path, "/"), "/")
 	if name == "" {
 		return errors.New("the path names no bucket")
 	}
-	bucket, err := c.connect(ctx, wire.Remote{Type: r.Type, Path: name, Options: r.Options})
+	bucket, err := c.connect(ctx, agentapi.Remote{Type: r.Type, Path: name, Options: r.Options})
 	if err != nil {
 		return err
 	}

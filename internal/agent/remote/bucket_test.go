@@ -14,7 +14,7 @@ import (
 	"github.com/rclone/rclone/fs"
 	"google.golang.org/api/storage/v1"
 
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
@@ -57,17 +57,17 @@ func fakeBucket(objects map[string]string) http.HandlerFunc {
 	}
 }
 
-func inS3(server *faultyServer, path string) wire.Remote {
-	return wire.Remote{Type: "s3", Path: "bucket/" + path, Options: map[string]string{"endpoint": server.URL, "access_key_id": "k", "secret_access_key": "s"}}
+func inS3(server *faultyServer, path string) agentapi.Remote {
+	return agentapi.Remote{Type: "s3", Path: "bucket/" + path, Options: map[string]string{"endpoint": server.URL, "access_key_id": "k", "secret_access_key": "s"}}
 }
 
-func inGCS(server *faultyServer, path string) wire.Remote {
-	return wire.Remote{Type: "gcs", Path: "bucket/" + path, Options: map[string]string{"endpoint": server.URL, "anonymous": "true"}}
+func inGCS(server *faultyServer, path string) agentapi.Remote {
+	return agentapi.Remote{Type: "gcs", Path: "bucket/" + path, Options: map[string]string{"endpoint": server.URL, "anonymous": "true"}}
 }
 
 // cloud has the requests by which a backend lists, describes an object and uploads set/a.
 type cloud struct {
-	remote                 func(*faultyServer, string) wire.Remote
+	remote                 func(*faultyServer, string) agentapi.Remote
 	list, describe, upload string
 }
 

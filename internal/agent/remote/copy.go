@@ -10,13 +10,13 @@ import (
 	"github.com/rclone/rclone/fs"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 )
 
-// ExitIfCopier does a wire.Copy and exits, if the agent has started the program for that. rclone
+// ExitIfCopier does a agentapi.Copy and exits, if the agent has started the program for that. rclone
 // keeps its settings and its memory for a whole process, and the agent stays small without them.
 func ExitIfCopier() {
-	if os.Args[0] != wire.CopierName {
+	if os.Args[0] != agentapi.CopierName {
 		return
 	}
 	err := serve(context.Background(), os.Stdin, os.Stdout, time.Tick(time.Second), defaultPolicy)
@@ -26,7 +26,7 @@ func ExitIfCopier() {
 	os.Exit(0)
 }
 
-// serve does the wire.Copy that it reads, and writes a report at each tick and at the end.
+// serve does the agentapi.Copy that it reads, and writes a report at each tick and at the end.
 func serve(ctx context.Context, in io.Reader, out io.Writer, ticks <-chan time.Time, policy retryPolicy) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -65,9 +65,9 @@ const (
 	backlog = 10_000
 )
 
-// copier does one wire.Copy.
+// copier does one agentapi.Copy.
 type copier struct {
-	job      wire.Copy
+	job      agentapi.Copy
 	policy   retryPolicy
 	progress progress
 }

@@ -9,12 +9,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
 // startCopier returns a function that reads reports until one is wanted, or else returns the last.
-func startCopier(t *testing.T, job wire.Copy) (until func(wanted func(wire.CopyReport) bool) wire.CopyReport) {
+func startCopier(t *testing.T, job agentapi.Copy) (until func(wanted func(agentapi.CopyReport) bool) agentapi.CopyReport) {
 	var in bytes.Buffer
 	OK(t, gob.NewEncoder(&in).Encode(job))
 	out, writer := io.Pipe()
@@ -24,9 +24,9 @@ func startCopier(t *testing.T, job wire.Copy) (until func(wanted func(wire.CopyR
 		_ = writer.Close()
 	}()
 	reports := gob.NewDecoder(out)
-	return func(wanted func(wire.CopyReport) bool) (last wire.CopyReport) {
+	return func(wanted func(agentapi.CopyReport) bool) (last agentapi.CopyReport) {
 		for deadline := time.Now().Add(Patience); time.Now().Before(deadline); {
-			var report wire.CopyReport
+			var report agentapi.CopyReport
 			if reports.Decode(&report) != nil {
 				break
 			}
@@ -39,7 +39,7 @@ func startCopier(t *testing.T, job wire.Copy) (until func(wanted func(wire.CopyR
 	}
 }
 
-func theEnd(wire.CopyReport) bool { return false }
+func theEnd(agentapi.CopyReport) bool { return false }
 
 func TestReportsShowProgressAndWhatIsWaitedOut(t *testing.T) {
 	goOn := make(chan struct{})
@@ -51,31 +51,31 @@ func TestReportsShowProgressAndWhatIsWaitedOut(t *testing.T) {
 		case <-r.Context().Done():
 		}
 	})
-	until := startCopier(t, wire.Copy{Remote: server.at("/set/"), Path: t.TempDir()})
-	waiting := wire.CopyReport{Files: 1, Bytes: 14, TotalBytes: 20, Retrying: `"a": the server answered 503 Service Unavailable`}
-	Equal(t, until(func(report wire.CopyReport) bool { return report == waiting }), waiting)
+	until := startCopier(t, agentapi.Copy{Remote: server.at("/set/"), Path: t.TempDir()})
+	waiting := agentapi.CopyReport{Files: 1, Bytes: 14, TotalBytes: 20, Retrying: `"a": the server answered 503 Service Unavailable`}
+	Equal(t, until(func(report agentapi.CopyReport) bool { return report == waiting }), waiting)
 	close(goOn)
-	Equal(t, until(theEnd), wire.CopyReport{Files: 2, Bytes: 20, TotalBytes: 20})
+	Equal(t, until(theEnd), agentapi.CopyReport{Files: 2, Bytes: 20, TotalBytes: 20})
 }
 
 func TestTheLastReportHasTheFailure(t *testing.T) {
 	server := newServer(t, smallSite())
-	until := startCopier(t, wire.Copy{Remote: server.at("/none?key=secret"), Path: t.TempDir()})
-	Equal(t, until(theEnd), wire.CopyReport{Failure: "there is nothing there (404)"})
+	until := startCopier(t, agentapi.Copy{Remote: server.at("/none?key=secret"), Path: t.TempDir()})
+	Equal(t, until(theEnd), agentapi.CopyReport{Failure: "there is nothing there (404)"})
 }
 
 func TestPublishingIsReportedToo(t *testing.T) {
 	work := t.TempDir()
 	WriteFiles(t, work, smallSet)
-	until := startCopier(t, wire.Copy{Remote: wire.Remote{URL: "file://" + t.TempDir()}, Path: work, Publish: true, Files: []string{"a", "deep/b"}})
-	Equal(t, until(theEnd), wire.CopyReport{Files: 2, Bytes: 20, TotalBytes: 20})
+	until := startCopier(t, agentapi.Copy{Remote: agentapi.Remote{URL: "file://" + t.TempDir()}, Path: work, Publish: true, Files: []string{"a", "deep/b"}})
+	Equal(t, until(theEnd), agentapi.CopyReport{Files: 2, Bytes: 20, TotalBytes: 20})
 }
 
 func TestADanglingLinkFailsALocalInput(t *testing.T) {
 	source := t.TempDir()
 	WriteFiles(t, source, smallSet)
 	OK(t, os.Symlink("nowhere", source+"/deep/link"))
-	Contains(t, failure(t, quick, wire.Remote{URL: "file://" + source}), "deep/link")
+	Contains(t, failure(t, quick, agentapi.Remote{URL: "file://" + source}), "deep/link")
 }
 
 func TestAnUnreadableFolderFailsALocalInput(t *testing.T) {
@@ -84,5 +84,5 @@ func TestAnUnreadableFolderFailsALocalInput(t *testing.T) {
 	}
 	source := t.TempDir()
 	OK(t, os.Mkdir(source+"/locked", 0))
-	Contains(t, failure(t, quick, wire.Remote{URL: "file://" + source}), "locked", "permission denied")
+	Contains(t, failure(t, quick, agentapi.Remote{URL: "file://" + source}), "locked", "permission denied")
 }

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
@@ -34,18 +34,18 @@ func impatient() retryPolicy {
 	return policy
 }
 
-func run(ctx context.Context, job wire.Copy) error {
+func run(ctx context.Context, job agentapi.Copy) error {
 	return (&copier{job: job, policy: quick}).run(ctx)
 }
 
 // fetchWith returns the files that an input leaves in the workdir, whether it fails or not.
-func fetchWith(ctx context.Context, t *testing.T, policy retryPolicy, from wire.Remote) (map[string]string, error) {
+func fetchWith(ctx context.Context, t *testing.T, policy retryPolicy, from agentapi.Remote) (map[string]string, error) {
 	work := t.TempDir()
-	err := (&copier{job: wire.Copy{Remote: from, Path: work + "/"}, policy: policy}).run(ctx)
+	err := (&copier{job: agentapi.Copy{Remote: from, Path: work + "/"}, policy: policy}).run(ctx)
 	return filesIn(work), err
 }
 
-func fetched(t *testing.T, from wire.Remote) map[string]string {
+func fetched(t *testing.T, from agentapi.Remote) map[string]string {
 	t.Helper()
 	files, err := fetchWith(t.Context(), t, quick, from)
 	OK(t, err)
@@ -53,7 +53,7 @@ func fetched(t *testing.T, from wire.Remote) map[string]string {
 }
 
 // failure returns the text of an input's failure, as the agent gets it.
-func failure(t *testing.T, policy retryPolicy, from wire.Remote) string {
+func failure(t *testing.T, policy retryPolicy, from agentapi.Remote) string {
 	t.Helper()
 	files, err := fetchWith(t.Context(), t, policy, from)
 	if err == nil {
@@ -129,8 +129,8 @@ func (s *faultyServer) ranges(request string) (ranges []string) {
 	return ranges
 }
 
-func (s *faultyServer) at(path string) wire.Remote {
-	return wire.Remote{URL: s.URL + path}
+func (s *faultyServer) at(path string) agentapi.Remote {
+	return agentapi.Remote{URL: s.URL + path}
 }
 
 // answer takes the headers as names and values in turn.

@@ -17,7 +17,7 @@ import (
 	"github.com/rclone/rclone/fs/fshttp"
 	"github.com/rclone/rclone/lib/rest"
 
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 )
 
 // httpSource is an input on a web server.
@@ -32,7 +32,7 @@ type httpSource struct {
 // errBadURL stands in for the errors of net/url, which quote the URL.
 var errBadURL = errors.New("the URL is not valid")
 
-func (c *copier) fetchHTTP(ctx context.Context, r wire.Remote) error {
+func (c *copier) fetchHTTP(ctx context.Context, r agentapi.Remote) error {
 	s, err := c.newHTTPSource(ctx, r)
 	if err != nil {
 		return err
@@ -48,7 +48,7 @@ func (c *copier) fetchHTTP(ctx context.Context, r wire.Remote) error {
 	return s.fetchPath(ctx, asFolder(address), r.Path)
 }
 
-func (c *copier) newHTTPSource(ctx context.Context, r wire.Remote) (*httpSource, error) {
+func (c *copier) newHTTPSource(ctx context.Context, r agentapi.Remote) (*httpSource, error) {
 	_, options, err := configure(r)
 	if err != nil {
 		return nil, err

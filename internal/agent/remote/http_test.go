@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
@@ -87,7 +87,7 @@ func TestABodyEndedByClosingIsHeldToAnEarlierLength(t *testing.T) {
 func TestADownloadHasTheServersModificationTime(t *testing.T) {
 	server := newServer(t, content(digits, "Last-Modified", monday))
 	to := t.TempDir() + "/f"
-	OK(t, run(t.Context(), wire.Copy{Remote: server.at("/f"), Path: to}))
+	OK(t, run(t.Context(), agentapi.Copy{Remote: server.at("/f"), Path: to}))
 	Equal(t, Must(os.Stat(to)).ModTime().UTC(), time.Date(2024, 1, 1, 0, 0, 0, 0, time.UTC))
 }
 
@@ -103,9 +103,9 @@ func smallSite() http.HandlerFunc {
 
 var smallSet = map[string]string{"a": digits, "deep/b": letters}
 
-func withOptions(server *faultyServer, path string, options map[string]string) wire.Remote {
+func withOptions(server *faultyServer, path string, options map[string]string) agentapi.Remote {
 	options["url"] = server.URL
-	return wire.Remote{Type: "http", Path: path, Options: options}
+	return agentapi.Remote{Type: "http", Path: path, Options: options}
 }
 
 func TestAFolderIsWholeWhicheverRequestFailsForAWhile(t *testing.T) {
@@ -168,7 +168,7 @@ func TestNamesFromAServerStayInTheDestination(t *testing.T) {
 		"/twins/2":      content("2", "Content-Disposition", `attachment; filename="same"`),
 	}))
 	work := t.TempDir()
-	OK(t, run(t.Context(), wire.Copy{Remote: server.at("/set/"), Path: work + "/in"}))
+	OK(t, run(t.Context(), agentapi.Copy{Remote: server.at("/set/"), Path: work + "/in"}))
 	Equal(t, filesIn(work), map[string]string{"in/a": "a", "in/100%.txt": "all", "in/deep/b.csv": "b"})
 	Contains(t, failure(t, quick, server.at("/twins/")), `would both become "same"`)
 }

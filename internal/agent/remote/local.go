@@ -11,10 +11,10 @@ import (
 	"github.com/rclone/rclone/fs/accounting"
 	"github.com/rclone/rclone/fs/operations"
 
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 )
 
-func (c *copier) fetchLocal(ctx context.Context, r wire.Remote) error {
+func (c *copier) fetchLocal(ctx context.Context, r agentapi.Remote) error {
 	from, err := open(ctx, r)
 	if errors.Is(err, fs.ErrorIsFile) {
 		return c.fetchLocalFile(ctx, from, path.Base(r.Path))

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 )
 
 // progress is what the reports are made of.
@@ -27,10 +27,10 @@ type wait struct {
 	reason  string
 }
 
-func (p *progress) report() wire.CopyReport {
+func (p *progress) report() agentapi.CopyReport {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	report := wire.CopyReport{Files: p.files, Bytes: p.bytes.Load()}
+	report := agentapi.CopyReport{Files: p.files, Bytes: p.bytes.Load()}
 	if p.listed && p.unknownSizes == 0 {
 		report.TotalBytes = p.knownBytes
 	}

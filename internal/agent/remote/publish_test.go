@@ -10,14 +10,14 @@ import (
 
 	"github.com/rclone/rclone/fs"
 
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
-func publishA(t *testing.T, policy retryPolicy, to wire.Remote) error {
+func publishA(t *testing.T, policy retryPolicy, to agentapi.Remote) error {
 	work := t.TempDir()
 	WriteFiles(t, work, smallSet)
-	return (&copier{job: wire.Copy{Remote: to, Path: work, Publish: true, Files: []string{"a"}}, policy: policy}).run(t.Context())
+	return (&copier{job: agentapi.Copy{Remote: to, Path: work, Publish: true, Files: []string{"a"}}, policy: policy}).run(t.Context())
 }
 
 func TestPublishingWaitsOutOnlyWhatMayPass(t *testing.T) {
@@ -50,9 +50,9 @@ func TestALargeUploadRepeatsOnlyAFailedPartAndNeedsNoRightToRead(t *testing.T) {
 	settings.MultiThreadCutoff = size
 	to := inS3(server, "set")
 	to.Options["upload_cutoff"] = "5M"
-	c := &copier{job: wire.Copy{Remote: to, Path: work, Publish: true, Files: []string{"a"}}, policy: quick}
+	c := &copier{job: agentapi.Copy{Remote: to, Path: work, Publish: true, Files: []string{"a"}}, policy: quick}
 	OK(t, c.run(ctx))
 	Equal(t, len(server.seen("PUT /bucket/set/a")), 3)
 	Equal(t, received.Load(), size)
-	Equal(t, c.progress.report(), wire.CopyReport{Files: 1, Bytes: size, TotalBytes: size})
+	Equal(t, c.progress.report(), agentapi.CopyReport{Files: 1, Bytes: size, TotalBytes: size})
 }

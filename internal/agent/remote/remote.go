@@ -23,19 +23,20 @@ import (
 	"github.com/rclone/rclone/lib/encoder"
 	"golang.org/x/oauth2"
 
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
+	"github.com/stint-run/stint/internal/spec/derive"
 	"github.com/stint-run/stint/internal/spec/strict"
 	"github.com/stint-run/stint/shared/task"
 )
 
 // Check finds the options in a valid spec that their backends don't have.
 func Check(spec task.Spec) (problems []task.Problem) {
-	remotes := wire.Remotes(spec)
+	remotes := derive.Remotes(spec)
 	for _, field := range slices.Sorted(maps.Keys(remotes)) {
 		r := remotes[field]
 		for _, key := range slices.Sorted(maps.Keys(r.Options)) {
 			if backend, err := fs.Find(r.Type); err == nil && backend.Options.Get(key) == nil {
-				problems = append(problems, task.Problem{Field: wire.OptionField(field, key), Message: unknownOption(backend, key).Error()})
+				problems = append(problems, task.Problem{Field: derive.OptionField(field, key), Message: unknownOption(backend, key).Error()})
 			}
 		}
 	}
@@ -51,14 +52,14 @@ func unknownOption(backend *fs.RegInfo, key string) error {
 }
 
 // asBackend turns a URL into a backend and a path. What follows a bucket's or a file's scheme is taken as it is, not as escaped.
-func asBackend(r wire.Remote) wire.Remote {
+func asBackend(r agentapi.Remote) agentapi.Remote {
 	switch scheme, rest, _ := strings.Cut(r.URL, "://"); scheme {
 	case "":
 		return r
 	case "http", "https":
-		return wire.Remote{Type: "http", Options: map[string]string{"url": r.URL}}
+		return agentapi.Remote{Type: "http", Options: map[string]string{"url": r.URL}}
 	default:
-		return wire.Remote{Type: cmp.Or(map[string]string{"gs": "gcs", "file": "local"}[scheme], scheme), Path: rest}
+		return agentapi.Remote{Type: cmp.Or(map[string]string{"gs": "gcs", "file": "local"}[scheme], scheme), Path: rest}
 	}
 }
 
@@ -93,7 +94,7 @@ func standard(path string) string { return encoder.ToStandardPath(encoder.Encode
 func native(path string) string { return encoder.FromStandardPath(encoder.EncodeRaw, path) }
 
 // configure returns a remote's backend, and its options over the defaults.
-func configure(r wire.Remote) (*fs.RegInfo, configmap.Mapper, error) {
+func configure(r agentapi.Remote) (*fs.RegInfo, configmap.Mapper, error) {
 	backend, err := fs.Find(r.Type)
 	if err != nil {
 		return nil, nil, err
@@ -109,7 +110,7 @@ func configure(r wire.Remote) (*fs.RegInfo, configmap.Mapper, error) {
 }
 
 // open returns fs.ErrorIsFile, with the folder above, if the path is a file's.
-func open(ctx context.Context, r wire.Remote) (fs.Fs, error) {
+func open(ctx context.Context, r agentapi.Remote) (fs.Fs, error) {
 	backend, options, err := configure(r)
 	if err != nil {
 		return nil, err
@@ -118,7 +119,7 @@ func open(ctx context.Context, r wire.Remote) (fs.Fs, error) {
 }
 
 // connect is open for the remote side of a copy, whose requests have to obey their retriers.
-func (c *copier) connect(ctx context.Context, r wire.Remote) (fs.Fs, error) {
+func (c *copier) connect(ctx context.Context, r agentapi.Remote) (fs.Fs, error) {
 	ctx, settings := fs.AddConfig(ctx)
 	settings.LowLevelRetries = c.policy.requestTries
 	// With the machine's identity, Cloud Storage would get a client that waits for ever on a silent connection.
@@ -131,5 +132,5 @@ func (c *copier) connect(ctx context.Context, r wire.Remote) (fs.Fs, error) {
 }
 
 func openFolder(ctx context.Context, path string) (fs.Fs, error) {
-	return open(ctx, wire.Remote{Type: "local", Path: path})
+	return open(ctx, agentapi.Remote{Type: "local", Path: path})
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/rclone/rclone/lib/encoder"
 	"pgregory.net/rapid"
 
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	. "github.com/stint-run/stint/internal/testing/testkit"
 	"github.com/stint-run/stint/shared/task"
 )
@@ -46,7 +46,7 @@ func TestOptionsAndPathsReachABackendUnchanged(t *testing.T) {
 		return nil, errSeen
 	}})
 	Property(t, func(t *rapid.T) {
-		r := wire.Remote{Type: "spy", Path: awkward.Draw(t, "bucket") + "/" + awkward.Draw(t, "folder"), Options: map[string]string{"key": awkward.Draw(t, "value")}}
+		r := agentapi.Remote{Type: "spy", Path: awkward.Draw(t, "bucket") + "/" + awkward.Draw(t, "folder"), Options: map[string]string{"key": awkward.Draw(t, "value")}}
 		_, err := open(context.Background(), r)
 		Is(t, err, errSeen)
 		Equal(t, []string{path, value}, []string{r.Path, r.Options["key"]})
@@ -58,12 +58,12 @@ func TestAnyNameSurvivesPublishingAndFetching(t *testing.T) {
 	root := t.TempDir()
 	Property(t, func(t *rapid.T) {
 		dir := Must(os.MkdirTemp(root, ""))
-		file, there := names.Draw(t, "folder")+"/"+names.Draw(t, "file"), wire.Remote{URL: "file://" + dir + "/out/" + names.Draw(t, "remote")}
+		file, there := names.Draw(t, "folder")+"/"+names.Draw(t, "file"), agentapi.Remote{URL: "file://" + dir + "/out/" + names.Draw(t, "remote")}
 		work, back := dir+"/work/"+names.Draw(t, "workdir"), dir+"/back/"+names.Draw(t, "to")
 		WriteFiles(t, work, map[string]string{file: "result", "unlisted-file": "no"})
-		OK(t, run(context.Background(), wire.Copy{Remote: there, Path: work, Publish: true, Files: []string{file}}))
+		OK(t, run(context.Background(), agentapi.Copy{Remote: there, Path: work, Publish: true, Files: []string{file}}))
 		Equal(t, filesIn(strings.TrimPrefix(there.URL, "file://")), map[string]string{file: "result"})
-		OK(t, run(context.Background(), wire.Copy{Remote: there, Path: back}))
+		OK(t, run(context.Background(), agentapi.Copy{Remote: there, Path: back}))
 		Equal(t, filesIn(back), map[string]string{file: "result"})
 	})
 }
@@ -81,26 +81,26 @@ func TestWhereInputsLand(t *testing.T) {
 	defer server.Close()
 	whole := map[string]string{"data/a, b.csv": "a", "data/deep/c": "c", "data/link": "c"}
 	for _, c := range []struct {
-		from wire.Remote
+		from agentapi.Remote
 		to   string
 		want map[string]string
 	}{
-		{wire.Remote{URL: "file://" + source + "/set"}, "data", whole},
-		{wire.Remote{URL: server.URL + "/set/"}, "data", whole},
-		{wire.Remote{Type: "http", Path: "set", Options: map[string]string{"url": server.URL}}, "data", whole},
-		{wire.Remote{Type: "http", Path: "set/a, b.csv", Options: map[string]string{"url": server.URL}}, "data", map[string]string{"data/a, b.csv": "a"}},
-		{wire.Remote{Type: "local", Path: source + "/set/a, b.csv"}, "data", map[string]string{"data/a, b.csv": "a"}},
-		{wire.Remote{URL: "file://" + source + "/set/a, b.csv"}, "in/x.csv", map[string]string{"in/x.csv": "a"}},
-		{wire.Remote{URL: "file://" + source + "/set/deep/c"}, "c", map[string]string{"c": "c"}},
-		{wire.Remote{URL: server.URL + "/set/a,%20b.csv"}, "v1.2/", map[string]string{"v1.2/a, b.csv": "a"}},
-		{wire.Remote{URL: server.URL + "/signed?sig=a%2Fb,c"}, "model.bin", map[string]string{"model.bin": "c"}},
+		{agentapi.Remote{URL: "file://" + source + "/set"}, "data", whole},
+		{agentapi.Remote{URL: server.URL + "/set/"}, "data", whole},
+		{agentapi.Remote{Type: "http", Path: "set", Options: map[string]string{"url": server.URL}}, "data", whole},
+		{agentapi.Remote{Type: "http", Path: "set/a, b.csv", Options: map[string]string{"url": server.URL}}, "data", map[string]string{"data/a, b.csv": "a"}},
+		{agentapi.Remote{Type: "local", Path: source + "/set/a, b.csv"}, "data", map[string]string{"data/a, b.csv": "a"}},
+		{agentapi.Remote{URL: "file://" + source + "/set/a, b.csv"}, "in/x.csv", map[string]string{"in/x.csv": "a"}},
+		{agentapi.Remote{URL: "file://" + source + "/set/deep/c"}, "c", map[string]string{"c": "c"}},
+		{agentapi.Remote{URL: server.URL + "/set/a,%20b.csv"}, "v1.2/", map[string]string{"v1.2/a, b.csv": "a"}},
+		{agentapi.Remote{URL: server.URL + "/signed?sig=a%2Fb,c"}, "model.bin", map[string]string{"model.bin": "c"}},
 	} {
 		work := t.TempDir()
-		OK(t, run(t.Context(), wire.Copy{Remote: c.from, Path: work + "/" + c.to}))
+		OK(t, run(t.Context(), agentapi.Copy{Remote: c.from, Path: work + "/" + c.to}))
 		Equal(t, filesIn(work), c.want)
 	}
 	for _, url := range []string{"file://" + source + "/none", server.URL + "/none", server.URL + "/none/"} {
-		Is(t, run(t.Context(), wire.Copy{Remote: wire.Remote{URL: url}, Path: t.TempDir()}), errMissing)
+		Is(t, run(t.Context(), agentapi.Copy{Remote: agentapi.Remote{URL: url}, Path: t.TempDir()}), errMissing)
 	}
 }
 
@@ -110,7 +110,7 @@ func TestPublishingReplacesWhatChangedAndDeletesNothing(t *testing.T) {
 	WriteFiles(t, there, map[string]string{"a": "old", "b": "other"})
 	modified := Must(os.Stat(work + "/a")).ModTime()
 	OK(t, os.Chtimes(there+"/a", modified, modified))
-	OK(t, run(t.Context(), wire.Copy{Remote: wire.Remote{URL: "file://" + there}, Path: work, Publish: true, Files: []string{"a"}}))
+	OK(t, run(t.Context(), agentapi.Copy{Remote: agentapi.Remote{URL: "file://" + there}, Path: work, Publish: true, Files: []string{"a"}}))
 	Equal(t, filesIn(there), map[string]string{"a": "new", "b": "other"})
 }
 
@@ -127,8 +127,8 @@ func TestPublishingToS3NeedsOnlyTheRightToPutAndNoMD5InTheETag(t *testing.T) {
 	defer server.Close()
 	work := t.TempDir()
 	WriteFiles(t, work, map[string]string{"a": "1", "deep/b": "2"})
-	there := wire.Remote{Type: "s3", Path: "bucket/folder", Options: map[string]string{"endpoint": server.URL, "access_key_id": "k", "secret_access_key": "s"}}
-	OK(t, run(t.Context(), wire.Copy{Remote: there, Path: work, Publish: true, Files: []string{"a", "deep/b"}}))
+	there := agentapi.Remote{Type: "s3", Path: "bucket/folder", Options: map[string]string{"endpoint": server.URL, "access_key_id": "k", "secret_access_key": "s"}}
+	OK(t, run(t.Context(), agentapi.Copy{Remote: there, Path: work, Publish: true, Files: []string{"a", "deep/b"}}))
 	body, _ := put.Load("/bucket/folder/deep/b")
 	Equal(t, body, "2")
 }
@@ -136,6 +136,6 @@ func TestPublishingToS3NeedsOnlyTheRightToPutAndNoMD5InTheETag(t *testing.T) {
 func TestAnOptionIsCheckedAgainstItsBackend(t *testing.T) {
 	spec := Must(task.Parse([]byte(`{script: x, inputs: [{to: a, from: {type: s3, path: b, options: {regoin: x, endpoint: y}}}]}`)))
 	Equal(t, Check(spec), []task.Problem{{Field: "inputs[0].from.options.regoin", Message: `rclone's s3 backend has no option "regoin"; did you mean "region"?`}})
-	_, err := open(t.Context(), wire.Remote{Type: "local", Path: "/", Options: map[string]string{"global.dry_run": "true"}})
+	_, err := open(t.Context(), agentapi.Remote{Type: "local", Path: "/", Options: map[string]string{"global.dry_run": "true"}})
 	Contains(t, err.Error(), "has no option")
 }

@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
@@ -94,7 +94,7 @@ func TestASilentConnectionIsReplaced(t *testing.T) {
 func TestARefusedConnectionIsTriedAgain(t *testing.T) {
 	server := newServer(t, nil)
 	server.Close()
-	for _, from := range []wire.Remote{server.at("/f"), inS3(server, "set"), inGCS(server, "set")} {
+	for _, from := range []agentapi.Remote{server.at("/f"), inS3(server, "set"), inGCS(server, "set")} {
 		Contains(t, failure(t, impatient(), from), "gave up", "connection refused")
 	}
 }
@@ -120,7 +120,7 @@ func TestABadCertificateFailsAtOnce(t *testing.T) {
 	server.Config.ErrorLog = log.New(io.Discard, "", 0)
 	server.StartTLS()
 	defer server.Close()
-	for _, from := range []wire.Remote{server.at("/f"), inS3(server, "set"), inGCS(server, "set")} {
+	for _, from := range []agentapi.Remote{server.at("/f"), inS3(server, "set"), inGCS(server, "set")} {
 		text := failure(t, defaultPolicy, from)
 		Contains(t, text, "certificate")
 		Equal(t, strings.Contains(text, "gave up"), false)
@@ -136,13 +136,13 @@ func TestNoSecretIsInAnError(t *testing.T) {
 		"/drop/":    raw(""),
 	}))
 	withUser := strings.Replace(server.URL, "://", "://secret:secret@", 1)
-	remotes := []wire.Remote{
+	remotes := []agentapi.Remote{
 		withOptions(server, "f", map[string]string{"headers": `X-Key,"secret`}),
 		withOptions(server, "f", map[string]string{"headers": "X-Key,secret\x00"}),
 		{Type: "http", Path: "//host/f", Options: map[string]string{"url": withUser + "?key=secret"}},
 	}
 	for _, path := range []string{"/loop", "/redirect", "/echo", "/reason", "/drop/", "/none", "/%zz"} {
-		remotes = append(remotes, wire.Remote{URL: withUser + path + "?key=secret"})
+		remotes = append(remotes, agentapi.Remote{URL: withUser + path + "?key=secret"})
 	}
 	for _, from := range remotes {
 		if text := failure(t, impatient(), from); strings.Contains(text, "secret") {

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/shared/task"
 )
@@ -14,7 +15,7 @@ import (
 type agent struct {
 	booted, nudged, finished bool
 	// work is nil until it has the lease, which it got at leasedAt.
-	work     *wire.Assignment
+	work     *agentapi.Assignment
 	leasedAt time.Duration
 	saves    int
 }
@@ -40,14 +41,14 @@ func (r *replay) act(ctx context.Context, m *machine) (acted bool, err error) {
 		return true, r.finish(ctx, m, "")
 	case r.now >= m.to:
 		if running {
-			err = r.finish(ctx, m, wire.CausePreempted)
+			err = r.finish(ctx, m, agentapi.CausePreempted)
 		}
 		r.end(m)
 		r.notices = append(r.notices, m.seen())
 		return true, err
 	case running && m.nudged:
 		m.nudged = false
-		orders, err := r.agents.Heartbeat(ctx, m.Owner, wire.Heartbeat{Ran: task.Duration(r.now - m.leasedAt)})
+		orders, err := r.agents.Heartbeat(ctx, m.Owner, agentapi.Heartbeat{Ran: task.Duration(r.now - m.leasedAt)})
 		if err == nil && orders.Stop != "" {
 			err = r.finish(ctx, m, orders.Stop)
 		}
@@ -63,7 +64,7 @@ func (r *replay) hello(ctx context.Context, m *machine) (acted bool, err error) 
 	if err := r.checkpoint(ctx); err != nil {
 		return false, err
 	}
-	welcome, err := r.agents.Hello(ctx, m.Owner, wire.Hello{Boot: "first"})
+	welcome, err := r.agents.Hello(ctx, m.Owner, agentapi.Hello{Boot: "first"})
 	if wire.Is(err, wire.CodeOver) {
 		m.finished = true
 		return true, nil
@@ -71,13 +72,13 @@ func (r *replay) hello(ctx context.Context, m *machine) (acted bool, err error) 
 		return acted, err
 	}
 	m.work, m.leasedAt = welcome.Assignment, r.now
-	_, err = r.agents.Start(ctx, m.Owner, wire.Start{Restored: r.head})
+	_, err = r.agents.Start(ctx, m.Owner, agentapi.Start{Restored: r.head})
 	return true, err
 }
 
-func (r *replay) save(m *machine) *wire.Saved {
+func (r *replay) save(m *machine) *agentapi.Saved {
 	m.saves++
-	saved := &wire.Saved{Save: m.saves, SHA256: noSum, Parent: r.head, Worked: task.Duration(r.now - m.leasedAt)}
+	saved := &agentapi.Saved{Save: m.saves, SHA256: noSum, Parent: r.head, Worked: task.Duration(r.now - m.leasedAt)}
 	r.head, r.savedAt = fmt.Sprintf("%s%d/0", m.work.DataPrefix, m.saves), r.now
 	return saved
 }
@@ -90,9 +91,9 @@ func (r *replay) checkpoint(ctx context.Context) (err error) {
 	return err
 }
 
-func (r *replay) finish(ctx context.Context, m *machine, stopped wire.Cause) error {
+func (r *replay) finish(ctx context.Context, m *machine, stopped agentapi.Cause) error {
 	ran := r.now - m.leasedAt
 	m.finished, r.done = true, r.done+ran
-	_, err := r.agents.Finish(ctx, m.Owner, wire.Finish{Stopped: stopped, ExitCode: new(0), Ran: task.Duration(ran), Saved: r.save(m)})
+	_, err := r.agents.Finish(ctx, m.Owner, agentapi.Finish{Stopped: stopped, ExitCode: new(0), Ran: task.Duration(ran), Saved: r.save(m)})
 	return err
 }

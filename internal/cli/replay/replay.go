@@ -14,7 +14,8 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/target/memory"
 	"github.com/stint-run/stint/orchestrator"
 	"github.com/stint-run/stint/shared/task"
@@ -64,7 +65,7 @@ type replay struct {
 	Job
 	cloud
 	engine *orchestrator.Engine
-	agents wire.Agents
+	agents agentapi.Agents
 
 	timers  []timer
 	notices []port.Machine
@@ -114,7 +115,7 @@ func Run(ctx context.Context, zones []Zone, job Job) (Result, error) {
 		ProbeGateway: func(context.Context) error { return nil }, Timing: job.timing(), Now: r.time, Log: slog.New(slog.DiscardHandler),
 	})
 	r.agents = r.engine.Agents()
-	status, _, err := r.engine.Users().Submit(ctx, wire.Submission{Spec: task.Spec{
+	status, _, err := r.engine.Users().Submit(ctx, userapi.Submission{Spec: task.Spec{
 		ID: "replay", Script: "work", Estimate: task.Duration(job.Work), Deadline: task.Deadline{After: task.Duration(job.Deadline)},
 		BudgetUSD: job.BudgetUSD, Scheduling: task.Scheduling{Provisioning: job.Provisioning},
 	}})

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 )
 
@@ -63,7 +64,7 @@ func forward(api wire.Endpoint) http.HandlerFunc {
 			wire.Fail(w, err)
 			return
 		}
-		for _, name := range []string{"Content-Type", wire.CursorHeader, wire.ProgressHeader, wire.SkippedHeader} {
+		for _, name := range []string{"Content-Type", userapi.CursorHeader, userapi.ProgressHeader, userapi.SkippedHeader} {
 			w.Header()[name] = header[name]
 		}
 		_, _ = w.Write(body) // a page that was closed asks no more

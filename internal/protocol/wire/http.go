@@ -1,3 +1,4 @@
+// Package wire holds what the users' API and the agents' API share: errors, grants, retries and JSON over HTTP.
 package wire
 
 import (

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/shared/task"
 )
@@ -19,7 +20,7 @@ const (
 	maxPageSize     = 1000
 )
 
-type api struct{ users wire.Users }
+type api struct{ users userapi.Users }
 
 func (a api) routes() map[string]http.HandlerFunc {
 	return map[string]http.HandlerFunc{
@@ -47,7 +48,7 @@ func (a api) routes() map[string]http.HandlerFunc {
 }
 
 // Handler serves the API.
-func Handler(users wire.Users) http.Handler {
+func Handler(users userapi.Users) http.Handler {
 	mux := http.NewServeMux()
 	for pattern, handler := range (api{users}).routes() {
 		mux.Handle(pattern, handler)
@@ -56,7 +57,7 @@ func Handler(users wire.Users) http.Handler {
 }
 
 // ReadOnlyHandler serves the routes that change nothing, and refuses the rest.
-func ReadOnlyHandler(users wire.Users) http.Handler {
+func ReadOnlyHandler(users userapi.Users) http.Handler {
 	mux := http.NewServeMux()
 	for pattern, handler := range (api{reader{users}}).routes() {
 		if !strings.HasPrefix(pattern, "GET ") && pattern != "POST /v1/tasks/{id}/grants" {
@@ -70,9 +71,9 @@ func ReadOnlyHandler(users wire.Users) http.Handler {
 }
 
 // reader follows logs without asking the agent to upload them sooner, which is a write.
-type reader struct{ wire.Users }
+type reader struct{ userapi.Users }
 
-func (r reader) Logs(ctx context.Context, id string, query wire.LogQuery) (wire.LogPage, error) {
+func (r reader) Logs(ctx context.Context, id string, query userapi.LogQuery) (userapi.LogPage, error) {
 	query.Quietly = true
 	return r.Users.Logs(ctx, id, query)
 }
@@ -97,7 +98,7 @@ func withBody[Request, Answer any](call func(context.Context, string, Request) (
 
 func (a api) submit(w http.ResponseWriter, r *http.Request) {
 	q := query{Request: r}
-	s := wire.Submission{
+	s := userapi.Submission{
 		Upload: q.text("upload"), SharedUpload: q.text("shared_upload"), Workdir: q.text("manifest"), Files: q.number("files"), Bytes: q.size("bytes"),
 		Resume: q.text("resume"), Checkpoint: q.optionalNumber("checkpoint"), SearchPath: q.text("search_path"), ManifestFormat: q.number("manifest_format"),
 	}
@@ -143,7 +144,7 @@ func (a api) admit(ctx context.Context, spec task.Spec) (struct{}, error) {
 func (a api) list(w http.ResponseWriter, r *http.Request) {
 	q := query{Request: r}
 	state := task.State(q.text("state"))
-	asked := wire.TaskQuery{State: state, Search: q.text("search"), NoMembers: q.flag("no_members"), Cursor: q.text("cursor"), Limit: q.limit()}
+	asked := userapi.TaskQuery{State: state, Search: q.text("search"), NoMembers: q.flag("no_members"), Cursor: q.text("cursor"), Limit: q.limit()}
 	if state != "" && !slices.Contains(task.States(), state) {
 		q.err = wire.Errorf(wire.CodeInvalid, "state: %.40q is not one of %v", state, task.States())
 	}
@@ -189,14 +190,14 @@ func (a api) quotas(w http.ResponseWriter, r *http.Request) {
 
 func (a api) logs(w http.ResponseWriter, r *http.Request) {
 	q := query{Request: r}
-	logs := wire.LogQuery{Attempt: q.number("attempt"), Cursor: q.text("cursor"), Follow: q.flag("follow"), Tail: q.flag("tail")}
+	logs := userapi.LogQuery{Attempt: q.number("attempt"), Cursor: q.text("cursor"), Follow: q.flag("follow"), Tail: q.flag("tail")}
 	if !q.ok(w) {
 		return
 	}
 	page, err := a.users.Logs(r.Context(), r.PathValue("id"), logs)
-	w.Header().Set(wire.CursorHeader, page.Cursor)
-	w.Header().Set(wire.ProgressHeader, string(page.Progress))
-	w.Header().Set(wire.SkippedHeader, strconv.FormatBool(page.Skipped))
+	w.Header().Set(userapi.CursorHeader, page.Cursor)
+	w.Header().Set(userapi.ProgressHeader, string(page.Progress))
+	w.Header().Set(userapi.SkippedHeader, strconv.FormatBool(page.Skipped))
 	replyBytes(w, page.Data, err)
 }
 

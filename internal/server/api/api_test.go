@@ -16,7 +16,7 @@ import (
 	"github.com/getkin/kin-openapi/routers/legacy"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/internal/server/gateway"
 	"github.com/stint-run/stint/internal/testing/fake"
 	. "github.com/stint-run/stint/internal/testing/testkit"
@@ -138,7 +138,7 @@ func TestAnswersAreAsDocumented(t *testing.T) {
 // ports, no request may end in a server's error, nor leave the task unreadable.
 func FuzzRequests(f *testing.F) {
 	routes := []string{
-		wire.HeartbeatPath, wire.CommitPath, wire.FinishPath, wire.GrantsPath, wire.HelloPath, wire.StartPath,
+		agentapi.HeartbeatPath, agentapi.CommitPath, agentapi.FinishPath, agentapi.GrantsPath, agentapi.HelloPath, agentapi.StartPath,
 		"/v1/tasks", "/v1/tasks/t/preempt", "/v1/tasks/t/grants", "/v1/uploads/0123456789abcdef",
 	}
 	saved := `{"save": 1, "sha256": "` + strings.Repeat("0", 64) + `", "files": -1, "uploaded": -1}`
@@ -151,8 +151,8 @@ func FuzzRequests(f *testing.F) {
 	f.Fuzz(func(t *testing.T, route uint8, body []byte) {
 		engine, fakes := launched(t)
 		vm := fakes.Cloud.VMs[0]
-		Must(engine.Agents().Hello(t.Context(), vm.Owner, wire.Hello{}))
-		Must(engine.Agents().Start(t.Context(), vm.Owner, wire.Start{}))
+		Must(engine.Agents().Hello(t.Context(), vm.Owner, agentapi.Hello{}))
+		Must(engine.Agents().Start(t.Context(), vm.Owner, agentapi.Start{}))
 		mux := http.NewServeMux()
 		mux.Handle("/v1/", Handler(engine.Users()))
 		mux.Handle("/agent/", gateway.Handler(engine.Agents(), fakes.Ports().Key))

@@ -12,7 +12,8 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/testing/fake"
 	. "github.com/stint-run/stint/internal/testing/testkit"
 	"github.com/stint-run/stint/orchestrator"
@@ -27,7 +28,7 @@ func TestBootDataOfFormat1IsStillGood(t *testing.T) {
 	data := Must(os.ReadFile("testdata/format1/boot.json"))
 	OK(t, json.Unmarshal(data, &boot))
 	Covers(t, string(Must(json.Marshal(boot))), string(data))
-	owner, valid := wire.TokenOwner([]byte("key"), boot.Token)
+	owner, valid := agentapi.TokenOwner([]byte("key"), boot.Token)
 	Equal(t, valid, true)
 	Equal(t, owner, port.Owner{Task: "a.b", UID: "0123456789abcdef0123", Launch: 7})
 }
@@ -42,8 +43,8 @@ func TestAnAgentOfFormat1IsStillServed(t *testing.T) {
 		}
 	}
 	users, handler := engine.Users(), Handler(engine.Agents(), fakes.Ports().Key)
-	Must(users.OpenUpload(t.Context(), "0123456789abcdef", wire.NewUpload{Secrets: map[string]string{"K": "v"}}))
-	_, _, err := users.Submit(t.Context(), wire.Submission{
+	Must(users.OpenUpload(t.Context(), "0123456789abcdef", userapi.NewUpload{Secrets: map[string]string{"K": "v"}}))
+	_, _, err := users.Submit(t.Context(), userapi.Submission{
 		Upload: "0123456789abcdef", Workdir: strings.Repeat("a", 64), SearchPath: "/bin", Spec: Must(task.Parse([]byte(`{id: t, script: echo hi,
 			startup_script: true, env: {A: 1}, secrets: {K: "env:K"}, exclude: ["*.tmp"], outputs: [out], checkpoint: {grace: 10s}}`))),
 	})

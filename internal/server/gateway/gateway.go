@@ -10,27 +10,28 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 )
 
 // Handler serves the agent protocol. Tokens are checked against key.
-func Handler(agents wire.Agents, key []byte) http.Handler {
+func Handler(agents agentapi.Agents, key []byte) http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("POST "+wire.HelloPath, route(key, agents.Hello))
-	mux.Handle("POST "+wire.StartPath, route(key, agents.Start))
-	mux.Handle("POST "+wire.HeartbeatPath, route(key, agents.Heartbeat))
-	mux.Handle("POST "+wire.GrantsPath, route(key, agents.Grants))
-	mux.Handle("POST "+wire.SourcesPath, route(key, agents.Sources))
-	mux.Handle("POST "+wire.CommitPath, route(key, agents.Commit))
-	mux.Handle("POST "+wire.FinishPath, route(key, agents.Finish))
-	mux.Handle("POST "+wire.HealthPath, route(key, func(ctx context.Context, _ port.Owner, _ struct{}) (struct{}, error) {
+	mux.Handle("POST "+agentapi.HelloPath, route(key, agents.Hello))
+	mux.Handle("POST "+agentapi.StartPath, route(key, agents.Start))
+	mux.Handle("POST "+agentapi.HeartbeatPath, route(key, agents.Heartbeat))
+	mux.Handle("POST "+agentapi.GrantsPath, route(key, agents.Grants))
+	mux.Handle("POST "+agentapi.SourcesPath, route(key, agents.Sources))
+	mux.Handle("POST "+agentapi.CommitPath, route(key, agents.Commit))
+	mux.Handle("POST "+agentapi.FinishPath, route(key, agents.Finish))
+	mux.Handle("POST "+agentapi.HealthPath, route(key, func(ctx context.Context, _ port.Owner, _ struct{}) (struct{}, error) {
 		return struct{}{}, agents.Health(ctx)
 	}))
 	return mux
 }
 
 func bearer(key []byte, r *http.Request) (port.Owner, error) {
-	owner, ok := wire.TokenOwner(key, strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))
+	owner, ok := agentapi.TokenOwner(key, strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))
 	if !ok {
 		return owner, wire.Errorf(wire.CodeDenied, "the token is not valid")
 	}
@@ -42,10 +43,10 @@ var programName = regexp.MustCompile(`^[0-9a-f]{64}\.stint-agent$`)
 
 // WithPrograms adds the route by which a new VM downloads its agent. It serves any version
 // that is in the bucket, since a machine may boot during an upgrade.
-func WithPrograms(agents wire.Agents, key []byte, programs port.Bucket) http.Handler {
+func WithPrograms(agents agentapi.Agents, key []byte, programs port.Bucket) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("/", Handler(agents, key))
-	mux.HandleFunc("GET "+wire.ProgramPath+"{name}", func(w http.ResponseWriter, r *http.Request) {
+	mux.HandleFunc("GET "+agentapi.ProgramPath+"{name}", func(w http.ResponseWriter, r *http.Request) {
 		var grants []port.Grant
 		owner, err := bearer(key, r)
 		if err == nil && !programName.MatchString(r.PathValue("name")) {
@@ -86,9 +87,9 @@ func route[Request, Answer any](key []byte, call func(context.Context, port.Owne
 // Probe returns a check that reaches the gateway the way that agents do. Its token
 // belongs to no task.
 func Probe(client *http.Client, url string, key []byte) func(context.Context) error {
-	endpoint := wire.Endpoint{HTTP: client, URL: url, Token: wire.Token(key, port.Owner{})}
+	endpoint := wire.Endpoint{HTTP: client, URL: url, Token: agentapi.Token(key, port.Owner{})}
 	return func(ctx context.Context) error {
-		_, _, err := endpoint.Do(ctx, http.MethodPost, wire.HealthPath, nil)
+		_, _, err := endpoint.Do(ctx, http.MethodPost, agentapi.HealthPath, nil)
 		return err
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/spec/derive"
 	"github.com/stint-run/stint/internal/target/config"
 	"github.com/stint-run/stint/shared/task"
 )
@@ -20,9 +20,9 @@ func AdmitMachine(spec task.Spec, c config.Config) (problems []task.Problem) {
 	if !c.AllowsIdentity(spec.Identity) {
 		problems = append(problems, task.Problem{Field: "identity", Message: fmt.Sprintf("%.140q is not in the deployment's identities, %v", spec.Identity, c.Identities)})
 	}
-	remotes := wire.Remotes(spec)
+	remotes := derive.Remotes(spec)
 	for _, field := range slices.Sorted(maps.Keys(remotes)) {
-		if wire.IsFolder(remotes[field]) {
+		if derive.IsFolder(remotes[field]) {
 			problems = append(problems, task.Problem{Field: field, Message: "a folder of your computer is out of a cloud's reach; use a bucket, or the workdir"})
 		}
 	}

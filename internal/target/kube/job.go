@@ -18,11 +18,10 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/stint-run/stint/internal/agent/proc"
-	"github.com/stint-run/stint/internal/agent/vm"
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/internal/spec/label"
+	"github.com/stint-run/stint/internal/target/boot"
 	"github.com/stint-run/stint/internal/target/kube/flavor"
 	"github.com/stint-run/stint/shared/task"
 )
@@ -61,7 +60,7 @@ type Job struct {
 	Labels    map[string]string
 	// InitImage and ServiceAccount may be empty.
 	InitImage, ServiceAccount string
-	Programs                  map[string]vm.Program
+	Programs                  map[string]boot.Program
 }
 
 // Start makes the Job and its Secret. After one of the port's errors there is no Job.
@@ -107,10 +106,10 @@ func (n *Namespace) addSecret(ctx context.Context, j Job, owner *batchv1.Job) er
 }
 
 func (j Job) secret(owner *batchv1.Job) (*corev1.Secret, error) {
-	settings, err := json.Marshal(vm.Settings{Boot: j.Boot, Pod: true})
+	settings, err := json.Marshal(boot.Settings{Boot: j.Boot, Pod: true})
 	files := map[string]string{"settings": string(settings), "header": fmt.Sprintf("header = \"Authorization: Bearer %s\"\n", j.Boot.Token)}
 	for arch, program := range j.Programs {
-		files[arch] = program.SHA256 + " " + strings.TrimRight(j.Boot.GatewayURL, "/") + wire.ProgramPath + program.Name + "\n"
+		files[arch] = program.SHA256 + " " + strings.TrimRight(j.Boot.GatewayURL, "/") + agentapi.ProgramPath + program.Name + "\n"
 	}
 	return &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{
@@ -159,7 +158,7 @@ func (j Job) pod() (corev1.PodSpec, error) {
 	mounts := []corev1.VolumeMount{{Name: "stint", MountPath: root}, {Name: "secret", MountPath: secretFolder, ReadOnly: true}}
 	pod := corev1.PodSpec{
 		RestartPolicy:                 corev1.RestartPolicyNever,
-		TerminationGracePeriodSeconds: new(int64(vm.PodNotice.Seconds())),
+		TerminationGracePeriodSeconds: new(int64(boot.PodNotice.Seconds())),
 		ServiceAccountName:            j.ServiceAccount,
 		AutomountServiceAccountToken:  new(false),
 		EnableServiceLinks:            new(false),
@@ -182,7 +181,7 @@ func (j Job) pod() (corev1.PodSpec, error) {
 		Containers: []corev1.Container{{
 			Name: taskContainer, Image: cmp.Or(j.Needs.Container, defaultImage), Resources: j.Resources.requirements(),
 			Command:      []string{root + "/agent", root, secretFolder + "/settings"},
-			Env:          []corev1.EnvVar{{Name: proc.MarkerVariable, Value: j.Owner.Name()}},
+			Env:          []corev1.EnvVar{{Name: port.MachineVariable, Value: j.Owner.Name()}},
 			VolumeMounts: append(mounts, corev1.VolumeMount{Name: "shm", MountPath: "/dev/shm"}),
 		}},
 	}

@@ -15,7 +15,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/spec/derive"
 	"github.com/stint-run/stint/shared/task"
 )
 
@@ -64,11 +64,11 @@ func Text(value string, err error) (string, error) {
 
 // Admit returns a problem for each reference to a cloud's secret that allow refuses.
 func Admit(spec task.Spec, allow func(reference string) error) (problems []task.Problem) {
-	secrets := wire.Secrets(spec)
+	secrets := derive.Secrets(spec)
 	for _, name := range slices.Sorted(maps.Keys(secrets)) {
-		if reference := secrets[name]; !wire.FromClient(reference) {
+		if reference := secrets[name]; !derive.FromClient(reference) {
 			if err := allow(reference); err != nil {
-				problems = append(problems, task.Problem{Field: wire.SecretField(name), Message: err.Error()})
+				problems = append(problems, task.Problem{Field: derive.SecretField(name), Message: err.Error()})
 			}
 		}
 	}

@@ -22,6 +22,7 @@ import (
 
 	"github.com/stint-run/stint/internal/agent"
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/internal/server/gateway"
 	"github.com/stint-run/stint/internal/storage/checkpoint"
@@ -76,7 +77,7 @@ func newRace(b *testing.B, server s3test.Server, script string, saving task.Chec
 	ports.Bucket, ports.GatewayURL = s3bucket.New(server.Client, server.NewBucket(b)), front.URL
 	r := &race{b: b, server: server, engine: orchestrator.New(ports), cloud: fakes.Cloud}
 	routes.Handle("/", gateway.Handler(r.engine.Agents(), ports.Key))
-	_, _, err := r.engine.Users().Submit(ctx, wire.Submission{ManifestFormat: checkpoint.PagedFormat, Spec: task.Spec{ID: "t", Script: script + "\nexit 1", Retry: task.Retry{Max: 100}, Checkpoint: saving}})
+	_, _, err := r.engine.Users().Submit(ctx, userapi.Submission{ManifestFormat: checkpoint.PagedFormat, Spec: task.Spec{ID: "t", Script: script + "\nexit 1", Retry: task.Retry{Max: 100}, Checkpoint: saving}})
 	OK(b, err)
 	return r
 }

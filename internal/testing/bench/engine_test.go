@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/internal/target/local/sqlite"
 	"github.com/stint-run/stint/internal/testing/fake"
@@ -81,7 +83,7 @@ func newPlane(b *testing.B) *plane {
 }
 
 func (p *plane) submit(id string) {
-	_, _, err := p.Users().Submit(ctx, wire.Submission{Spec: task.Spec{ID: id, Script: "python train.py"}})
+	_, _, err := p.Users().Submit(ctx, userapi.Submission{Spec: task.Spec{ID: id, Script: "python train.py"}})
 	Must(0, err)
 }
 
@@ -91,8 +93,8 @@ func (p *plane) boot(id string) port.Owner {
 }
 
 func (p *plane) start(owner port.Owner) port.Owner {
-	work := Must(p.Agents().Hello(ctx, owner, wire.Hello{Boot: "boot"})).Assignment
-	var start wire.Start
+	work := Must(p.Agents().Hello(ctx, owner, agentapi.Hello{Boot: "boot"})).Assignment
+	var start agentapi.Start
 	if len(work.Checkpoints) > 0 {
 		start.Restored = work.Checkpoints[0].Key
 	}
@@ -159,7 +161,7 @@ func BenchmarkCommits(b *testing.B) {
 				id := fmt.Sprint(round, "-", i)
 				released := channel[struct{}](&p.releases, id)
 				p.submit(id)
-				Must(p.Agents().Finish(ctx, p.boot(id), wire.Finish{ExitCode: new(0), Saved: &wire.Saved{Save: 1, SHA256: anySum}}))
+				Must(p.Agents().Finish(ctx, p.boot(id), agentapi.Finish{ExitCode: new(0), Saved: &agentapi.Saved{Save: 1, SHA256: anySum}}))
 				<-released
 			})
 		})
@@ -176,9 +178,9 @@ func BenchmarkCommits(b *testing.B) {
 // gateway and the queue. It returns the time to the launch call, and the new machine, running.
 func (p *plane) preempt(old port.Owner) (time.Duration, port.Owner) {
 	began := time.Now()
-	Must(p.Agents().Heartbeat(ctx, old, wire.Heartbeat{TakenIn: new(task.Duration(2 * time.Minute))}))
+	Must(p.Agents().Heartbeat(ctx, old, agentapi.Heartbeat{TakenIn: new(task.Duration(2 * time.Minute))}))
 	next := <-channel[launch](&p.launches, old.Task)
-	Must(p.Agents().Finish(ctx, old, wire.Finish{Stopped: wire.CausePreempted}))
+	Must(p.Agents().Finish(ctx, old, agentapi.Finish{Stopped: agentapi.CausePreempted}))
 	return next.at.Sub(began), p.start(next.Owner)
 }
 
@@ -211,7 +213,7 @@ func BenchmarkNoticeToLaunch(b *testing.B) {
 					mu.Lock()
 					owner := owners[live-1-beaten%live]
 					mu.Unlock()
-					_, _ = crowded.Agents().Heartbeat(ctx, owner, wire.Heartbeat{}) // it may just have been replaced
+					_, _ = crowded.Agents().Heartbeat(ctx, owner, agentapi.Heartbeat{}) // it may just have been replaced
 				}
 			}
 		})
@@ -244,8 +246,8 @@ func takeTurns(times int, do func(side int)) (first, second time.Duration) {
 
 // stepper returns a step that commits a record and an event: a checkpoint.
 func (p *plane) stepper(owner port.Owner) func() {
-	saved := wire.Saved{SHA256: anySum}
-	prefix := Must(p.Agents().Hello(ctx, owner, wire.Hello{Boot: "boot"})).Assignment.DataPrefix
+	saved := agentapi.Saved{SHA256: anySum}
+	prefix := Must(p.Agents().Hello(ctx, owner, agentapi.Hello{Boot: "boot"})).Assignment.DataPrefix
 	return func() {
 		saved.Save++
 		Must(p.Agents().Commit(ctx, owner, saved))
@@ -273,10 +275,10 @@ func BenchmarkScale(b *testing.B) {
 		"step":  func(side int) { steps[side]() },
 		"sweep": func(side int) { Must(0, planes[side].Sweep(ctx)) },
 		"ls": func(side int) {
-			Equal(b, len(Must(planes[side].Users().List(ctx, wire.TaskQuery{Limit: 100})).Tasks), 100)
+			Equal(b, len(Must(planes[side].Users().List(ctx, userapi.TaskQuery{Limit: 100})).Tasks), 100)
 		},
 		"ls-live": func(side int) {
-			Equal(b, len(Must(planes[side].Users().List(ctx, wire.TaskQuery{State: task.StateRunning, Limit: 100})).Tasks), 100)
+			Equal(b, len(Must(planes[side].Users().List(ctx, userapi.TaskQuery{State: task.StateRunning, Limit: 100})).Tasks), 100)
 		},
 	} {
 		b.Run(name, func(b *testing.B) {

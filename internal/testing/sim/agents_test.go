@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/internal/testing/fake"
 	. "github.com/stint-run/stint/internal/testing/testkit"
@@ -27,12 +28,12 @@ type agent struct {
 	// unwellUntil is how long the engine may fairly give the machine up.
 	unwellUntil, cutOffUntil time.Time
 	takenAt                  time.Time
-	stop                     wire.Cause
+	stop                     agentapi.Cause
 	off, scriptEnded         bool
 
 	// before is the work that it restored.
 	ran, before time.Duration
-	work        *wire.Assignment
+	work        *agentapi.Assignment
 	parent      *save
 	saved       int
 
@@ -101,7 +102,7 @@ func (a *agent) preempt(in time.Duration) {
 		a.notify(port.Notice{Machine: a.vm.Seen(a.now), TakenAt: a.vm.EndsAt})
 	}
 	if a.chance(0.8) {
-		a.takenAt, a.stop = a.vm.EndsAt, cmp.Or(a.stop, wire.CausePreempted)
+		a.takenAt, a.stop = a.vm.EndsAt, cmp.Or(a.stop, agentapi.CausePreempted)
 		a.spawn(a.upTo(5*time.Second), a.beat)
 	}
 }
@@ -122,7 +123,7 @@ func (a *agent) restart() {
 	a.off, a.unwellUntil = true, never
 	second := &agent{world: a.world, vm: a.vm, job: a.job}
 	a.spawn(a.upTo(time.Minute), func() {
-		if welcome, ok := call[wire.Welcome](second, wire.HelloPath, wire.Hello{Boot: "second"}); ok && welcome.Assignment != nil {
+		if welcome, ok := call[agentapi.Welcome](second, agentapi.HelloPath, agentapi.Hello{Boot: "second"}); ok && welcome.Assignment != nil {
 			a.fail("promise 3: %s was given its attempt a second time", a.vm.ID)
 		}
 	})
@@ -156,11 +157,11 @@ func (a *agent) powerOff() {
 }
 
 func (a *agent) beat() {
-	news := wire.Heartbeat{Ran: task.Duration(a.ran), ScriptEnded: a.scriptEnded}
+	news := agentapi.Heartbeat{Ran: task.Duration(a.ran), ScriptEnded: a.scriptEnded}
 	if !a.takenAt.IsZero() {
 		news.TakenIn = new(task.Duration(max(a.takenAt.Sub(a.now), 0)))
 	}
-	orders, _ := call[wire.Orders](a, wire.HeartbeatPath, news)
+	orders, _ := call[agentapi.Orders](a, agentapi.HeartbeatPath, news)
 	a.stop = cmp.Or(a.stop, orders.Stop)
 }
 
@@ -172,7 +173,7 @@ func (a *agent) live() {
 	})
 	a.greeted = true
 	for pause := time.Second; a.work == nil; pause = min(2*pause, a.timing.Heartbeat/2) {
-		welcome, ok := call[wire.Welcome](a, wire.HelloPath, wire.Hello{Boot: "first"})
+		welcome, ok := call[agentapi.Welcome](a, agentapi.HelloPath, agentapi.Hello{Boot: "first"})
 		if a.work = welcome.Assignment; !ok {
 			return
 		} else if a.work == nil {
@@ -182,29 +183,29 @@ func (a *agent) live() {
 	a.pry()
 	if result, ok := a.attemptWork(); ok {
 		a.scriptEnded = true
-		if _, ok := call[wire.Orders](a, wire.FinishPath, result); ok {
+		if _, ok := call[agentapi.Orders](a, agentapi.FinishPath, result); ok {
 			a.powerOff()
 		}
 	}
 	a.pry()
 }
 
-func (a *agent) attemptWork() (result wire.Finish, ok bool) {
+func (a *agent) attemptWork() (result agentapi.Finish, ok bool) {
 	a.sleep(a.upTo(5 * time.Second))
 	if !a.restore() {
-		return wire.Finish{Failure: task.ReasonRestore}, true
+		return agentapi.Finish{Failure: task.ReasonRestore}, true
 	}
 	if !a.fetchInputs() {
 		return result, false
 	}
 	if a.stop != "" {
-		return wire.Finish{Stopped: a.stop}, true
+		return agentapi.Finish{Stopped: a.stop}, true
 	}
-	start, done := wire.Start{}, time.Duration(0)
+	start, done := agentapi.Start{}, time.Duration(0)
 	if a.parent != nil {
 		start.Restored, done = a.parent.prefix+"0", a.parent.done
 	}
-	orders, ok := call[wire.Orders](a, wire.StartPath, start)
+	orders, ok := call[agentapi.Orders](a, agentapi.StartPath, start)
 	if !ok {
 		return result, false
 	}
@@ -214,14 +215,14 @@ func (a *agent) attemptWork() (result wire.Finish, ok bool) {
 		a.sleep(min(5*time.Second, a.job.work-done))
 		a.ran = a.now.Sub(began)
 		if done = min(a.before+a.now.Sub(began), a.job.work); done < a.job.work && a.now.Sub(began) >= time.Duration(orders.TimeLeft) {
-			a.stop = cmp.Or(a.stop, wire.CauseTimeout)
+			a.stop = cmp.Or(a.stop, agentapi.CauseTimeout)
 		} else if a.job.saveEvery > 0 && a.now.Sub(lastSave) >= a.job.saveEvery {
 			a.checkpoint(done)
 			lastSave = a.now
 		}
 	}
 	// A trainer that is stopped saves, and leaves with 0.
-	result = wire.Finish{Stopped: a.stop, ExitCode: new(0), Ran: task.Duration(a.now.Sub(began))}
+	result = agentapi.Finish{Stopped: a.stop, ExitCode: new(0), Ran: task.Duration(a.now.Sub(began))}
 	if a.scriptEnded = true; a.stop == "" {
 		result.ExitCode = &a.job.code
 	} else {
@@ -279,13 +280,13 @@ func (a *agent) restore() bool {
 }
 
 // upload takes its time, so that pruning finds it half done.
-func (a *agent) upload(done time.Duration) (*wire.Saved, *save) {
+func (a *agent) upload(done time.Duration) (*agentapi.Saved, *save) {
 	a.saved++
 	prefix := fmt.Sprint(a.work.DataPrefix, a.saved, "/")
-	if _, ok := call[wire.Grants](a, wire.GrantsPath, wire.GrantRequest{Method: http.MethodPut, Keys: []string{prefix + "0"}}); !ok {
+	if _, ok := call[wire.Grants](a, agentapi.GrantsPath, wire.GrantRequest{Method: http.MethodPut, Keys: []string{prefix + "0"}}); !ok {
 		return nil, nil
 	}
-	s, saved := a.newSave(prefix, a.parent, done), &wire.Saved{Save: a.saved, Worked: task.Duration(done - a.before)}
+	s, saved := a.newSave(prefix, a.parent, done), &agentapi.Saved{Save: a.saved, Worked: task.Duration(done - a.before)}
 	s.caught = done < a.job.work && a.chance(a.halfWritten)
 	if s.caught {
 		saved.Caught, saved.Cut = []string{"state"}, a.stop != ""
@@ -302,7 +303,7 @@ func (a *agent) upload(done time.Duration) (*wire.Saved, *save) {
 
 func (a *agent) checkpoint(done time.Duration) {
 	if saved, s := a.upload(done); saved != nil {
-		if orders, ok := call[wire.Orders](a, wire.CommitPath, saved); ok {
+		if orders, ok := call[agentapi.Orders](a, agentapi.CommitPath, saved); ok {
 			a.parent, a.stop = s, cmp.Or(a.stop, orders.Stop)
 		}
 	}
@@ -322,7 +323,7 @@ func (a *agent) pry() {
 		request.Keys[0] = a.work.DataPrefix + "99/0"
 	}
 	a.note("pried", "")
-	if post(a.world, a.gateway, wire.GrantsPath, a.vm.Boot.Token, request).status == http.StatusOK {
+	if post(a.world, a.gateway, agentapi.GrantsPath, a.vm.Boot.Token, request).status == http.StatusOK {
 		a.fail("promise 6: %s was granted %v", a.vm.ID, request)
 	}
 }

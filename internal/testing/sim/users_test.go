@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	. "github.com/stint-run/stint/internal/testing/testkit"
 	"github.com/stint-run/stint/shared/task"
 )
@@ -102,7 +102,7 @@ func (w *world) submit(j *job) {
 	case w.chance(0.2):
 		upload := fmt.Sprintf("upload%010s", j.spec.ID)
 		j.spec.Secrets = map[string]string{"K": "env:K"}
-		insist(w, "/v1/uploads/"+upload, wire.NewUpload{Secrets: map[string]string{"K": "v"}})
+		insist(w, "/v1/uploads/"+upload, userapi.NewUpload{Secrets: map[string]string{"K": "v"}})
 		workdir := w.newSave("uploads/"+upload+"/", nil, 0)
 		w.writePack(workdir)
 		path += "?upload=" + upload + "&manifest=" + w.writeManifest(workdir)
@@ -145,7 +145,7 @@ func (w *world) drillJob(j *job) {
 	if len(j.members) > 0 {
 		j = oneOf(&w.scheduler, j.members...)
 	}
-	drill := wire.Drill{Attempt: max(j.Status.Attempts, 1), Hard: w.chance(0.5)}
+	drill := userapi.Drill{Attempt: max(j.Status.Attempts, 1), Hard: w.chance(0.5)}
 	if drill.Hard {
 		j.endGrace(drill.Attempt, w.now)
 	} else {

@@ -10,6 +10,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	. "github.com/stint-run/stint/internal/testing/testkit"
 	"github.com/stint-run/stint/shared/task"
@@ -167,7 +168,7 @@ func (w *world) checkNoSlotLeaked() {
 // fetchInputs asks for each as the real agent does, and checks that it is that task's result.
 func (a *agent) fetchInputs() bool {
 	for _, input := range a.work.Inputs {
-		page, ok := call[wire.Sources](a, wire.SourcesPath, wire.SourceQuery{Task: input.Task})
+		page, ok := call[agentapi.Sources](a, agentapi.SourcesPath, agentapi.SourceQuery{Task: input.Task})
 		if !ok {
 			return false
 		}
@@ -179,7 +180,7 @@ func (a *agent) fetchInputs() bool {
 			if a.saves[source.Checkpoint.Key].done != other.work || other.spec.ID != input.Task && source.Folder != strconv.Itoa(i) {
 				a.fail("%s was given %+v, which is not the result of %s", a.vm.ID, source, input.Task)
 			}
-			if _, ok := call[wire.Grants](a, wire.GrantsPath, wire.GrantRequest{Method: "GET", Keys: []string{source.Checkpoint.Key}, Source: source.Task}); !ok {
+			if _, ok := call[wire.Grants](a, agentapi.GrantsPath, wire.GrantRequest{Method: "GET", Keys: []string{source.Checkpoint.Key}, Source: source.Task}); !ok {
 				return false
 			}
 		}

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/internal/storage/checkpoint"
 	"github.com/stint-run/stint/internal/storage/transfer"
@@ -33,7 +34,7 @@ func Token(script string) string {
 
 // PlayAnHour makes the calls of an agent that has started, at its default pace, for a script that logs
 // all the time and changes a file each minute. It calls second for each that passes.
-func PlayAnHour(t testing.TB, gateway wire.Endpoint, work *wire.Assignment, second func(ran time.Duration)) {
+func PlayAnHour(t testing.TB, gateway wire.Endpoint, work *agentapi.Assignment, second func(ran time.Duration)) {
 	ctx, workdir := t.Context(), t.TempDir()
 	var objects *transfer.Client
 	var last string
@@ -43,27 +44,27 @@ func PlayAnHour(t testing.TB, gateway wire.Endpoint, work *wire.Assignment, seco
 	for ran := time.Duration(0); ran <= time.Hour; ran += time.Second {
 		if ran%(10*time.Minute) == 0 { // the agent keeps grants for so long
 			objects = &transfer.Client{HTTP: http.DefaultClient, Grants: func(ctx context.Context, request wire.GrantRequest) (wire.Grants, error) {
-				return wire.Post[wire.Grants](ctx, gateway, wire.GrantsPath, request)
+				return wire.Post[wire.Grants](ctx, gateway, agentapi.GrantsPath, request)
 			}}
 		}
 		saving := ran > 0 && ran%time.Minute == 0
 		if ran >= nextLogs || saving {
 			OK(t, objects.Put(ctx, work.LogPrefix+strconv.Itoa(logs), []byte("a line\n")))
-			logs, nextLogs = logs+1, ran+min(max(ran/wire.LogPaceDivisor, time.Second), 30*time.Second)
+			logs, nextLogs = logs+1, ran+min(max(ran/agentapi.LogPaceDivisor, time.Second), 30*time.Second)
 		}
 		if ran%(30*time.Second) == 15*time.Second {
-			Must(wire.Post[wire.Orders](ctx, gateway, wire.HeartbeatPath, wire.Heartbeat{Ran: task.Duration(ran)}))
+			Must(wire.Post[agentapi.Orders](ctx, gateway, agentapi.HeartbeatPath, agentapi.Heartbeat{Ran: task.Duration(ran)}))
 		}
 		if saving {
-			saved := wire.Saved{Save: int(ran.Minutes()), Parent: last, Files: 1}
+			saved := agentapi.Saved{Save: int(ran.Minutes()), Parent: last, Files: 1}
 			WriteFiles(t, workdir, map[string]string{"state": strings.Repeat("x", saved.Save)})
 			folder := checkpoint.Folder{Path: workdir, Filter: checkpoint.NewFilter(nil, nil), AtRest: true}
 			snapshot := Must(checkpoint.Save(ctx, objects, fmt.Sprintf("%s%d/", work.DataPrefix, saved.Save), folder, parent))
 			last, saved.SHA256, err = snapshot.Seal(ctx)
 			if OK(t, err); ran < time.Hour {
-				Must(wire.Post[wire.Orders](ctx, gateway, wire.CommitPath, saved))
+				Must(wire.Post[agentapi.Orders](ctx, gateway, agentapi.CommitPath, saved))
 			} else {
-				Must(wire.Post[wire.Orders](ctx, gateway, wire.FinishPath, wire.Finish{ExitCode: new(0), Saved: &saved, Ran: task.Duration(ran)}))
+				Must(wire.Post[agentapi.Orders](ctx, gateway, agentapi.FinishPath, agentapi.Finish{ExitCode: new(0), Saved: &saved, Ran: task.Duration(ran)}))
 			}
 			parent = snapshot.Manifest
 		}

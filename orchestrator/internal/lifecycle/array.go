@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/spec/derive"
 	"github.com/stint-run/stint/shared/task"
 )
 
@@ -250,7 +250,7 @@ func (a *Array) unsuccessful() int {
 func (s *step) makeMember(c Candidate) {
 	a, purse := s.Array, s.firstPurse()
 	if a.Made++; c.Taken {
-		s.countEnd(wire.MemberID(s.Status.ID, c.Index), task.StateRejected, Failure{Reason: task.ReasonIDConflict, Message: "another task has this id, so the member was not run"})
+		s.countEnd(derive.MemberID(s.Status.ID, c.Index), task.StateRejected, Failure{Reason: task.ReasonIDConflict, Message: "another task has this id, so the member was not run"})
 		return
 	}
 	out := Step(Task{}, born{&s.Task, c, purse}, s.now, s.timing)

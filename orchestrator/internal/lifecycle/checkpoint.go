@@ -10,7 +10,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/shared/task"
 )
 
@@ -58,7 +58,7 @@ func (t *Task) Describe(c Checkpoint) task.CheckpointInfo {
 // Commit is the holder offering a checkpoint.
 type Commit struct {
 	Launch int
-	wire.Saved
+	agentapi.Saved
 }
 
 func (in Commit) apply(s *step) error {
@@ -69,7 +69,7 @@ func (in Commit) apply(s *step) error {
 	return s.commit(m, in.Saved)
 }
 
-func (s *step) commit(m *Machine, saved wire.Saved) error {
+func (s *step) commit(m *Machine, saved agentapi.Saved) error {
 	key := fmt.Sprintf("%s%d/0", s.AttemptPrefix(m.Attempt), saved.Save)
 	head := ""
 	if len(s.Checkpoints) > 0 {
@@ -86,7 +86,7 @@ func (s *step) commit(m *Machine, saved wire.Saved) error {
 	c := Checkpoint{
 		Key: key, SHA256: saved.SHA256, Work: s.measure(m, saved), Bytes: max(saved.Bytes, 0), Files: max(saved.Files, 0), Kind: saved.Kind,
 	}
-	for _, name := range saved.Caught[:min(len(saved.Caught), wire.MaxCaught)] {
+	for _, name := range saved.Caught[:min(len(saved.Caught), agentapi.MaxCaught)] {
 		c.Caught = append(c.Caught, clipTo(name, maxCaughtBytes))
 	}
 	if saved.Save > m.Save+1 {
@@ -104,7 +104,7 @@ func (s *step) commit(m *Machine, saved wire.Saved) error {
 		s.warn(m, "these files may have been half written when a machine was taken away, and the script has not written them since: "+
 			strings.Join(saved.Abandoned, ", ")+"; if it skips files that exist, write each under a temporary name and rename it")
 	}
-	if time.Duration(saved.Worked) >= wire.Probation {
+	if time.Duration(saved.Worked) >= agentapi.Probation {
 		s.Rollback = nil
 	}
 	return nil
@@ -113,7 +113,7 @@ func (s *step) commit(m *Machine, saved wire.Saved) error {
 // maxCaughtBytes bounds a name in the task's record.
 const maxCaughtBytes = 200
 
-func remarksOn(c Checkpoint, saved wire.Saved) (remarks string) {
+func remarksOn(c Checkpoint, saved agentapi.Saved) (remarks string) {
 	if !c.isClean() {
 		remarks += "; not clean: " + c.whyUnclean()
 	}
@@ -144,7 +144,7 @@ func (s *step) addCheckpoint(c Checkpoint, trusted bool) {
 }
 
 // noteInterval tells of an interval that the agent has lengthened, and again each time that it has doubled.
-func (s *step) noteInterval(m *Machine, saved wire.Saved) {
+func (s *step) noteInterval(m *Machine, saved agentapi.Saved) {
 	if interval := time.Duration(saved.Interval); interval > 2*m.Interval {
 		m.Interval = interval
 		s.emit(task.EventCheckpointSlowed, m, "the script was paused for %s, so checkpoints are now about %s apart; to shorten the pause, exclude what need not be saved",
@@ -153,7 +153,7 @@ func (s *step) noteInterval(m *Machine, saved wire.Saved) {
 }
 
 // saveFailed gives an event to the first of a run of failures.
-func (s *step) saveFailed(m *Machine, failure *wire.SaveFailure) {
+func (s *step) saveFailed(m *Machine, failure *agentapi.SaveFailure) {
 	if failure == nil || m.Phase != Working {
 		return
 	}

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/orchestrator/internal/placement"
 	"github.com/stint-run/stint/shared/task"
 )
@@ -24,7 +24,7 @@ type Measures struct {
 }
 
 // measure notes a checkpoint of m, and returns the work that it holds.
-func (s *step) measure(m *Machine, saved wire.Saved) time.Duration {
+func (s *step) measure(m *Machine, saved agentapi.Saved) time.Duration {
 	held := s.now.Sub(m.LeasedAt)
 	worked := min(max(time.Duration(saved.Worked), m.Worked), max(held, 0))
 	work := s.saved().Work + worked - m.Worked

@@ -7,14 +7,14 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/shared/task"
 )
 
 // Finish is the holder's last word.
 type Finish struct {
 	Launch int
-	wire.Finish
+	agentapi.Finish
 }
 
 func (in Finish) apply(s *step) error {
@@ -36,9 +36,9 @@ func (in Finish) apply(s *step) error {
 	for _, warning := range in.Warnings[:min(len(in.Warnings), maxWarnings)] {
 		s.warn(m, warning)
 	}
-	if in.Stopped == wire.CausePreempted && m.Capped && m.StopAt.Sub(s.now) < s.timeToEnd(s.timing) {
+	if in.Stopped == agentapi.CausePreempted && m.Capped && m.StopAt.Sub(s.now) < s.timeToEnd(s.timing) {
 		s.Ending = cmp.Or(s.Ending, task.ReasonBudget) // the notice was of its own stop time
-	} else if in.Stopped == wire.CausePreempted && !m.Preempted {
+	} else if in.Stopped == agentapi.CausePreempted && !m.Preempted {
 		s.countPreemption(m, "the machine had its notice")
 	}
 	s.endAttempt(m, min(time.Duration(in.Ran), s.now.Sub(m.StartedAt)+s.timing.Heartbeat))
@@ -60,7 +60,7 @@ func (in Finish) apply(s *step) error {
 	case succeeded:
 		s.Status.ExitCode = in.ExitCode
 		s.end(task.StateSucceeded, "", "succeeded")
-	case in.Stopped == wire.CauseTimeout:
+	case in.Stopped == agentapi.CauseTimeout:
 		s.Ending = task.ReasonTimeout
 	case interrupted:
 	case failedSoon && s.mayRollBack(m):
@@ -86,7 +86,7 @@ func (in Finish) apply(s *step) error {
 }
 
 // lastSave gives the attempt's last checkpoint its kind, which an agent of the first release does not name.
-func (in Finish) lastSave() wire.Saved {
+func (in Finish) lastSave() agentapi.Saved {
 	saved := *in.Saved
 	switch {
 	case saved.Kind != "":
@@ -171,7 +171,7 @@ func (s *step) stop(reason task.Reason) {
 			s.release(m)
 			continue
 		}
-		grace := time.Duration(*cmp.Or(s.Rules.Grace, new(task.Duration(wire.StopGrace))))
+		grace := time.Duration(*cmp.Or(s.Rules.Grace, new(task.Duration(agentapi.StopGrace))))
 		// The agent learns of it within a heartbeat, and gives the script two thirds of its time.
 		m.LeaveBy = earliest(m.LeaveBy, s.now.Add(s.timing.Heartbeat+max(grace*3/2, s.timing.Notice)))
 		if reason == task.ReasonBudget {

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 )
 
 // Follow is a reader waiting for new logs. The holder then uploads them more often.
@@ -15,7 +15,7 @@ type Follow struct{}
 func (t *Task) WantsFollow(now time.Time, timing port.Timing) bool {
 	m := t.Holder()
 	return m != nil && !m.StartedAt.IsZero() &&
-		now.Sub(m.StartedAt) >= wire.LogPaceDivisor*timing.FollowedLogs &&
+		now.Sub(m.StartedAt) >= agentapi.LogPaceDivisor*timing.FollowedLogs &&
 		m.FollowedUntil.Sub(now) < timing.Heartbeat
 }
 

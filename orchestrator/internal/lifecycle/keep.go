@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/shared/task"
 )
 
@@ -17,7 +17,7 @@ const (
 )
 
 // isTrusted is false for a checkpoint that a failing attempt has made, or one that may yet turn out to be failing.
-func isTrusted(m *Machine, saved wire.Saved) bool {
+func isTrusted(m *Machine, saved agentapi.Saved) bool {
 	switch saved.Kind {
 	case task.CheckpointFailure:
 		return false
@@ -26,7 +26,7 @@ func isTrusted(m *Machine, saved wire.Saved) bool {
 	case task.CheckpointStop:
 		return len(saved.Caught) == 0
 	}
-	return m.Restored == 0 || time.Duration(saved.Worked) >= wire.Probation
+	return m.Restored == 0 || time.Duration(saved.Worked) >= agentapi.Probation
 }
 
 // worthKeeping returns the checkpoints to keep, newest first.

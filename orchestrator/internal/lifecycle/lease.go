@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/shared/task"
 )
 
@@ -45,7 +45,7 @@ func (s *step) hearHolder(launch int) (*Machine, error) {
 // Hello is a booted agent asking for the lease.
 type Hello struct {
 	Launch int
-	wire.Hello
+	agentapi.Hello
 }
 
 // unplaced returns the launch's machine if it is a pod whose zone the cluster has yet to tell.
@@ -86,7 +86,7 @@ func (in Hello) apply(s *step) error {
 // Start is the holder asking to run the script, after its restore.
 type Start struct {
 	Launch int
-	wire.Start
+	agentapi.Start
 }
 
 func (in Start) apply(s *step) error {
@@ -136,7 +136,7 @@ func (s *step) restoreNote() string {
 // Heartbeat is an agent's sign of life, and its way to pass on a notice.
 type Heartbeat struct {
 	Launch int
-	wire.Heartbeat
+	agentapi.Heartbeat
 }
 
 func (in Heartbeat) apply(s *step) error {
@@ -198,18 +198,18 @@ func (s *step) hadNotice(m *Machine, takenAt time.Time) {
 }
 
 // StopCause is why m has been told to stop, or "".
-func (t *Task) StopCause(m *Machine) wire.Cause {
+func (t *Task) StopCause(m *Machine) agentapi.Cause {
 	switch {
 	case m.LeaveBy.IsZero():
 		return ""
 	case t.Ending == task.ReasonCancelled:
-		return wire.CauseCancelled
+		return agentapi.CauseCancelled
 	case t.Ending == task.ReasonTimeout:
-		return wire.CauseTimeout
+		return agentapi.CauseTimeout
 	case t.Ending == task.ReasonBudget:
-		return wire.CauseBudget
+		return agentapi.CauseBudget
 	case m.Moving && !m.Preempted:
-		return wire.CauseMoved
+		return agentapi.CauseMoved
 	}
-	return wire.CausePreempted
+	return agentapi.CausePreempted
 }

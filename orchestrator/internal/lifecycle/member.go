@@ -4,7 +4,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/spec/derive"
 	"github.com/stint-run/stint/shared/task"
 )
 
@@ -53,7 +53,7 @@ func (t *Task) member(index int) Task {
 	p := t.Status
 	m := Task{UID: MemberUID(t.UID, index), Rules: t.Rules, Member: &Member{Upload: t.Origin.Upload}, Warned: true}
 	// It is as old as its array, in lists and in the quota's queue.
-	m.Status = newStatus(wire.MemberID(p.ID, index), p.Name, p.Labels, p.SubmittedAt)
+	m.Status = newStatus(derive.MemberID(p.ID, index), p.Name, p.Labels, p.SubmittedAt)
 	m.Status.Quota, m.Status.DeadlineAt, m.Status.MemberOf, m.Status.ArrayIndex = p.Quota, p.DeadlineAt, p.ID, &index
 	return m
 }

@@ -10,7 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	. "github.com/stint-run/stint/internal/testing/testkit"
 	"github.com/stint-run/stint/orchestrator/internal/placement"
 	"github.com/stint-run/stint/shared/task"
@@ -95,7 +95,7 @@ func (m *model) anyInput() Input {
 	launch := max(1, m.task.Launches-pick(m, 0, 0, 0, 1, 2))
 	ref := port.Ref{Owner: port.Owner{Launch: launch}, Pool: market.Pools[0]}
 	seen := port.Machine{Ref: ref, State: pick(m, port.Alive, port.Alive, port.Pending, port.Ended), Preempted: pick(m, false, true)}
-	saved := wire.Saved{Save: m.task.Status.Checkpoints + pick(m, 1, 1, 0), Worked: task.Duration(pick(m, 0, time.Minute, time.Hour))}
+	saved := agentapi.Saved{Save: m.task.Status.Checkpoints + pick(m, 1, 1, 0), Worked: task.Duration(pick(m, 0, time.Minute, time.Hour))}
 	if len(m.task.Checkpoints) > 0 {
 		saved.Parent = pick(m, m.task.Checkpoints...).Key
 	}
@@ -105,11 +105,11 @@ func (m *model) anyInput() Input {
 		Launched{ref, seen, pick(m, nil, nil, port.ErrNoCapacity, port.ErrQuota, port.ErrThrottled, errors.New("unknown"))},
 		Observed{launch, seen, pick(m, nil, port.ErrNotFound, port.ErrThrottled), m.now, pick(m, false, true)},
 		Noticed{Machine: seen, TakenAt: pick(m, time.Time{}, m.now.Add(time.Minute))},
-		Hello{launch, wire.Hello{Boot: pick(m, "a", "a", "a", "b"), Revision: pick(m, 0, wire.AgentRevision)}},
-		Start{launch, wire.Start{Restored: saved.Parent}},
-		Heartbeat{launch, wire.Heartbeat{TakenIn: pick(m, nil, nil, new(task.Duration(time.Minute)))}},
+		Hello{launch, agentapi.Hello{Boot: pick(m, "a", "a", "a", "b"), Revision: pick(m, 0, agentapi.AgentRevision)}},
+		Start{launch, agentapi.Start{Restored: saved.Parent}},
+		Heartbeat{launch, agentapi.Heartbeat{TakenIn: pick(m, nil, nil, new(task.Duration(time.Minute)))}},
 		Commit{launch, saved},
-		Finish{launch, wire.Finish{ExitCode: new(pick(m, 0, 1)), Stopped: pick(m, "", "", wire.CausePreempted), Saved: pick(m, &saved, nil)}},
+		Finish{launch, agentapi.Finish{ExitCode: new(pick(m, 0, 1)), Stopped: pick(m, "", "", agentapi.CausePreempted), Saved: pick(m, &saved, nil)}},
 	}
 	return pick(m, inputs...)
 }
@@ -138,11 +138,11 @@ func (m *model) calmInput() Input {
 	}
 	switch holder, next := m.task.Holder(), m.task.Active(); {
 	case holder != nil && holder.StartedAt.IsZero():
-		return Start{holder.Launch, wire.Start{Restored: head}}
+		return Start{holder.Launch, agentapi.Start{Restored: head}}
 	case holder != nil:
-		return Finish{holder.Launch, wire.Finish{ExitCode: new(0), Saved: &wire.Saved{Save: holder.Save + 1, Parent: head}}}
+		return Finish{holder.Launch, agentapi.Finish{ExitCode: new(0), Saved: &agentapi.Saved{Save: holder.Save + 1, Parent: head}}}
 	case next != nil && next.Phase != Launching:
-		return Hello{next.Launch, wire.Hello{Boot: next.Boot}}
+		return Hello{next.Launch, agentapi.Hello{Boot: next.Boot}}
 	}
 	return nil
 }

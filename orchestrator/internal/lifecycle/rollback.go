@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/shared/task"
 )
 
@@ -42,7 +42,7 @@ func (in Finish) mayBlameCheckpoint() bool {
 	if in.Failure == task.ReasonStartupScript {
 		return true
 	}
-	return in.Failure == "" && in.ExitCode != nil && time.Duration(cmp.Or(in.Worked, in.Ran)) < wire.Probation
+	return in.Failure == "" && in.ExitCode != nil && time.Duration(cmp.Or(in.Worked, in.Ran)) < agentapi.Probation
 }
 
 // mayRollBack holds once for a checkpoint, since the next attempt restores a clean one.

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/spec/derive"
 	"github.com/stint-run/stint/shared/task"
 )
 
@@ -56,7 +56,7 @@ func (in Submitted) apply(s *step) error {
 	if in.Rejected != "" {
 		s.end(task.StateRejected, in.Rejected, "%s", in.Why)
 	}
-	s.await(wire.Awaited(in.Spec))
+	s.await(derive.Awaited(in.Spec))
 	return nil
 }
 

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/protocol/wire"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/orchestrator/internal/admission"
 	"github.com/stint-run/stint/shared/task"
 )
@@ -49,10 +49,10 @@ type Task struct {
 	// Rollback is set from a rollback until the task has been seen to go on.
 	Rollback *Rollback `json:"rollback,omitempty"`
 	// Requests tracks users' requests for a checkpoint.
-	Requests wire.CheckpointRequests `json:"requests,omitzero"`
-	Garbage  Garbage                 `json:"garbage,omitzero"`
-	Told     Told                    `json:"told,omitzero"`
-	Measures Measures                `json:"measures,omitzero"`
+	Requests userapi.CheckpointRequests `json:"requests,omitzero"`
+	Garbage  Garbage                    `json:"garbage,omitzero"`
+	Told     Told                       `json:"told,omitzero"`
+	Measures Measures                   `json:"measures,omitzero"`
 	// Borrowers are the tasks that were resumed from this one, whose data stays as long as they do.
 	Borrowers []Link `json:"borrowers,omitempty"`
 
@@ -167,7 +167,7 @@ type Machine struct {
 	Tries  int       `json:"tries,omitempty"`
 
 	Boot string `json:"boot,omitempty"`
-	// Revision is its agent's wire.AgentRevision.
+	// Revision is its agent's agentapi.AgentRevision.
 	Revision int       `json:"revision,omitempty"`
 	HeardAt  time.Time `json:"heard_at,omitzero"`
 	// Probes counts the checks that found the gateway working and the machine silent.

@@ -13,10 +13,10 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
-	"github.com/stint-run/stint/internal/agent/vm"
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/internal/target/aws/awserr"
 	"github.com/stint-run/stint/internal/target/aws/settings"
+	"github.com/stint-run/stint/internal/target/boot"
 	"github.com/stint-run/stint/internal/target/catalog"
 	"github.com/stint-run/stint/shared/task"
 )
@@ -71,7 +71,7 @@ func (c *Compute) request(ctx context.Context, launch port.Launch) (*ec2.RunInst
 	if err != nil {
 		return nil, err
 	}
-	userData, err := vm.Script(name, vm.Settings{Boot: launch.Boot, EC2Metadata: vm.MetadataAddress}, vm.Program(c.Programs[i.Arch]))
+	userData, err := boot.Script(name, boot.Settings{Boot: launch.Boot, EC2Metadata: boot.MetadataAddress}, boot.Program(c.Programs[i.Arch]))
 	if err != nil {
 		return nil, err
 	}
@@ -116,7 +116,7 @@ func disks(i image, size task.Size) []types.BlockDeviceMapping {
 	for _, device := range slices.Sorted(maps.Keys(i.Disks)) {
 		disk := &types.EbsBlockDevice{Encrypted: new(true), DeleteOnTermination: new(true)}
 		if device == i.Root {
-			disk.VolumeType, disk.VolumeSize = types.VolumeTypeGp3, new(int32(vm.DiskGiB(int64(i.Disks[device]), size)))
+			disk.VolumeType, disk.VolumeSize = types.VolumeTypeGp3, new(int32(boot.DiskGiB(int64(i.Disks[device]), size)))
 		}
 		mappings = append(mappings, types.BlockDeviceMapping{DeviceName: &device, Ebs: disk})
 	}

@@ -14,8 +14,8 @@ import (
 	"google.golang.org/api/cloudbilling/v1"
 	"google.golang.org/api/compute/v1"
 
-	"github.com/stint-run/stint/internal/agent/vm"
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/target/boot"
 	"github.com/stint-run/stint/internal/target/catalog"
 	"github.com/stint-run/stint/internal/target/config"
 	"github.com/stint-run/stint/shared/task"
@@ -32,7 +32,7 @@ type Options struct {
 	Project, Deployment string
 	// Config has been through Resolve.
 	Config   config.Config
-	Programs map[string]vm.Program
+	Programs map[string]boot.Program
 	// Store keeps the catalog.
 	Store port.Store
 	Now   func() time.Time

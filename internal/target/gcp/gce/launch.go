@@ -10,8 +10,8 @@ import (
 	"github.com/google/uuid"
 	"google.golang.org/api/compute/v1"
 
-	"github.com/stint-run/stint/internal/agent/vm"
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/target/boot"
 	"github.com/stint-run/stint/internal/target/catalog"
 	"github.com/stint-run/stint/internal/target/gcp/gerr"
 )
@@ -62,14 +62,14 @@ func (c *Compute) instance(ctx context.Context, launch port.Launch) (*compute.In
 	if err != nil {
 		return nil, err
 	}
-	script, err := vm.Script(name, vm.Settings{Boot: launch.Boot, GCEMetadata: vm.MetadataAddress}, c.Programs[i.Arch])
+	script, err := boot.Script(name, boot.Settings{Boot: launch.Boot, GCEMetadata: boot.MetadataAddress}, c.Programs[i.Arch])
 	if err != nil {
 		return nil, err
 	}
 	zone, labels := "zones/"+pool.Zone, map[string]string{deploymentLabel: c.Deployment, "stint-uid": launch.Owner.UID}
 	machineType, card, cards := splitType(pool.Type)
 	disk := &compute.AttachedDiskInitializeParams{
-		SourceImage: pool.Image, DiskSizeGb: vm.DiskGiB(i.GiB, needs.Disk), DiskType: zone + "/diskTypes/" + diskType(machineType), Labels: labels,
+		SourceImage: pool.Image, DiskSizeGb: boot.DiskGiB(i.GiB, needs.Disk), DiskType: zone + "/diskTypes/" + diskType(machineType), Labels: labels,
 	}
 	instance := &compute.Instance{
 		// No label could hold every task's id.

@@ -16,8 +16,8 @@ import (
 	"google.golang.org/api/container/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/stint-run/stint/internal/agent/vm"
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/target/boot"
 	"github.com/stint-run/stint/internal/target/catalog"
 	"github.com/stint-run/stint/internal/target/config"
 	"github.com/stint-run/stint/internal/target/gcp/gce"
@@ -63,7 +63,7 @@ type Options struct {
 	// NodeAccount is the service account of the nodes of Stint's pools.
 	NodeAccount string
 	Config      config.Config
-	Programs    map[string]vm.Program
+	Programs    map[string]boot.Program
 	Store       port.Store
 	// Timing sets how long pods and pools are waited for.
 	Timing port.Timing

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/internal/server/api"
 	"github.com/stint-run/stint/internal/server/gateway"
@@ -91,7 +92,7 @@ func open(ctx context.Context, h home.Home, program string, log *slog.Logger, en
 	d.routes.Handle("/v1/", api.Handler(d.engine.Users()))
 	d.routes.Handle("/agent/", gateway.Handler(d.engine.Agents(), key))
 	d.routes.Handle("/bucket", bucket)
-	d.routes.HandleFunc("POST "+wire.LocalIntakePath, d.enqueue)
+	d.routes.HandleFunc("POST "+userapi.LocalIntakePath, d.enqueue)
 	return d, nil
 }
 
@@ -114,7 +115,7 @@ func (d *deployment) close() error {
 
 // enqueue stands in for a cloud's own way to put a message on the intake queue.
 func (d *deployment) enqueue(w http.ResponseWriter, r *http.Request) {
-	var answer wire.Enqueued
+	var answer userapi.Enqueued
 	body, err := wire.ReadBody(r)
 	if err == nil {
 		answer.MessageID, err = d.intake.Put(r.Context(), body, 0)

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/internal/target/local/home"
 )
@@ -54,7 +55,7 @@ func (w *worker) run(ctx context.Context, program string, ready func()) (err err
 		chores.Wait()
 		err = errors.Join(err, w.close())
 	}()
-	w.routes.HandleFunc("POST "+wire.LocalRetirePath, w.handleRetire)
+	w.routes.HandleFunc("POST "+userapi.LocalRetirePath, w.handleRetire)
 	server, err := w.listen()
 	if err != nil {
 		return err

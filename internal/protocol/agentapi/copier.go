@@ -1,4 +1,4 @@
-package wire
+package agentapi
 
 // CopierName is the name under which the agent starts its own program for a Copy.
 const CopierName = "stint-copy"

@@ -2,7 +2,7 @@
 
 //go:build aws
 
-package vm
+package boot
 
 import (
 	"crypto/sha256"
@@ -18,6 +18,7 @@ import (
 
 	"github.com/stint-run/stint/internal/agent/proc"
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	. "github.com/stint-run/stint/internal/testing/testkit"
 	"github.com/stint-run/stint/internal/testing/vmtest"
@@ -31,7 +32,7 @@ func boot(t *testing.T, stopIn time.Duration, programs map[string]string, answer
 	t.Parallel()
 	var asked atomic.Int32
 	gateway := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.Header.Get("Authorization") != "Bearer 1~secret" || r.URL.Path != "/it's"+wire.ProgramPath+"name" {
+		if r.Header.Get("Authorization") != "Bearer 1~secret" || r.URL.Path != "/it's"+agentapi.ProgramPath+"name" {
 			t.Errorf("%v with %v", r.URL, r.Header)
 		}
 		switch answer := answers[min(int(asked.Add(1)), len(answers))-1].(type) {

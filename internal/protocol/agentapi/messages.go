@@ -1,10 +1,11 @@
-// Package wire holds the messages of the API and the gateway, and the services
-// behind them.
-package wire
+// Package agentapi is the protocol between agents and the gateway: its routes, messages and tokens.
+package agentapi
 
 import (
 	"context"
 	"time"
+
+	"github.com/stint-run/stint/internal/protocol/wire"
 
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/shared/task"
@@ -31,7 +32,7 @@ type Agents interface {
 	Hello(context.Context, port.Owner, Hello) (Welcome, error)
 	Start(context.Context, port.Owner, Start) (Orders, error)
 	Heartbeat(context.Context, port.Owner, Heartbeat) (Orders, error)
-	Grants(context.Context, port.Owner, GrantRequest) (Grants, error)
+	Grants(context.Context, port.Owner, wire.GrantRequest) (wire.Grants, error)
 	Sources(context.Context, port.Owner, SourceQuery) (Sources, error)
 	Commit(context.Context, port.Owner, Saved) (Orders, error)
 	Finish(context.Context, port.Owner, Finish) (Orders, error)
@@ -89,8 +90,8 @@ type Assignment struct {
 	ManifestFormat int  `json:"manifest_format,omitempty"`
 	PlainLast      bool `json:"plain_last,omitempty"`
 	// Checkpoints are those to restore from, newest first. Caught names files that were half written in the first.
-	Checkpoints []Object `json:"checkpoints,omitempty"`
-	Caught      []string `json:"caught,omitempty"`
+	Checkpoints []wire.Object `json:"checkpoints,omitempty"`
+	Caught      []string      `json:"caught,omitempty"`
 	// The attempt writes <DataPrefix><save>/<n> and <LogPrefix><n>.
 	DataPrefix string `json:"data_prefix"`
 	LogPrefix  string `json:"log_prefix"`
@@ -126,15 +127,9 @@ type Sources struct {
 
 // Source is the last checkpoint of a task, whose outputs go in Folder, or in an input's own for "".
 type Source struct {
-	Task       string `json:"task"`
-	Folder     string `json:"folder,omitempty"`
-	Checkpoint Object `json:"checkpoint"`
-}
-
-// Object names a manifest in the bucket, and what it must hash to.
-type Object struct {
-	Key    string `json:"key"`
-	SHA256 string `json:"sha256"`
+	Task       string      `json:"task"`
+	Folder     string      `json:"folder,omitempty"`
+	Checkpoint wire.Object `json:"checkpoint"`
 }
 
 // Start asks to run the script, after a restore.
@@ -243,22 +238,6 @@ type Finish struct {
 	// Saved is the last checkpoint, committed together with the result.
 	Saved       *Saved       `json:"saved,omitempty"`
 	SaveFailure *SaveFailure `json:"save_failure,omitempty"`
-}
-
-// MaxGrants is the most keys in one GrantRequest.
-const MaxGrants = 64
-
-// GrantRequest asks for one method, GET or PUT, on some keys.
-type GrantRequest struct {
-	Method string   `json:"method"`
-	Keys   []string `json:"keys"`
-	// Source, unless empty, is the Task of a Source that an agent reads.
-	Source string `json:"source,omitempty"`
-}
-
-// Grants answers a GrantRequest, in its order.
-type Grants struct {
-	Grants []port.Grant `json:"grants"`
 }
 
 // MaxLogSegment is the most bytes in one object of logs.

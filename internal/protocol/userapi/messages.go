@@ -1,7 +1,10 @@
-package wire
+// Package userapi is the protocol between clients and the API: its messages, and the service behind it.
+package userapi
 
 import (
 	"context"
+
+	"github.com/stint-run/stint/internal/protocol/wire"
 
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/shared/task"
@@ -16,7 +19,7 @@ type Users interface {
 	// Plan returns what a valid spec would be given. It makes no task.
 	Plan(context.Context, task.Spec) (task.Plan, error)
 	OpenUpload(ctx context.Context, id string, upload NewUpload) (Upload, error)
-	UploadGrants(ctx context.Context, id string, request GrantRequest) (Grants, error)
+	UploadGrants(ctx context.Context, id string, request wire.GrantRequest) (wire.Grants, error)
 
 	Status(ctx context.Context, id string) (task.Status, error)
 	List(context.Context, TaskQuery) (TaskPage, error)
@@ -31,7 +34,7 @@ type Users interface {
 	// FilesAt is Files for one of the checkpoints that are kept.
 	FilesAt(ctx context.Context, id string, checkpoint int) (Files, error)
 	Checkpoints(ctx context.Context, id string) (Checkpoints, error)
-	FileGrants(ctx context.Context, id string, request GrantRequest) (Grants, error)
+	FileGrants(ctx context.Context, id string, request wire.GrantRequest) (wire.Grants, error)
 
 	// RequestCheckpoint asks the task's machine for one. Checkpoints tells of the outcome.
 	RequestCheckpoint(ctx context.Context, id string) (CheckpointRequests, error)
@@ -151,8 +154,8 @@ const (
 // Files says where a task's saved workdir is.
 type Files struct {
 	// Checkpoint is the newest or the one asked for, or nil if nothing was saved.
-	Checkpoint *Object  `json:"checkpoint,omitempty"`
-	Outputs    []string `json:"outputs,omitempty"`
+	Checkpoint *wire.Object `json:"checkpoint,omitempty"`
+	Outputs    []string     `json:"outputs,omitempty"`
 	// Members, unless 0, is the size of an array, whose files are its members'.
 	Members int `json:"members,omitempty"`
 }

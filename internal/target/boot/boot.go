@@ -1,0 +1,67 @@
+// Package boot is what a cloud is given to start a machine: the boot script, and the settings that it hands to the agent.
+package boot
+
+import (
+	_ "embed" // for the script
+	"encoding/json"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/protocol/agentapi"
+	"github.com/stint-run/stint/internal/spec/script"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// PodNotice is what a pod has after SIGTERM on a spot node, whatever it asks for.
+const PodNotice = 15 * time.Second
+
+// MetadataAddress is the same on each cloud.
+const MetadataAddress = "http://169.254.169.254"
+
+// Program is one build of the agent.
+type Program struct {
+	// Name is what the gateway serves it under.
+	Name   string `json:"name"`
+	SHA256 string `json:"sha256"`
+}
+
+// Settings are what the boot script hands to the agent.
+type Settings struct {
+	port.Boot
+	// One of these is the address of the cloud's metadata service. The agent knows none by itself.
+	EC2Metadata string `json:"ec2_metadata,omitempty"`
+	GCEMetadata string `json:"gce_metadata,omitempty"`
+	// Pod is true if the agent is inside the task's container already.
+	Pod bool `json:"pod,omitempty"`
+}
+
+//go:embed boot.sh
+var bootScript string
+
+// Script returns what a machine of that name is to run, as root, when it first boots.
+func Script(machine string, settings Settings, program Program) (string, error) {
+	encoded, err := json.Marshal(settings)
+	var head strings.Builder
+	for _, variable := range [][2]string{
+		{"machine", machine},
+		{"stop_at", strconv.FormatInt(settings.StopAt.Unix(), 10)},
+		{"token", settings.Token},
+		{"url", strings.TrimRight(settings.GatewayURL, "/") + agentapi.ProgramPath + program.Name},
+		{"sha256", program.SHA256},
+		{"settings", string(encoded)},
+	} {
+		head.WriteString(variable[0] + "=" + script.Quote(variable[1:]) + "\n")
+	}
+	return strings.Replace(bootScript, "# @variables\n", head.String(), 1), err
+}
+
+// DiskGiB is the size of a machine's disk, which is never less than its image's.
+func DiskGiB(imageGiB int64, asked task.Size) int64 {
+	const spareGiB = 42
+	if asked == 0 {
+		return imageGiB + spareGiB
+	}
+	return max(imageGiB, int64(asked+1<<30-1)>>30)
+}
