@@ -24,6 +24,7 @@ import (
 	"github.com/stint-run/stint/internal/target/config"
 	"github.com/stint-run/stint/internal/testing/fake"
 	. "github.com/stint-run/stint/internal/testing/testkit"
+	"github.com/stint-run/stint/orchestrator"
 	"github.com/stint-run/stint/shared/task"
 )
 
@@ -33,10 +34,11 @@ const sampleInstance = "i-0123456789abcdef0"
 // calls that go past them get canned answers.
 type sampled struct {
 	*function
-	t     *testing.T
-	fakes *fake.Deployment
-	now   time.Time
-	log   bytes.Buffer
+	t      *testing.T
+	engine *orchestrator.Engine
+	fakes  *fake.Deployment
+	now    time.Time
+	log    bytes.Buffer
 
 	mu sync.Mutex
 	// state is what EC2 says of the instance, and requests holds the last body of each JSON call.
@@ -57,7 +59,7 @@ func newSampled(t *testing.T, name settings.Function) *sampled {
 	s.ports.Store, s.ports.Signals, s.ports.Intake, s.ports.Bucket = s.fakes.Store, s.fakes.Signals, s.fakes.Intake, s.fakes.Bucket
 	s.ports.Compute = s.fakes.Cloud
 	s.fakes.Cloud.OnLaunch = func(vm *fake.VM) { vm.ID = strings.Replace(vm.ID, "vm1", sampleInstance, 1) }
-	OK(t, s.open(t.Context()))
+	s.engine = Must(s.host.Engine(t.Context()))
 	OK(t, s.engine.Intake(t.Context(), port.Message{ID: "sample", Body: []byte("script: x")}))
 	return s
 }

@@ -4,13 +4,13 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"runtime/debug"
 
 	"github.com/aws/aws-lambda-go/events"
 
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/target/aws/settings"
+	"github.com/stint-run/stint/orchestrator"
 )
 
 // Invoke implements lambda.Handler.
@@ -38,47 +38,43 @@ func call[Event, Answer any](ctx context.Context, payload []byte, handle func(co
 	return json.Marshal(answer)
 }
 
-func (f *function) sweep(ctx context.Context, _ events.EventBridgeEvent) (report userapi.SweepReport, err error) {
-	if err = f.open(ctx); err == nil {
-		report, err = countedUsers{f.engine.Users(), f.metrics}.Sweep(ctx, false)
+func (f *function) sweep(ctx context.Context, _ events.EventBridgeEvent) (userapi.SweepReport, error) {
+	engine, err := f.host.Engine(ctx)
+	if err != nil {
+		return userapi.SweepReport{}, err
 	}
-	return report, err
+	return f.users(engine).Sweep(ctx, false)
 }
 
 // work takes a batch, which is all from one queue.
 func (f *function) work(ctx context.Context, batch events.SQSEvent) (events.SQSEventResponse, error) {
-	// Without the key each message fails, and so comes again sooner than if the call did.
-	closed := f.open(ctx)
-	queue, handle := f.signals, f.signal
-	if len(batch.Records) > 0 && batch.Records[0].EventSourceARN == f.Intake.ARN {
-		queue, handle = f.intake, f.engine.Intake
+	engine, keyErr := f.host.Engine(ctx)
+	isIntake := len(batch.Records) > 0 && batch.Records[0].EventSourceARN == f.Intake.ARN
+	queue := f.signals
+	if isIntake {
+		queue = f.intake
 	}
-	return queue.Receive(ctx, batch, func(ctx context.Context, message port.Message) (err error) {
-		defer func() {
-			if p := recover(); p != nil { // one message must not take its batch to the dead letters
-				err = fmt.Errorf("panic: %v\n%s", p, debug.Stack())
-			}
-			if err != nil {
-				f.ports.Log.Warn("a message failed", "message", message.ID, "error", err)
-			}
-		}()
-		if closed != nil {
-			return closed
+	return queue.Receive(ctx, batch, f.host.Guard(func(ctx context.Context, message port.Message) error {
+		switch {
+		case keyErr != nil: // a message that fails comes again sooner than a batch that fails
+			return keyErr
+		case isIntake:
+			return engine.Intake(ctx, message)
 		}
-		return handle(ctx, message)
-	}), nil
+		return f.signal(ctx, engine, message)
+	})), nil
 }
 
 // signal takes EC2's events out of the signal queue, and leaves the timers to the engine.
 // An event that becomes a dead letter is dropped: by then the machine's silence has told the same.
-func (f *function) signal(ctx context.Context, message port.Message) error {
+func (f *function) signal(ctx context.Context, engine *orchestrator.Engine, message port.Message) error {
 	var event events.EventBridgeEvent
 	if json.Unmarshal(message.Body, &event) != nil || event.Source != "aws.ec2" {
-		return f.engine.Signal(ctx, message)
+		return engine.Signal(ctx, message)
 	}
 	notice, ours, err := f.compute.Notice(ctx, event)
 	if !ours {
 		return err
 	}
-	return f.engine.Notice(ctx, notice)
+	return engine.Notice(ctx, notice)
 }

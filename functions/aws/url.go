@@ -27,12 +27,8 @@ func (f *function) serve(ctx context.Context, event events.LambdaFunctionURLRequ
 	request, err := requestOf(ctx, event)
 	if err != nil {
 		wire.Fail(w, wire.Errorf(wire.CodeInvalid, "the request is malformed"))
-	} else if err = f.open(ctx); err != nil {
-		// The cause is for the log alone: anyone may call the gateway.
-		f.ports.Log.Error("the function can't open", "error", err)
-		wire.Fail(w, wire.Errorf(wire.CodeUnavailable, "the %s function can't read the deployment's key; its log says why", f.Function))
 	} else {
-		f.routes.ServeHTTP(w, request)
+		f.host.ServeHTTP(w, request)
 	}
 	if w.status >= http.StatusInternalServerError {
 		f.ports.Log.Warn("a request failed", "request", event.RequestContext.RequestID, "path", event.RawPath, "error", w.body.String())

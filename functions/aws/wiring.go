@@ -1,10 +1,7 @@
 package main
 
 import (
-	"cmp"
-	"context"
 	"log/slog"
-	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -19,8 +16,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ssm"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/server/api"
-	"github.com/stint-run/stint/internal/server/gateway"
+	"github.com/stint-run/stint/internal/protocol/userapi"
+	"github.com/stint-run/stint/internal/server/host"
 	"github.com/stint-run/stint/internal/target/aws/bus"
 	"github.com/stint-run/stint/internal/target/aws/dynamo"
 	"github.com/stint-run/stint/internal/target/aws/ec2compute"
@@ -29,12 +26,9 @@ import (
 	"github.com/stint-run/stint/internal/target/aws/settings"
 	"github.com/stint-run/stint/internal/target/aws/sqsqueue"
 	"github.com/stint-run/stint/internal/target/config"
-	"github.com/stint-run/stint/internal/target/vault"
 	"github.com/stint-run/stint/orchestrator"
 	"github.com/stint-run/stint/shared/task"
 )
-
-const probeLimit = 10 * time.Second
 
 // function is one of the deployment's functions. Lambda gives it one invocation at a time.
 type function struct {
@@ -43,12 +37,8 @@ type function struct {
 	compute         *ec2compute.Compute
 	secrets         secrets.Store
 	intake, signals sqsqueue.Queue
-	programs        port.Bucket
 	metrics         metrics
-
-	// These are nil until the key has been read.
-	engine *orchestrator.Engine
-	routes http.Handler
+	host            *host.Host
 }
 
 func newFunction(s settings.Settings, c config.Config, sdk aws.Config, now func() time.Time, log *slog.Logger) (*function, error) {
@@ -64,7 +54,6 @@ func newFunction(s settings.Settings, c config.Config, sdk aws.Config, now func(
 		secrets:  secrets.Store{SSM: ssm.NewFromConfig(sdk), Manager: secretsmanager.NewFromConfig(sdk), Path: s.SecretsPath(), Prefix: c.SecretPrefix},
 		intake:   sqsqueue.Queue{Client: queues, URL: s.Intake.URL, DeadURL: s.Intake.DeadURL},
 		signals:  sqsqueue.Queue{Client: queues, URL: s.Signals.URL, DeadURL: s.Signals.DeadURL},
-		programs: s3bucket.New(objects, s.ProgramBucket),
 		metrics:  metrics{log, s.Name, now},
 	}
 	f.ports = port.Deployment{
@@ -74,37 +63,18 @@ func newFunction(s settings.Settings, c config.Config, sdk aws.Config, now func(
 		Admit: func(spec task.Spec) []task.Problem {
 			return slices.Concat(f.compute.Admit(spec), f.secrets.Admit(spec))
 		},
-		Examine: f.compute.Examine, Quotas: c.AllQuotas(config.CloudMachines), Flavors: c.FlavorsBought(), Ledgers: new(sync.Mutex),
-
-		Transfer:   port.Transfer{Home: sdk.Region, USDPerGB: 0.02}, // the list price between most regions
+		Examine: f.compute.Examine, Ledgers: new(sync.Mutex),
 		GatewayURL: strings.TrimRight(s.GatewayURL, "/"), Timing: port.CloudTiming(), Now: now, Log: log,
 	}
-	f.ports.Timing.Retention = cmp.Or(time.Duration(c.Retention), f.ports.Timing.Retention)
+	host.Configure(&f.ports, c, sdk.Region)
+	f.host = &host.Host{
+		Role: host.Role(s.Function), Ports: &f.ports, Programs: s3bucket.New(objects, s.ProgramBucket),
+		ReadKey: f.secrets.Key, Users: f.users,
+	}
 	return f, nil
 }
 
-// open makes the engine at the first invocation that can read the key.
-func (f *function) open(ctx context.Context) (err error) {
-	if f.engine != nil {
-		return nil
-	}
-	if f.Function != settings.Reader { // which makes no task and no token
-		if f.ports.Key, err = f.secrets.Key(ctx, f.Function != settings.Gateway); err == nil {
-			f.ports.Key, err = vault.WholeKey(ctx, f.ports.Store, f.ports.Key)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	f.ports.ProbeGateway = gateway.Probe(&http.Client{Timeout: probeLimit}, f.ports.GatewayURL, f.ports.Key)
-	f.engine = orchestrator.New(f.ports)
-	switch f.Function {
-	case settings.Gateway:
-		f.routes = gateway.WithPrograms(f.engine.Agents(), f.ports.Key, f.programs)
-	case settings.API:
-		f.routes = api.Handler(countedUsers{f.engine.Users(), f.metrics})
-	case settings.Reader:
-		f.routes = api.ReadOnlyHandler(f.engine.Users())
-	}
-	return nil
+// users is the engine's service, with metrics.
+func (f *function) users(engine *orchestrator.Engine) userapi.Users {
+	return countedUsers{engine.Users(), f.metrics}
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/server/host"
 	"github.com/stint-run/stint/internal/target/gcp/queue"
 	"github.com/stint-run/stint/internal/testing/fake"
 	. "github.com/stint-run/stint/internal/testing/testkit"
@@ -30,7 +31,8 @@ func replay(t *testing.T, name, path, body, id string, cancelled bool) string {
 	fakes := fake.NewDeployment(func() time.Time { return time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC) }, "us-central1-a", "us-central1-b")
 	fakes.Cloud.OnLaunch = func(vm *fake.VM) { vm.ID = vm.Owner.Name() }
 	f := &function{settings: settings{Function: name}, ports: fakes.Ports(), intake: queue.Queue{Tries: tries}, signals: queue.Queue{Tries: tries}}
-	f.readKey = func(context.Context) ([]byte, error) { return f.ports.Key, nil }
+	readKey := func(context.Context, bool) ([]byte, error) { return f.ports.Key, nil }
+	f.host = &host.Host{Role: host.Role(name), Ports: &f.ports, ReadKey: readKey, WorkerRoutes: f.workerRoutes}
 	engine := orchestrator.New(f.ports)
 	OK(t, engine.Intake(t.Context(), port.Message{ID: "sample", Body: []byte("script: x")}))
 	if cancelled {

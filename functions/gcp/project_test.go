@@ -160,7 +160,7 @@ func (d *deployment) uploadAgent(build string) {
 	data := Must(os.ReadFile(build + "/" + runtime.GOARCH + ".stint-agent"))
 	sum := fmt.Sprintf("%x", sha256.Sum256(data))
 	d.Programs = map[string]boot.Program{runtime.GOARCH: {Name: sum + ".stint-agent", SHA256: sum}}
-	OK(d.t, d.function(gateway).programs.Put(d.ctx, sum+".stint-agent", data))
+	OK(d.t, d.function(gateway).host.Programs.Put(d.ctx, sum+".stint-agent", data))
 }
 
 func (d *deployment) client(name string) *client.Client {

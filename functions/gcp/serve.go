@@ -9,8 +9,6 @@ import (
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
-	userapi "github.com/stint-run/stint/internal/server/api"
-	agentapi "github.com/stint-run/stint/internal/server/gateway"
 	"github.com/stint-run/stint/internal/target/gcp/gce"
 	"github.com/stint-run/stint/internal/target/gcp/queue"
 	"github.com/stint-run/stint/orchestrator"
@@ -20,7 +18,6 @@ const (
 	timerPath = "/timer"
 	// Callers give up on a request after 30 s, and the next sweep comes after 300.
 	requestLimit, messageLimit, sweepLimit = 28 * time.Second, 2 * time.Minute, 280 * time.Second
-	probeLimit                             = 10 * time.Second
 )
 
 func (f *function) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -30,40 +27,7 @@ func (f *function) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), limit)
 	defer cancel()
-	routes, err := f.open(ctx)
-	if err != nil {
-		// The cause is for the log alone: anyone may call the gateway.
-		f.ports.Log.Error("the function can't open", "error", err)
-		wire.Fail(w, wire.Errorf(wire.CodeUnavailable, "the %s function can't read the deployment's key; its log says why", f.Function))
-		return
-	}
-	routes.ServeHTTP(w, r.WithContext(ctx))
-}
-
-// open makes the engine at the first request that can read the key.
-func (f *function) open(ctx context.Context) (_ http.Handler, err error) {
-	f.opening.Lock()
-	defer f.opening.Unlock()
-	if f.routes != nil {
-		return f.routes, nil
-	}
-	if f.Function != reader { // which makes no task and no token
-		if f.ports.Key, err = f.readKey(ctx); err != nil {
-			return nil, err
-		}
-	}
-	f.ports.ProbeGateway = agentapi.Probe(&http.Client{Timeout: probeLimit}, f.ports.GatewayURL, f.ports.Key)
-	switch engine := orchestrator.New(f.ports); f.Function {
-	case gateway:
-		f.routes = agentapi.WithPrograms(engine.Agents(), f.ports.Key, f.programs)
-	case api:
-		f.routes = userapi.Handler(engine.Users())
-	case worker:
-		f.routes = f.workerRoutes(engine)
-	default:
-		f.routes = userapi.ReadOnlyHandler(engine.Users())
-	}
-	return f.routes, nil
+	f.host.ServeHTTP(w, r.WithContext(ctx))
 }
 
 func (f *function) workerRoutes(engine *orchestrator.Engine) http.Handler {
@@ -104,14 +68,7 @@ func (f *function) receive(q queue.Queue, read func(http.Header, []byte) (queue.
 			wire.Fail(w, wire.Errorf(wire.CodeInvalid, "%v", err))
 			return
 		}
-		err = q.Receive(ctx, delivery, func(ctx context.Context, message port.Message) error {
-			err := handle(ctx, message)
-			if err != nil {
-				f.ports.Log.Warn("a message failed", "id", message.ID, "try", delivery.Try, "error", err)
-			}
-			return err
-		})
-		if err != nil {
+		if err := q.Receive(ctx, delivery, f.host.Guard(handle)); err != nil {
 			wire.Fail(w, err)
 			return
 		}

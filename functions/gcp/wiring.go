@@ -1,7 +1,6 @@
 package gcp
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -25,6 +24,7 @@ import (
 	htransport "google.golang.org/api/transport/http"
 
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/internal/server/host"
 	"github.com/stint-run/stint/internal/target/config"
 	"github.com/stint-run/stint/internal/target/gcp/firestore"
 	"github.com/stint-run/stint/internal/target/gcp/gce"
@@ -32,7 +32,6 @@ import (
 	"github.com/stint-run/stint/internal/target/gcp/gke"
 	"github.com/stint-run/stint/internal/target/gcp/queue"
 	"github.com/stint-run/stint/internal/target/gcp/secrets"
-	"github.com/stint-run/stint/internal/target/vault"
 	"github.com/stint-run/stint/shared/task"
 )
 
@@ -48,12 +47,7 @@ type function struct {
 	settings
 	ports           port.Deployment
 	intake, signals queue.Queue
-	programs        port.Bucket
-	readKey         func(context.Context) ([]byte, error)
-
-	opening sync.Mutex
-	// routes is nil until the key has been read.
-	routes http.Handler
+	host            *host.Host
 }
 
 // clients that speak REST share one token and one pool of connections.
@@ -132,14 +126,7 @@ func newFunction(ctx context.Context, s settings, timing port.Timing, now func()
 		}),
 		Store: store, Timing: timing, Now: now, Log: log,
 	})
-	f := &function{settings: s, intake: queueOf(s.Intake), signals: queueOf(s.Signals), programs: bucket(s.ProgramBucket)}
-	f.readKey = func(ctx context.Context) ([]byte, error) {
-		first, err := kept.Key(ctx, s.Function != gateway)
-		if err != nil {
-			return nil, err
-		}
-		return vault.WholeKey(ctx, store, first)
-	}
+	f := &function{settings: s, intake: queueOf(s.Intake), signals: queueOf(s.Signals)}
 	f.ports = port.Deployment{
 		Store: store, Intake: f.intake, Signals: f.signals, Bucket: bucket(s.Bucket), Secrets: kept, Compute: machines,
 		Announcer: queue.News{PubSub: c.pubsub, Topic: project + "/topics/" + s.News},
@@ -147,10 +134,12 @@ func newFunction(ctx context.Context, s settings, timing port.Timing, now func()
 		Examine: func(ctx context.Context) []port.Finding {
 			return slices.Concat(examineFunctions(ctx, c.http, s), []port.Finding{examineRights(ctx, c.http, s)}, machines.Examine(ctx))
 		},
-		Quotas: configured.AllQuotas(config.CloudMachines), Flavors: configured.FlavorsBought(),
-		Transfer:       port.Transfer{Home: s.Region, USDPerGB: 0.02}, // the list price within North America or Europe
 		SweepNodePools: machines.SweepNodePools, GatewayURL: s.URLs[gateway], Timing: timing, Now: now, Log: log,
 	}
-	f.ports.Timing.Retention = cmp.Or(time.Duration(configured.Retention), f.ports.Timing.Retention)
+	host.Configure(&f.ports, configured, s.Region)
+	f.host = &host.Host{
+		Role: host.Role(s.Function), Ports: &f.ports, Programs: bucket(s.ProgramBucket),
+		ReadKey: kept.Key, WorkerRoutes: f.workerRoutes,
+	}
 	return f, nil
 }
