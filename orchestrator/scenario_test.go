@@ -49,6 +49,8 @@ type scenario struct {
 	// faults holds what is to befall the next calls of each name.
 	faults      map[string][]string
 	dead, quiet bool
+	// namesTasks puts the id of its task before each event.
+	namesTasks bool
 	states      map[string]string
 }
 
@@ -63,7 +65,7 @@ func (s *scenario) showCommit(commit port.Commit) {
 	for _, e := range commit.Events {
 		event := Must(decode[storedEvent](e.Data))
 		if !s.quiet || event.Type != task.EventCheckpointed {
-			s.say("%s: %s", event.Type, event.Message)
+			s.say("%s%s: %s", s.owner(commit, e), event.Type, event.Message)
 		}
 	}
 	if w := commit.Writes[0]; w.Key.Kind == kindTask && !w.Delete {
@@ -73,6 +75,23 @@ func (s *scenario) showCommit(commit port.Commit) {
 			s.say("=> %s is %s", status.ID, state)
 		}
 	}
+}
+
+func (s *scenario) owner(commit port.Commit, event port.Event) string {
+	for _, w := range commit.Writes {
+		if s.namesTasks && w.Key.Kind == kindTask && Must(decode[storedTask](w.Data)).UID == event.Stream {
+			return "[" + w.Key.ID + "] "
+		}
+	}
+	return ""
+}
+
+// taskID is the id among a command's arguments, or else "t".
+func taskID(arguments []string) string {
+	if len(arguments) == 0 {
+		return "t"
+	}
+	return arguments[0]
 }
 
 var namedErrors = map[string]error{
@@ -109,17 +128,24 @@ func (s *scenario) play(words []string) (err error) {
 		s.queue = append(s.queue, queued{port.Message{ID: rest[0], Body: []byte(strings.Join(rest[1:], " "))}, s.now, s.engine.Intake})
 	case "wait":
 		s.wait(Must(time.ParseDuration(rest[0])))
-	case "cancel":
-		_, err = users.Cancel(s.ctx, "t")
+	case "name-tasks":
+		s.namesTasks = true
+	case "members": // [ID]
+		s.say("%v", s.status(taskID(rest)).Members)
+	case "queue":
+		quota := Must(users.Quotas(s.ctx)).Quotas[0]
+		s.say("%d of %d machines are in use, and %d tasks wait", quota.Limits[0].Used, quota.Limits[0].Limit, quota.Waiting)
+	case "cancel": // [ID]
+		_, err = users.Cancel(s.ctx, taskID(rest))
 	case "drill":
 		_, err = users.Preempt(s.ctx, "t", userapi.Drill{Hard: len(rest) > 0})
 	case "sweep":
 		var report userapi.SweepReport
 		report, err = users.Sweep(s.ctx, len(rest) > 0)
 		s.say("%+v", report)
-	case "status":
+	case "status": // [ID]
 		var status task.Status
-		if status, err = users.Status(s.ctx, "t"); err == nil {
+		if status, err = users.Status(s.ctx, taskID(rest)); err == nil {
 			s.say("%s, attempts %d, preemptions %d, refusals %d, checkpoints %d, live machines %d, cost $%.2f", status.State,
 				status.Attempts, status.Preemptions, status.Refusals, status.Checkpoints, status.LiveMachines, *status.CostUSD)
 		}
