@@ -3,32 +3,24 @@ package orchestrator
 import (
 	"context"
 	"errors"
-	"fmt"
-	"maps"
 	"net/http"
-	"slices"
+	"time"
 
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
-	"github.com/stint-run/stint/internal/spec/derive"
-	"github.com/stint-run/stint/internal/spec/script"
-	"github.com/stint-run/stint/internal/storage/checkpoint"
 	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
+	"github.com/stint-run/stint/orchestrator/internal/record"
 	"github.com/stint-run/stint/shared/task"
 )
 
-// agents is the engine as the gateway sees it.
+// agents is the engine as the gateway sees it. It turns the agents' messages into the state machine's inputs.
 type agents struct{ *Engine }
 
-func (a agents) find(ctx context.Context, owner port.Owner) (*visit, error) {
-	v, err := a.visit(ctx, owner.Task)
-	if errors.Is(err, port.ErrNotFound) || err == nil && v.task.UID != owner.UID {
-		return nil, agentError(lifecycle.ErrOver)
-	}
-	return v, err
-}
+// maxCodeBytes bounds the fields of a message that are codes, such as a failure's reason.
+const maxCodeBytes = 64
 
+// agentError gives an error of the state machine its code in the protocol.
 func agentError(err error) error {
 	switch {
 	case errors.Is(err, lifecycle.ErrOver):
@@ -39,80 +31,45 @@ func agentError(err error) error {
 	return err
 }
 
+func (a agents) find(ctx context.Context, owner port.Owner) (*visit, error) {
+	v, err := a.visitOwner(ctx, owner)
+	if errors.Is(err, port.ErrNotFound) {
+		return nil, agentError(lifecycle.ErrOver)
+	}
+	return v, err
+}
+
+// findHolder is find for a call that needs the lease.
+func (a agents) findHolder(ctx context.Context, owner port.Owner) (*visit, *lifecycle.Attempt, error) {
+	v, err := a.find(ctx, owner)
+	if err != nil {
+		return nil, nil, err
+	}
+	holder := v.task.HolderOn(owner.Launch)
+	if holder == nil {
+		return nil, nil, agentError(lifecycle.ErrOver)
+	}
+	return v, holder, nil
+}
+
+func (a agents) apply(ctx context.Context, owner port.Owner, in lifecycle.Input) (*visit, error) {
+	v, err := a.find(ctx, owner)
+	if err != nil {
+		return nil, err
+	}
+	return v, agentError(v.answer(ctx, in))
+}
+
 func (a agents) Hello(ctx context.Context, owner port.Owner, hello agentapi.Hello) (agentapi.Welcome, error) {
 	welcome := agentapi.Welcome{Heartbeat: task.Duration(a.d.Timing.Heartbeat)}
-	v, err := a.find(ctx, owner)
-	if err == nil {
-		err = v.answer(ctx, lifecycle.Hello{Launch: owner.Launch, Hello: hello})
-	}
+	v, err := a.apply(ctx, owner, lifecycle.Hello{Launch: owner.Launch, BootID: hello.Boot, Revision: hello.Revision})
 	if err != nil {
-		return welcome, agentError(err)
+		return welcome, err
 	}
-	if m := v.task.Holder(); m != nil && m.Launch == owner.Launch {
-		welcome.Assignment, err = v.assignment(ctx, m)
+	if holder := v.task.HolderOn(owner.Launch); holder != nil {
+		welcome.Assignment, err = v.assignment(ctx, holder, owner.Launch)
 	}
 	return welcome, agentError(err)
-}
-
-func (v *visit) assignment(ctx context.Context, m *lifecycle.Machine) (*agentapi.Assignment, error) {
-	spec, err := v.spec(ctx)
-	if err != nil {
-		return nil, err
-	}
-	work := &agentapi.Assignment{
-		Task: v.task.Status.ID, UID: v.task.UID, Attempt: m.Attempt, Zone: m.Pool.Zone, Container: spec.Container,
-		ArrayIndex: v.task.Status.ArrayIndex, Env: spec.Env, SearchPath: v.cachedSpec.SearchPath, Exclude: spec.Exclude, Outputs: spec.Outputs,
-		CheckpointEvery: spec.Checkpoint.Every, Grace: spec.Checkpoint.Grace, Checkpoints: manifests(&v.task),
-		NoHold: spec.Checkpoint.Hold != nil && !*spec.Checkpoint.Hold, OnNotice: spec.Checkpoint.OnNotice,
-		DataPrefix: v.task.AttemptPrefix(m.Attempt), LogPrefix: v.task.LogPrefix(m.Attempt),
-	}
-	// A client of the first release must still be able to pull what it submits, and the results of a queue's tasks.
-	work.ManifestFormat, work.PlainLast = min(v.cachedSpec.ManifestFormat, checkpoint.PagedFormat), v.cachedSpec.Queued
-	if v.cachedSpec.Queued {
-		work.ManifestFormat = checkpoint.PagedFormat
-	}
-	if len(v.task.Checkpoints) > 0 {
-		work.Caught = v.task.Checkpoints[0].Caught
-	}
-	if work.Script, err = script.Body(spec.Script, spec.ScriptBase64); err != nil {
-		return nil, err
-	}
-	if work.StartupScript, err = script.Body(spec.StartupScript, spec.StartupScriptBase64); err != nil {
-		return nil, err
-	}
-	work.Secrets, err = v.secrets(ctx, spec)
-	if errors.Is(err, port.ErrNotFound) || errors.Is(err, port.ErrDenied) || errors.Is(err, port.ErrInvalid) {
-		err = v.answer(ctx, lifecycle.Unrunnable{Reason: task.ReasonSecret, Why: err.Error()})
-	}
-	assignData(work, spec)
-	return work, err
-}
-
-// secrets reads the values anew for each attempt, so that a rotated one is found.
-func (v *visit) secrets(ctx context.Context, spec task.Spec) (map[string]string, error) {
-	values := map[string]string{}
-	if len(derive.ClientSecrets(spec)) > 0 {
-		upload := v.task.Origin.Upload
-		if v.task.Member != nil {
-			upload = v.task.Member.Upload
-		}
-		handed, err := v.d.Secrets.Get(ctx, upload)
-		if err != nil {
-			return nil, fmt.Errorf("the task's secrets can't be read from the secret store: %w", err)
-		}
-		maps.Copy(values, handed)
-	}
-	references := derive.Secrets(spec)
-	for _, name := range slices.Sorted(maps.Keys(references)) {
-		if reference := references[name]; !derive.FromClient(reference) {
-			value, err := v.d.Secrets.Resolve(ctx, reference)
-			if err != nil {
-				return nil, fmt.Errorf("%s: %s: %w", derive.SecretField(name), reference, err)
-			}
-			values[name] = value
-		}
-	}
-	return values, nil
 }
 
 func (a agents) Wanted(ctx context.Context, owner port.Owner) error {
@@ -120,95 +77,107 @@ func (a agents) Wanted(ctx context.Context, owner port.Owner) error {
 	if err != nil {
 		return err
 	}
-	if m := v.task.Machine(owner.Launch); m == nil || m.Phase == lifecycle.Releasing {
+	if m := v.task.Machine(owner.Launch); m == nil || m.IsReleased() {
 		return agentError(lifecycle.ErrOver)
 	}
 	return nil
 }
 
 func (a agents) Start(ctx context.Context, owner port.Owner, start agentapi.Start) (agentapi.Orders, error) {
-	return a.tell(ctx, owner, lifecycle.Start{Launch: owner.Launch, Start: start})
+	return a.applyForOrders(ctx, owner, lifecycle.Start{Launch: owner.Launch, Restored: start.Restored, Damage: start.Damage})
 }
 
 func (a agents) Heartbeat(ctx context.Context, owner port.Owner, beat agentapi.Heartbeat) (agentapi.Orders, error) {
-	return a.tell(ctx, owner, lifecycle.Heartbeat{Launch: owner.Launch, Heartbeat: beat})
+	return a.applyForOrders(ctx, owner, lifecycle.Heartbeat{
+		Launch:      owner.Launch,
+		TakenIn:     (*time.Duration)(beat.TakenIn),
+		Ran:         time.Duration(beat.Ran),
+		ScriptEnded: beat.ScriptEnded,
+		SaveFailure: (*lifecycle.SaveFailure)(beat.Failure),
+		Fetching:    beat.Fetching,
+	})
 }
 
 func (a agents) Commit(ctx context.Context, owner port.Owner, saved agentapi.Saved) (agentapi.Orders, error) {
-	if err := checkSaved(&saved); err != nil {
+	checked, err := checkSaved(&saved)
+	if err != nil {
 		return agentapi.Orders{}, err
 	}
-	return a.tell(ctx, owner, lifecycle.Commit{Launch: owner.Launch, Saved: saved})
+	return a.applyForOrders(ctx, owner, lifecycle.Commit{Launch: owner.Launch, Saved: *checked})
 }
 
 func (a agents) Finish(ctx context.Context, owner port.Owner, finish agentapi.Finish) (agentapi.Orders, error) {
-	if err := checkSaved(finish.Saved); err != nil {
+	saved, err := checkSaved(finish.Saved)
+	if err != nil {
 		return agentapi.Orders{}, err
 	}
-	if len(finish.Failure) > 64 || len(finish.Stopped) > 64 {
-		return agentapi.Orders{}, wire.Errorf(wire.CodeInvalid, "failure and stopped are codes, of up to 64 bytes")
+	if len(finish.Failure) > maxCodeBytes || len(finish.Stopped) > maxCodeBytes {
+		return agentapi.Orders{}, wire.Errorf(wire.CodeInvalid, "failure and stopped are codes, of up to %d bytes", maxCodeBytes)
 	}
-	return a.tell(ctx, owner, lifecycle.Finish{Launch: owner.Launch, Finish: finish})
+	return a.applyForOrders(ctx, owner, lifecycle.Finish{
+		Launch:      owner.Launch,
+		Stopped:     finish.Stopped,
+		ExitCode:    finish.ExitCode,
+		Failure:     finish.Failure,
+		Message:     finish.Message,
+		Ran:         time.Duration(finish.Ran),
+		Worked:      time.Duration(finish.Worked),
+		Warnings:    finish.Warnings,
+		Saved:       saved,
+		SaveFailure: (*lifecycle.SaveFailure)(finish.SaveFailure),
+	})
 }
 
-func checkSaved(saved *agentapi.Saved) error {
-	if saved != nil && !sha256Pattern.MatchString(saved.SHA256) {
-		return wire.Errorf(wire.CodeInvalid, "sha256 must be 64 hex digits")
+// checkSaved returns nil for nil.
+func checkSaved(saved *agentapi.Saved) (*lifecycle.Saved, error) {
+	switch {
+	case saved == nil:
+		return nil, nil
+	case !sha256Pattern.MatchString(saved.SHA256):
+		return nil, wire.Errorf(wire.CodeInvalid, "sha256 must be 64 hex digits")
+	case len(saved.Kind) > maxCodeBytes:
+		return nil, wire.Errorf(wire.CodeInvalid, "kind is a code, of up to %d bytes", maxCodeBytes)
 	}
-	if saved != nil && len(saved.Kind) > 64 {
-		return wire.Errorf(wire.CodeInvalid, "kind is a code, of up to 64 bytes")
-	}
-	return nil
+	return &lifecycle.Saved{
+		Save: saved.Save, SHA256: saved.SHA256, Parent: saved.Parent, Kind: saved.Kind, Request: saved.Request,
+		Files: saved.Files, Bytes: saved.Bytes, Uploaded: saved.Uploaded,
+		Worked: time.Duration(saved.Worked), Held: time.Duration(saved.Held), Interval: time.Duration(saved.Interval),
+		Flaws: lifecycle.Flaws{Warning: saved.Warning, Caught: saved.Caught, Cut: saved.Cut, Abandoned: saved.Abandoned},
+	}, nil
 }
 
-func (a agents) tell(ctx context.Context, owner port.Owner, in lifecycle.Input) (agentapi.Orders, error) {
-	v, err := a.find(ctx, owner)
-	if err == nil {
-		err = v.answer(ctx, in)
-	}
+// applyForOrders applies an input, and returns the orders for its sender. Only the holder of the lease has any.
+func (a agents) applyForOrders(ctx context.Context, owner port.Owner, in lifecycle.Input) (agentapi.Orders, error) {
+	v, err := a.apply(ctx, owner, in)
 	if err != nil {
-		return agentapi.Orders{}, agentError(err)
+		return agentapi.Orders{}, err
 	}
-	return v.orders(owner), nil
-}
-
-func (v *visit) orders(owner port.Owner) agentapi.Orders {
-	m, now, timing := v.task.Machine(owner.Launch), v.now(), v.d.Timing
-	if m == nil || m.Phase != lifecycle.Working {
-		return agentapi.Orders{}
+	holder := v.task.HolderOn(owner.Launch)
+	if holder == nil {
+		return agentapi.Orders{}, nil
 	}
+	now, timing := a.now(), a.d.Timing
 	orders := agentapi.Orders{
-		TimeLeft:    task.Duration(v.task.Rules.Timeout - v.task.Ran),
+		Stop:        v.task.StopCause(holder),
+		TimeLeft:    task.Duration(v.task.Rules.Timeout - v.task.Job.Ran),
 		LogsEvery:   task.Duration(timing.Logs),
 		LogsAtFirst: task.Duration(timing.FollowedLogs / 2),
 	}
-	if requests := v.task.Requests; requests.Asked > requests.Answered {
-		orders.Checkpoint = requests.Asked
+	if orders.Stop != "" {
+		orders.StopIn = task.Duration(max(holder.Drain.By.Sub(now), 0))
 	}
-	if m.FollowedUntil.After(now) {
+	if holder.FollowedUntil.After(now) {
 		orders.LogsEvery = task.Duration(timing.FollowedLogs)
 	}
-	if orders.Stop = v.task.StopCause(m); orders.Stop != "" {
-		orders.StopIn = task.Duration(max(m.LeaveBy.Sub(now), 0))
+	if requests := v.task.Requests(); requests.Asked > requests.Answered {
+		orders.Checkpoint = requests.Asked
 	}
-	return orders
+	return orders, nil
 }
 
-func (a agents) findHolder(ctx context.Context, owner port.Owner) (*visit, *lifecycle.Machine, error) {
-	v, err := a.find(ctx, owner)
-	if err != nil {
-		return nil, nil, err
-	}
-	m := v.task.Holder()
-	if m == nil || m.Launch != owner.Launch {
-		return nil, nil, agentError(lifecycle.ErrOver)
-	}
-	return v, m, nil
-}
-
-// Grants lets the holder read its task's checkpoints and those that it declared as inputs, and write under its own attempt.
+// Grants lets the holder write under its own attempt, and read the checkpoints of its task and of the tasks that are its inputs.
 func (a agents) Grants(ctx context.Context, owner port.Owner, request wire.GrantRequest) (wire.Grants, error) {
-	v, m, err := a.findHolder(ctx, owner)
+	v, holder, err := a.findHolder(ctx, owner)
 	readable := v
 	if err == nil && request.Source != "" {
 		readable, err = v.source(ctx, request.Source)
@@ -218,22 +187,18 @@ func (a agents) Grants(ctx context.Context, owner port.Owner, request wire.Grant
 	}
 	return a.grant(ctx, request, map[string][]string{
 		http.MethodGet: readable.task.CheckpointPrefixes(),
-		http.MethodPut: {v.task.AttemptPrefix(m.Attempt), v.task.LogPrefix(m.Attempt)},
+		http.MethodPut: {v.task.AttemptPrefix(holder.Number), v.task.LogPrefix(holder.Number)},
 	})
 }
 
-// Health writes as well as reads: a heartbeat that can't be stored does not count as heard.
+// Health writes as well as reads, since a heartbeat that can't be stored does not count as heard.
 func (a agents) Health(ctx context.Context) error {
-	key := port.Key{Kind: kindProbe, ID: "gateway"}
-	last, record, err := get[storedProbe](ctx, a.d.Store, key)
-	if ignoreNotFound(err) != nil {
+	probe, err := record.Probes.GetOrNew(ctx, a.d.Store, "gateway")
+	if err != nil || a.now().Sub(probe.Value.At).Abs() < a.d.Timing.Retry {
 		return err
 	}
-	if a.now().Sub(last.At).Abs() < a.d.Timing.Retry {
-		return nil
-	}
-	record.Key, record.Data = key, encode(storedProbe{current, a.now()})
-	err = a.d.Store.Commit(ctx, port.Commit{Writes: []port.Write{{Record: record}}})
+	probe.Value.At = a.now()
+	err = probe.Save(ctx, a.d.Store)
 	if errors.Is(err, port.ErrConflict) {
 		return nil // another probe has just written
 	}

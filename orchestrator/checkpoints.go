@@ -13,6 +13,7 @@ import (
 	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/internal/spec/derive"
 	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
+	"github.com/stint-run/stint/orchestrator/internal/record"
 	"github.com/stint-run/stint/shared/task"
 )
 
@@ -25,7 +26,7 @@ func (u users) Files(ctx context.Context, id string) (userapi.Files, error) {
 	files := userapi.Files{Outputs: spec.Outputs}
 	if v.task.Array != nil {
 		files.Members = v.task.Array.Size
-	} else if kept := manifests(&v.task); len(kept) > 0 {
+	} else if kept := manifests(v.task); len(kept) > 0 {
 		files.Checkpoint = &kept[0]
 	}
 	return files, err
@@ -36,7 +37,7 @@ func (u users) FilesAt(ctx context.Context, id string, number int) (userapi.File
 	if err != nil {
 		return userapi.Files{}, err
 	}
-	c, err := keptCheckpoint(&v.task, number)
+	c, err := keptCheckpoint(v.task, number)
 	if err != nil {
 		return userapi.Files{}, err
 	}
@@ -46,7 +47,7 @@ func (u users) FilesAt(ctx context.Context, id string, number int) (userapi.File
 
 func manifests(t *lifecycle.Task) []wire.Object {
 	var objects []wire.Object
-	for _, c := range t.Checkpoints {
+	for _, c := range t.Checkpoints.Kept {
 		objects = append(objects, wire.Object{Key: c.Key, SHA256: c.SHA256})
 	}
 	return objects
@@ -69,12 +70,12 @@ func refuseArray(t *lifecycle.Task) error {
 
 // keptCheckpoint says which there are, if the one with that number is not among them.
 func keptCheckpoint(t *lifecycle.Task, number int) (lifecycle.Checkpoint, error) {
-	c, kept := t.Checkpoint(number)
+	c, kept := t.Checkpoints.Numbered(number)
 	if err := refuseArray(t); err != nil || kept {
 		return c, err
 	}
 	numbers := []string{}
-	for _, c := range slices.Backward(t.Checkpoints) {
+	for _, c := range slices.Backward(t.Checkpoints.Kept) {
 		numbers = append(numbers, strconv.Itoa(c.Number))
 	}
 	if len(numbers) == 0 {
@@ -89,14 +90,14 @@ func (u users) Checkpoints(ctx context.Context, id string) (userapi.Checkpoints,
 	if err != nil {
 		return list, err
 	}
-	for _, c := range slices.Backward(v.task.Checkpoints) {
+	for _, c := range slices.Backward(v.task.Checkpoints.Kept) {
 		list.Checkpoints = append(list.Checkpoints, v.task.Describe(c))
 	}
 	if err := v.addTimes(ctx, list.Checkpoints); err != nil {
 		return list, err
 	}
-	list.Requests = v.task.Requests
-	return list, refuseArray(&v.task)
+	list.Requests = userapi.CheckpointRequests(v.task.Requests())
+	return list, refuseArray(v.task)
 }
 
 // addTimes finds in the events when the first release made its checkpoints, and how many files they have.
@@ -109,12 +110,13 @@ func (v *visit) addTimes(ctx context.Context, list []task.CheckpointInfo) error 
 	}
 	events, err := v.d.Store.Events(ctx, v.task.UID, max(v.task.Status.Seq-searched, 0), searched)
 	for _, event := range events {
-		e, err := decode[storedEvent](event.Data)
+		e, err := record.Events.Decode(event.Data)
 		if err != nil {
 			return err
 		}
 		for i := range list {
-			if c := &list[i]; isUntimed(*c) && e.Type == task.EventCheckpointed && *e.Checkpoint == c.Number {
+			c := &list[i]
+			if isUntimed(*c) && e.Type == task.EventCheckpointed && *e.Checkpoint == c.Number {
 				c.Time = e.Time
 				_, _ = fmt.Sscanf(e.Message, "checkpoint %d: %d", new(int), &c.Files) // that release wrote the message
 			}
@@ -128,12 +130,12 @@ func (u users) RequestCheckpoint(ctx context.Context, id string) (userapi.Checkp
 	if err != nil {
 		return userapi.CheckpointRequests{}, err
 	}
-	if err := refuseArray(&v.task); err != nil {
+	if err := refuseArray(v.task); err != nil {
 		return userapi.CheckpointRequests{}, err
 	}
 	err = v.answer(ctx, lifecycle.RequestCheckpoint{})
 	if errors.Is(err, lifecycle.ErrNotRunning) || errors.Is(err, lifecycle.ErrOldAgent) {
 		err = wire.Errorf(wire.CodeConflict, "task %s is %s, and %v", id, v.task.Status.State, err)
 	}
-	return v.task.Requests, err
+	return userapi.CheckpointRequests(v.task.Requests()), err
 }

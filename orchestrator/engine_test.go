@@ -16,6 +16,7 @@ import (
 	"github.com/stint-run/stint/internal/storage/checkpoint"
 	"github.com/stint-run/stint/internal/testing/fake"
 	. "github.com/stint-run/stint/internal/testing/testkit"
+	"github.com/stint-run/stint/orchestrator/internal/record"
 	"github.com/stint-run/stint/shared/task"
 )
 
@@ -36,7 +37,7 @@ func (r *rig) liveOut() {
 				preempted = true
 				r.notice(vm, 2*time.Minute)
 			case vm.Preempted:
-				_ = r.finish(vm, 0, agentapi.CausePreempted, time.Second)
+				_ = r.finish(vm, 0, port.CausePreempted, time.Second)
 			default:
 				_ = r.finish(vm, 0, "", time.Second)
 			}
@@ -211,7 +212,7 @@ func TestNothingIsLeftOnceAllHasExpired(t *testing.T) {
 	r.now = r.now.Add(30 * 24 * time.Hour)
 	Equal(t, Must(r.engine.Users().Sweep(r.ctx, false)), userapi.SweepReport{TasksDeleted: 2, UploadsDeleted: 1})
 	Equal(t, r.Bucket.Keys(), nil)
-	Equal(t, len(r.Secrets)+r.Store.Len(kindTask)+r.Store.Len(kindSpec)+r.Store.Len(kindUpload), 0)
+	Equal(t, len(r.Secrets)+r.Store.Len(record.Tasks.Name)+r.Store.Len(record.Specs.Name)+r.Store.Len(record.Uploads.Name), 0)
 	OK(t, r.withUpload("t", wire.RandomID()))
 	Equal(t, r.status("t").Seq, 1)
 }
@@ -236,9 +237,9 @@ func TestTheSweepRetriesDeadLettersUnderTheirFirstID(t *testing.T) {
 func TestARecordOfANewerFormatIsLeftAlone(t *testing.T) {
 	r := newRig(t)
 	r.running("t")
-	record := Must(r.Store.Get(r.ctx, port.Key{Kind: kindTask, ID: "t"}))
-	record.Data = []byte(`{"format": 2, "machines": "elsewhere"}`)
-	OK(t, r.Store.Commit(r.ctx, port.Commit{Writes: []port.Write{{Record: record}}}))
+	stored := Must(r.Store.Get(r.ctx, record.Tasks.Key("t")))
+	stored.Data = []byte(`{"format": 2, "machines": "elsewhere"}`)
+	OK(t, r.Store.Commit(r.ctx, port.Commit{Writes: []port.Write{{Record: stored}}}))
 	Contains(t, r.engine.Sweep(r.ctx).Error(), "newer version")
 	Equal(t, r.liveMachines(), 1)
 }
@@ -287,7 +288,7 @@ func TestLogsComeInOrderOfAttempts(t *testing.T) {
 	r.deliver()
 	write("1/1", "b") // the old machine still writes while the new one boots
 	Equal(t, read(), "b|caught_up")
-	OK(t, r.finish(first, 0, agentapi.CausePreempted, 0))
+	OK(t, r.finish(first, 0, port.CausePreempted, 0))
 	write("2/0", "c")
 	Must(r.engine.Users().Cancel(r.ctx, "t"))
 	Equal(t, read(), "c|end")

@@ -6,93 +6,106 @@ import (
 
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
+	"github.com/stint-run/stint/orchestrator/internal/record"
 )
 
-// expiredTask deletes a task that is past its retention, unless another still needs its data.
-func (s *sweep) expiredTask(ctx context.Context, v *visit) error {
-	needed, err := v.needed(ctx)
+// expireTask deletes a task that is past its retention, unless another task still needs its data.
+func (s *sweep) expireTask(ctx context.Context, v *visit) error {
+	needed, err := v.isNeeded(ctx)
 	if err == nil && !needed && !s.dryRun && v.task.Array != nil {
 		needed, err = s.expireMembers(ctx, v)
 	}
 	switch {
-	case err != nil, !needed && s.outOfTime():
+	case err != nil:
 	case needed:
-		s.do(new(0), func() error { return v.step(ctx, lifecycle.Keep{}) })
-	default:
-		s.do(&s.report.TasksDeleted, func() error { return v.expire(ctx) })
+		s.do(new(0), func() error { return v.step(ctx, lifecycle.PostponeExpiry{}) })
+	case !s.outOfTime():
+		s.do(&s.report.TasksDeleted, func() error { return v.delete(ctx) })
 	}
 	return err
 }
 
-// expireMembers stops at one that is needed, whose workdir is its parent's. It notes how far it has come, since it may take many sweeps.
+// expireMembers deletes an array's members in order. It stops at one that is needed, and the array then stays too,
+// since it holds that member's workdir. It records how far it has come, since a large array may take many sweeps.
 func (s *sweep) expireMembers(ctx context.Context, v *visit) (needed bool, err error) {
-	const notesEvery = 500
-	index := v.task.Array.Deleted
-	err = v.step(ctx, lifecycle.Deleted(index)) // so that nobody takes a part of the results for all
-	for index < v.task.Array.Made && !needed && err == nil && !s.outOfTime() {
-		var m *visit
-		if m, err = v.member(ctx, index); err == nil {
-			needed, err = m.needed(ctx)
+	const recordEvery = 500
+	index := v.task.Array.Expiry.Deleted
+	err = v.step(ctx, lifecycle.MembersDeleted(index))
+	for err == nil && index < v.task.Array.Made && !s.outOfTime() {
+		needed, err = s.expireMember(ctx, v, index)
+		if needed || err != nil {
+			break
 		}
-		if err == nil && !needed {
-			s.report.TasksDeleted++
-			err = m.expire(ctx)
-		}
-		if err == nil && !needed || absent(err) {
-			if index, err = index+1, nil; index%notesEvery == 0 {
-				err = v.step(ctx, lifecycle.Deleted(index))
-			}
+		index++
+		if index%recordEvery == 0 {
+			err = v.step(ctx, lifecycle.MembersDeleted(index))
 		}
 	}
-	return needed, errors.Join(err, v.step(ctx, lifecycle.Deleted(index)))
+	return needed, errors.Join(err, v.step(ctx, lifecycle.MembersDeleted(index)))
 }
 
-// needed reports whether a task was resumed from this one and is still there, or waited for it and has not ended.
-func (v *visit) needed(ctx context.Context) (bool, error) {
-	if !v.task.Done() {
+func (s *sweep) expireMember(ctx context.Context, v *visit, index int) (needed bool, err error) {
+	m, err := v.member(ctx, index)
+	if isNoMember(err) {
+		return false, nil
+	}
+	if err == nil {
+		needed, err = m.isNeeded(ctx)
+	}
+	if needed || err != nil {
+		return needed, err
+	}
+	s.report.TasksDeleted++
+	return false, m.delete(ctx)
+}
+
+// isNeeded reports whether a task that was resumed from this one is still there, or one that waited for it has not ended.
+func (v *visit) isNeeded(ctx context.Context) (bool, error) {
+	if !v.task.IsDone() {
 		return true, nil
 	}
 	for _, link := range v.task.Borrowers {
-		borrower, err := v.visit(ctx, link.ID)
-		if ignoreNotFound(err) != nil || err == nil && borrower.task.UID == link.UID {
+		_, err := v.visitLinked(ctx, link)
+		if !errors.Is(err, port.ErrNotFound) {
 			return err == nil, err
 		}
 	}
-	gate, _, err := get[storedGate](ctx, v.d.Store, gateKey(v.task.Status.ID))
+	gate, err := record.Gates.GetOrNew(ctx, v.d.Store, v.id())
 	if err != nil {
-		return false, ignoreNotFound(err)
+		return false, err
 	}
-	return v.awaited(ctx, gate)
+	return v.hasLiveWaiter(ctx, gate.Value)
 }
 
-// expire deletes a task. Its record goes last, so that a later sweep finishes the job.
-func (v *visit) expire(ctx context.Context) error {
-	err := errors.Join(v.deletePrefix(ctx, v.task.Prefix()), v.d.Store.DeleteEvents(ctx, v.task.UID))
-	if key := v.task.Origin.RejectedBody; key != "" {
-		err = errors.Join(err, v.d.Bucket.Delete(ctx, []string{key}))
+// delete removes a task with all that is its own. The task's record goes last, so that after a failure a later sweep finishes the job.
+func (v *visit) delete(ctx context.Context) error {
+	origin := v.task.Origin
+	errs := []error{v.deletePrefix(ctx, v.task.Prefix()), v.d.Store.DeleteEvents(ctx, v.task.UID)}
+	if origin.RejectedBody != "" {
+		errs = append(errs, v.d.Bucket.Delete(ctx, []string{origin.RejectedBody}))
 	}
-	keys := []port.Key{{Kind: kindSpec, ID: v.task.UID}}
-	if upload := v.task.Origin.Upload; upload != "" {
-		stored, _, getErr := get[storedUpload](ctx, v.d.Store, uploadKey(upload))
-		err = errors.Join(err, ignoreNotFound(getErr), v.deleteUploaded(ctx, upload, stored))
-		keys = append(keys, uploadKey(upload))
+	keys := []port.Key{record.Specs.Key(v.task.UID)}
+	if origin.Upload != "" {
+		upload, err := record.Uploads.GetOrNew(ctx, v.d.Store, origin.Upload)
+		errs = append(errs, err, v.deleteUploaded(ctx, origin.Upload, upload.Value))
+		keys = append(keys, upload.Key)
 	}
-	writes := []port.Write{{Record: v.record, Delete: true}}
-	if shared := v.task.Origin.SharedUpload; shared != "" {
-		leave, leaveErr := v.leaveUpload(ctx, shared)
-		if leaveErr == nil {
+	writes := []port.Write{v.entry.Delete()}
+	if origin.SharedUpload != "" {
+		leave, err := v.leaveUpload(ctx, origin.SharedUpload)
+		if err == nil {
 			writes = append(writes, leave)
 		}
-		err = errors.Join(err, ignoreNotFound(leaveErr))
+		errs = append(errs, ignoreNotFound(err))
 	}
 	for _, key := range keys {
-		record, getErr := v.d.Store.Get(ctx, key)
-		if getErr == nil {
-			writes = append(writes, port.Write{Record: record, Delete: true})
+		found, err := v.d.Store.Get(ctx, key)
+		if err == nil {
+			writes = append(writes, port.Write{Record: found, Delete: true})
 		}
-		err = errors.Join(err, ignoreNotFound(getErr))
+		errs = append(errs, ignoreNotFound(err))
 	}
-	if err != nil {
+	if err := errors.Join(errs...); err != nil {
 		return err
 	}
 	return v.d.Store.Commit(ctx, port.Commit{Writes: writes})

@@ -25,7 +25,8 @@ func (e *Engine) Intake(ctx context.Context, message port.Message) error {
 	spec.ID = cmp.Or(spec.ID, messageID)
 	if err == nil {
 		var v *visit
-		if v, _, err = e.submit(ctx, userapi.Submission{Spec: spec, Queued: true}); err == nil {
+		v, _, err = e.submit(ctx, userapi.Submission{Spec: spec, Queued: true})
+		if err == nil {
 			return v.drive(ctx, lifecycle.Tick{}, message.Redelivered)
 		}
 	}
@@ -59,8 +60,7 @@ func (e *Engine) reject(ctx context.Context, id string, body []byte, reason task
 		if err := e.d.Bucket.Put(ctx, key, body); err != nil && !errors.Is(err, port.ErrConflict) {
 			return false, err
 		}
-		v = &visit{Engine: e}
-		err = v.begin(ctx, lifecycle.Submitted{
+		v, err = e.begin(ctx, lifecycle.Submitted{
 			Spec: task.Spec{ID: id}, UID: e.newUID(id), Origin: lifecycle.Origin{RejectedBody: key},
 			Rejected: reason, Why: strings.ReplaceAll(why.Error(), "\n", "; "),
 		})

@@ -6,6 +6,7 @@ import (
 
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/internal/protocol/userapi"
+	"github.com/stint-run/stint/orchestrator/internal/record"
 	"github.com/stint-run/stint/shared/task"
 )
 
@@ -16,9 +17,10 @@ const (
 )
 
 func (u users) List(ctx context.Context, query userapi.TaskQuery) (userapi.TaskPage, error) {
-	page, size, search := userapi.TaskPage{Tasks: []task.Status{}, Next: query.Cursor}, 0, strings.ToLower(query.Search)
+	page := userapi.TaskPage{Tasks: []task.Status{}, Next: query.Cursor}
+	size, search := 0, strings.ToLower(query.Search)
 	for range maxListReads {
-		listing := port.Listing{Kind: kindTask, Group: string(query.State), Before: page.Next, Limit: query.Limit}
+		listing := port.Listing{Kind: record.Tasks.Name, Group: string(query.State), Before: page.Next, Limit: query.Limit}
 		if search != "" {
 			listing.Limit = max(listing.Limit, searchPage)
 		}
@@ -26,17 +28,19 @@ func (u users) List(ctx context.Context, query userapi.TaskQuery) (userapi.TaskP
 		if err != nil {
 			return page, err
 		}
-		for _, record := range records {
-			if start, isMember := membersStart(record.Order); isMember && query.NoMembers {
-				page.Next = start // past all of them, however many
+		for _, listed := range records {
+			if past, isMember := pastMembers(listed.Order); isMember && query.NoMembers {
+				page.Next = past
 				continue
 			}
-			stored, err := decode[storedTask](record.Data)
-			if page.Next = record.Order; err != nil {
+			page.Next = listed.Order
+			t, err := record.Tasks.Decode(listed.Data)
+			if err != nil {
 				return page, err
 			}
-			if mentions(stored.Status, search) {
-				page.Tasks, size = append(page.Tasks, stored.Status), size+len(record.Data)
+			if mentions(t.Status, search) {
+				page.Tasks = append(page.Tasks, t.Status)
+				size += len(listed.Data)
 			}
 			if len(page.Tasks) == query.Limit || size > maxPageBytes {
 				return page, nil

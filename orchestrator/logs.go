@@ -33,12 +33,13 @@ func (u users) Logs(ctx context.Context, id string, query userapi.LogQuery) (use
 	if v.task.Array != nil {
 		return v.membersLogs(ctx, query)
 	}
-	if query.Attempt > v.task.Status.Attempts && (!query.Follow || v.task.Status.State.Final()) {
+	if query.Attempt > v.task.Status.Attempts && (!query.Follow || v.task.IsFinal()) {
 		return userapi.LogPage{}, wire.Errorf(wire.CodeNotFound, "task %s has no attempt %d: it has had %d", id, query.Attempt, v.task.Status.Attempts)
 	}
 	skipped := false
 	if query.Tail && query.Cursor == "" {
-		if query.Cursor, skipped, err = v.tail(ctx, query.Attempt); err != nil {
+		query.Cursor, skipped, err = v.tail(ctx, query.Attempt)
+		if err != nil {
 			return userapi.LogPage{}, err
 		}
 	}
@@ -47,7 +48,7 @@ func (u users) Logs(ctx context.Context, id string, query userapi.LogQuery) (use
 	return page, err
 }
 
-// tail returns a cursor near the end of one attempt's logs, or for 0 of all, and whether anything is before it.
+// tail returns a cursor near the end of one attempt's logs, or of all attempts' if only is 0. It also says whether anything is before the cursor.
 func (v *visit) tail(ctx context.Context, only int) (cursor string, skipped bool, err error) {
 	const enoughBytes, mostSteps = 64 << 10, 32
 	attempt, size := max(cmp.Or(only, v.task.Status.Attempts), 1), 0
@@ -67,7 +68,7 @@ func (v *visit) tail(ctx context.Context, only int) (cursor string, skipped bool
 	return fmt.Sprintf("%d.%d", attempt, segment), more(), err
 }
 
-// segments counts an attempt's by doubling and halving, which for a gigabyte takes 20 reads.
+// segments counts an attempt's objects of logs by doubling and halving, which for a gigabyte takes 20 reads.
 func (v *visit) segments(ctx context.Context, attempt int) (count int, err error) {
 	missing := func(segment int) bool {
 		_, failure := v.readObject(ctx, v.task.LogPrefix(attempt)+strconv.Itoa(segment), 0)
@@ -99,17 +100,19 @@ func (v *visit) membersLogs(ctx context.Context, query userapi.LogQuery) (userap
 	page := userapi.LogPage{Progress: userapi.More}
 	for reads := 0; page.Progress == userapi.More && reads < maxPageReads && len(page.Data) < agentapi.MaxLogSegment; reads++ {
 		if index >= v.task.Array.Made {
-			if page.Progress = userapi.CaughtUp; v.task.Status.State.Final() {
+			page.Progress = userapi.CaughtUp
+			if v.task.IsFinal() {
 				page.Progress = userapi.End
 			}
 			break
 		}
 		own := userapi.LogPage{Progress: userapi.End}
 		m, err := v.member(ctx, index)
-		if query.Cursor = inner; err == nil {
+		if err == nil {
+			query.Cursor = inner
 			own, err = m.logs(ctx, query, &reads)
 		}
-		if err != nil && !absent(err) {
+		if err != nil && !isNoMember(err) {
 			return userapi.LogPage{}, err
 		}
 		if len(own.Data) > 0 && headed <= index {
@@ -117,9 +120,11 @@ func (v *visit) membersLogs(ctx context.Context, query userapi.LogQuery) (userap
 			headed = index + 1
 		}
 		page.Data = append(page.Data, own.Data...)
-		if inner = own.Cursor; own.Progress == userapi.More {
+		inner = own.Cursor
+		if own.Progress == userapi.More {
 			break
-		} else if own.Progress == userapi.CaughtUp && query.Follow {
+		}
+		if own.Progress == userapi.CaughtUp && query.Follow {
 			page.Progress = userapi.CaughtUp
 		} else {
 			index, inner = index+1, ""
@@ -145,9 +150,9 @@ func (v *visit) logs(ctx context.Context, query userapi.LogQuery, reads *int) (u
 			segment++
 		case !errors.Is(err, port.ErrNotFound):
 			return userapi.LogPage{}, err
-		case !v.task.AttemptOver(attempt):
+		case !v.task.AttemptIsOver(attempt):
 			page.Progress = userapi.CaughtUp
-		case query.Attempt > 0, attempt >= v.task.Status.Attempts && v.task.Status.State.Final():
+		case query.Attempt > 0, attempt >= v.task.Status.Attempts && v.task.IsFinal():
 			page.Progress = userapi.End
 		default:
 			attempt, segment = attempt+1, 0

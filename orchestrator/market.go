@@ -10,6 +10,7 @@ import (
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
 	"github.com/stint-run/stint/orchestrator/internal/placement"
+	"github.com/stint-run/stint/orchestrator/internal/record"
 	"github.com/stint-run/stint/shared/task"
 )
 
@@ -23,18 +24,20 @@ func (v *visit) offer(ctx context.Context) (lifecycle.Input, error) {
 		return *v.offered, nil
 	}
 	var offered lifecycle.Offered
-	if offered.Room, err = v.room(ctx); err != nil {
+	offered.Room, err = v.room(ctx)
+	if err != nil {
 		return nil, err
 	}
 	offered.Market, offered.Err = v.market(ctx, spec)
-	// A cluster's pools depend on what the last launch did.
-	if v.logFailure("pools", offered.Err); offered.Err == nil && spec.Kubernetes == nil {
+	v.logFailure("pools", offered.Err)
+	// One reading serves a whole round of refusals. But a cluster's pools depend on what the last launch did.
+	if offered.Err == nil && spec.Kubernetes == nil {
 		v.offered = &offered
 	}
 	return offered, nil
 }
 
-// pools returns those that could serve a task. With an error it may return a part.
+// pools returns the pools that could serve a task. With an error it may return a part.
 func (e *Engine) pools(ctx context.Context, spec task.Spec) (pools []port.Pool, err error) {
 	needs := port.NeedsOf(spec)
 	flavors := slices.DeleteFunc(slices.Clone(spec.Flavors), func(name string) bool { return e.d.Flavors[name] == "" })
@@ -46,7 +49,7 @@ func (e *Engine) pools(ctx context.Context, spec task.Spec) (pools []port.Pool, 
 	default:
 		pools, err = e.d.Compute.Pools(ctx, needs)
 	}
-	pools, forbidden := e.allowed(spec, pools)
+	pools, forbidden := e.withinQuota(spec, pools)
 	return pools, cmp.Or(err, forbidden)
 }
 
@@ -59,7 +62,8 @@ func (e *Engine) flavored(ctx context.Context, needs port.Needs, flavors []strin
 	all, err := ask(ctx, needs)
 	for rank, name := range flavors {
 		for _, pool := range all {
-			if pool.Flavor, pool.Rank = name, rank; pool.Provisioning == e.d.Flavors[name] {
+			if pool.Provisioning == e.d.Flavors[name] {
+				pool.Flavor, pool.Rank = name, rank
 				pools = append(pools, pool)
 			}
 		}
@@ -85,7 +89,7 @@ func (e *Engine) spotAndOnDemand(ctx context.Context, needs port.Needs) ([]port.
 	case len(pools) > 0:
 		return pools, nil
 	case errors.Is(spotErr, port.ErrInvalid):
-		return nil, cmp.Or(onDemandErr, spotErr) // which may pass
+		return nil, cmp.Or(onDemandErr, spotErr) // the refusal of on-demand may pass, so the task is not rejected
 	}
 	return nil, spotErr
 }
@@ -97,46 +101,34 @@ func (e *Engine) market(ctx context.Context, spec task.Spec) (placement.Market, 
 	for _, pool := range pools {
 		if _, read := market.Health[pool.Region]; !read {
 			// Health only orders the pools, so a launch does not wait for it.
-			stored, _, err := get[storedHealth](ctx, e.d.Store, healthKey(pool.Region))
-			if ignoreNotFound(err) != nil {
+			health, err := record.Healths.GetOrNew(ctx, e.d.Store, pool.Region)
+			if err != nil {
 				e.d.Log.Warn("a call failed", "call", "read health", "error", err)
 			}
-			market.Health[pool.Region] = stored.Health
+			market.Health[pool.Region] = health.Value
 		}
 	}
 	return market, err
 }
 
-func healthKey(region string) port.Key { return port.Key{Kind: kindHealth, ID: region} }
-
-// report tells other tasks what this visit saw of pools. It is apart from the task's
-// commit, or a lost zone would make all its tasks conflict.
-func (v *visit) report(ctx context.Context) {
+// reportHealth tells other tasks what this visit has seen of pools. It is no part of the
+// task's own commit, or all the tasks of a lost zone would conflict with each other.
+func (v *visit) reportHealth(ctx context.Context) {
 	var regions []string
-	for _, r := range v.reports {
-		if region := r.Pool.Region; !slices.Contains(regions, region) {
+	for _, report := range v.outbox.reports {
+		if region := report.Pool.Region; !slices.Contains(regions, region) {
 			regions = append(regions, region)
-			err := port.ErrConflict
-			for try := 0; try < 3 && errors.Is(err, port.ErrConflict); try++ {
-				err = v.reportIn(ctx, region)
-			}
-			v.logFailure("write health", err)
+			v.logFailure("write health", record.Update(ctx, v.d.Store, v.contention(triesForAHint), record.Healths, region, v.addReports))
 		}
 	}
 }
 
-func (v *visit) reportIn(ctx context.Context, region string) error {
-	stored, record, err := get[storedHealth](ctx, v.d.Store, healthKey(region))
-	if ignoreNotFound(err) != nil {
-		return err
+func (v *visit) addReports(health *record.Entry[placement.Health]) ([]port.Event, error) {
+	err := record.ErrUnchanged
+	for _, report := range v.outbox.reports {
+		if report.Pool.Region == health.Key.ID && health.Value.Add(report, v.now(), v.d.Timing.Retry) {
+			err = nil
+		}
 	}
-	news := false
-	for _, r := range v.reports {
-		news = r.Pool.Region == region && stored.Add(r, v.now(), v.d.Timing.Retry) || news
-	}
-	if !news {
-		return nil
-	}
-	record.Key, record.Data = healthKey(region), encode(storedHealth{current, stored.Health})
-	return v.d.Store.Commit(ctx, port.Commit{Writes: []port.Write{{Record: record}}})
+	return nil, err
 }

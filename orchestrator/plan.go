@@ -34,7 +34,7 @@ func (e *Engine) survey(ctx context.Context, spec task.Spec) (placement.Market, 
 	return market, &task.InvalidError{Problems: []task.Problem{problem}}
 }
 
-// Admit gives the task the benefit of a cloud that is slow or unwell.
+// Admit reports only what would surely reject the task. If the cloud is slow or fails, the task is given the benefit of the doubt.
 func (u users) Admit(ctx context.Context, spec task.Spec) error {
 	_, err := u.survey(ctx, spec.WithDefaults())
 	if _, invalid := errors.AsType[*task.InvalidError](err); invalid {
@@ -52,12 +52,10 @@ func (u users) Plan(ctx context.Context, spec task.Spec) (task.Plan, error) {
 	if err != nil {
 		return task.Plan{}, err
 	}
-	first, later, t := lifecycle.Plan(spec, market, u.now(), u.d.Timing)
-	plan := task.Plan{Pools: []task.PlannedPool{}, DeadlineUnreachable: t.Status.DeadlineUnreachable}
-	if by := t.Status.DeadlineAt; by != nil && !t.Status.SubmittedAt.Add(t.Rules.Estimate).Before(*by) {
-		plan.DeadlineUnreachable = true // no time is left for a boot
-	}
-	for i, o := range slices.Concat(first, later) {
+	preview := lifecycle.Plan(spec, market, u.now(), u.d.Timing)
+	first := preview.First
+	plan := task.Plan{Pools: []task.PlannedPool{}, DeadlineUnreachable: preview.DeadlineUnreachable}
+	for i, o := range slices.Concat(first, preview.Later) {
 		plan.Pools = append(plan.Pools, task.PlannedPool{
 			Zone: o.Pool.Place(), Machine: o.Pool.Type, Provisioning: o.Pool.Provisioning, Flavor: o.Pool.Flavor,
 			Price: o.Pool.Price, ExpectedPrice: o.Hourly, Later: i >= len(first),
@@ -67,11 +65,12 @@ func (u users) Plan(ctx context.Context, spec task.Spec) (task.Plan, error) {
 		return plan, nil
 	}
 	best, hours := first[0], time.Duration(spec.Estimate).Hours()
-	if plan.Why = "chosen " + best.Why; hours > 0 && best.Hourly != nil {
+	plan.Why = "chosen " + best.Why
+	if hours > 0 && best.Hourly != nil {
 		plan.ExpectedCostUSD = new(*best.Hourly * hours)
 	}
 	if hours > 0 && best.Pool.OnDemandPrice != nil {
-		plan.OnDemandCostUSD = new(*best.Pool.OnDemandPrice * (hours + t.UsualBoot(u.d.Timing).Hours()))
+		plan.OnDemandCostUSD = new(*best.Pool.OnDemandPrice * (hours + preview.Boot.Hours()))
 	}
 	return plan, nil
 }

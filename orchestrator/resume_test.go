@@ -9,6 +9,7 @@ import (
 	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	. "github.com/stint-run/stint/internal/testing/testkit"
+	"github.com/stint-run/stint/orchestrator/internal/record"
 	"github.com/stint-run/stint/shared/task"
 )
 
@@ -72,7 +73,7 @@ func TestAPlanIsWhatTheTaskThenDoes(t *testing.T) {
 	}
 	Equal(t, order, "east-b spot 0.5 false\neast-a spot 1 true\nwest-a spot 1 true\neast-a on_demand 3 true\neast-b on_demand 3 true\nwest-a on_demand 3 true\n")
 	Equal(t, fmt.Sprintf("%.2f %.2f", *plan.ExpectedCostUSD, *plan.OnDemandCostUSD), "5.05 30.25")
-	Equal(t, r.Store.Len(kindTask), 0)
+	Equal(t, r.Store.Len(record.Tasks.Name), 0)
 
 	Must(r.submit(text))
 	r.deliver()

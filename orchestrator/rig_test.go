@@ -156,7 +156,7 @@ func (r *rig) commit(vm *fake.VM) error {
 	return err
 }
 
-func (r *rig) finish(vm *fake.VM, code int, stopped agentapi.Cause, ran time.Duration) error {
+func (r *rig) finish(vm *fake.VM, code int, stopped port.StopCause, ran time.Duration) error {
 	saved := r.nextSave(vm)
 	saved.Kind, saved.Cut = "", len(r.caught) > 0 // the engine tells the kind from the result
 	_, err := r.engine.Agents().Finish(r.ctx, vm.Owner, agentapi.Finish{ExitCode: &code, Stopped: stopped, Saved: saved, Ran: task.Duration(ran)})

@@ -14,6 +14,7 @@ import (
 	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/testing/fake"
 	. "github.com/stint-run/stint/internal/testing/testkit"
+	"github.com/stint-run/stint/orchestrator/internal/record"
 	"github.com/stint-run/stint/shared/task"
 )
 
@@ -51,7 +52,7 @@ type scenario struct {
 	dead, quiet bool
 	// namesTasks puts the id of its task before each event.
 	namesTasks bool
-	states      map[string]string
+	states     map[string]string
 }
 
 func (s *scenario) say(format string, args ...any) {
@@ -59,17 +60,17 @@ func (s *scenario) say(format string, args ...any) {
 }
 
 func (s *scenario) showCommit(commit port.Commit) {
-	if commit.Writes[0].Key.Kind == kindGate {
+	if commit.Writes[0].Key.Kind == record.Gates.Name {
 		return
 	}
 	for _, e := range commit.Events {
-		event := Must(decode[storedEvent](e.Data))
+		event := Must(record.Events.Decode(e.Data))
 		if !s.quiet || event.Type != task.EventCheckpointed {
 			s.say("%s%s: %s", s.owner(commit, e), event.Type, event.Message)
 		}
 	}
-	if w := commit.Writes[0]; w.Key.Kind == kindTask && !w.Delete {
-		status := Must(decode[storedTask](w.Data)).Status
+	if w := commit.Writes[0]; w.Key.Kind == record.Tasks.Name && !w.Delete {
+		status := Must(record.Tasks.Decode(w.Data)).Status
 		if state := strings.TrimSpace(fmt.Sprint(status.State, " ", status.Reason)); state != s.states[status.ID] {
 			s.states[status.ID] = state
 			s.say("=> %s is %s", status.ID, state)
@@ -79,7 +80,7 @@ func (s *scenario) showCommit(commit port.Commit) {
 
 func (s *scenario) owner(commit port.Commit, event port.Event) string {
 	for _, w := range commit.Writes {
-		if s.namesTasks && w.Key.Kind == kindTask && Must(decode[storedTask](w.Data)).UID == event.Stream {
+		if s.namesTasks && w.Key.Kind == record.Tasks.Name && Must(record.Tasks.Decode(w.Data)).UID == event.Stream {
 			return "[" + w.Key.ID + "] "
 		}
 	}
@@ -225,7 +226,7 @@ func (s *scenario) playMachine(vm *fake.VM, words []string) error {
 	case "exits": // CODE
 		return s.finish(vm, Must(strconv.Atoi(words[1])), "", s.now.Sub(s.startedAt[vm]))
 	case "stops": // CAUSE: the script left with code 0 after SIGTERM
-		return s.finish(vm, 0, agentapi.Cause(words[1]), s.now.Sub(s.startedAt[vm]))
+		return s.finish(vm, 0, port.StopCause(words[1]), s.now.Sub(s.startedAt[vm]))
 	case "gets-notice":
 		s.notice(vm, 2*time.Minute)
 	case "has-no-container":

@@ -2,7 +2,6 @@ package orchestrator
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -16,6 +15,7 @@ import (
 	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/internal/spec/derive"
 	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
+	"github.com/stint-run/stint/orchestrator/internal/record"
 	"github.com/stint-run/stint/shared/task"
 )
 
@@ -68,7 +68,7 @@ func (e *Engine) submit(ctx context.Context, s userapi.Submission) (v *visit, cr
 }
 
 func (e *Engine) admit(spec task.Spec) error {
-	problems := e.admitQuota(spec)
+	problems := e.checkQuotaName(spec)
 	if e.d.Admit != nil {
 		problems = append(problems, e.d.Admit(spec)...)
 	}
@@ -78,9 +78,19 @@ func (e *Engine) admit(spec task.Spec) error {
 	return nil
 }
 
+// create commits a new task, together with its spec and its claims on what it needs.
 func (e *Engine) create(ctx context.Context, s userapi.Submission) (*visit, error) {
-	uid, spec := e.newUID(s.Spec.ID), storedSpec{current, s.Spec, s.SearchPath, s.ManifestFormat, s.Queued}
-	writes := []port.Write{{Record: port.Record{Key: port.Key{Kind: kindSpec, ID: uid}, Data: encode(spec)}}}
+	uid := e.newUID(s.Spec.ID)
+	spec := record.Specs.New(uid, record.Spec{Spec: s.Spec, SearchPath: s.SearchPath, ManifestFormat: s.ManifestFormat, Queued: s.Queued})
+	submitted := lifecycle.Submitted{
+		Spec: s.Spec, UID: uid, Quota: e.quota(s.Spec.Quota),
+		Workdir: s.Workdir, Files: s.Files, Bytes: s.Bytes,
+		Origin: lifecycle.Origin{
+			Upload: s.Upload, SharedUpload: s.SharedUpload, ResumedAt: s.Checkpoint,
+			HasSecrets: len(derive.ClientSecrets(s.Spec)) > 0,
+		},
+	}
+	writes := []port.Write{spec.Put()}
 	if s.Upload != "" {
 		claim, err := e.claimUpload(ctx, s)
 		if err != nil {
@@ -95,55 +105,33 @@ func (e *Engine) create(ctx context.Context, s userapi.Submission) (*visit, erro
 		}
 		writes = append(writes, share)
 	}
-	var resumes *lifecycle.Task
 	if s.Resume != "" {
-		lender, pin, err := e.lend(ctx, s.Resume, lifecycle.Link{ID: s.Spec.ID, UID: uid})
+		resumed, loan, err := e.borrow(ctx, s, uid)
 		if err != nil {
 			return nil, err
 		}
-		if want, has := cmp.Or(s.Spec.Array, &task.Array{}).Size(), cmp.Or(lender.Array, &lifecycle.Array{}).Size; want != has {
-			return nil, wire.Errorf(wire.CodeInvalid, "array: task %s has %d members, and one that resumes it must have as many, not %d", s.Resume, has, want)
-		}
-		if s.Checkpoint != nil {
-			if _, err := keptCheckpoint(&lender, *s.Checkpoint); err != nil {
-				return nil, err
-			}
-		}
-		resumes, writes = &lender, append(writes, pin)
+		submitted.Resumes = resumed
+		writes = append(writes, loan)
 	}
-	v := &visit{Engine: e, cachedSpec: &spec}
-	return v, v.begin(ctx, lifecycle.Submitted{
-		Spec: s.Spec, UID: uid, Workdir: s.Workdir, Files: s.Files, Bytes: s.Bytes, Resumes: resumes, Quota: e.quota(s.Spec.Quota),
-		Origin: lifecycle.Origin{Upload: s.Upload, SharedUpload: s.SharedUpload, ResumedAt: s.Checkpoint, HasSecrets: len(derive.ClientSecrets(s.Spec)) > 0},
-	}, writes...)
-}
-
-// lend returns a finished task, and the write that keeps its data for a new one.
-func (e *Engine) lend(ctx context.Context, id string, to lifecycle.Link) (lifecycle.Task, port.Write, error) {
-	v, err := users{e}.findMade(ctx, id)
-	if err != nil {
-		return lifecycle.Task{}, port.Write{}, err
-	}
-	out := lifecycle.Step(v.task, lifecycle.Lend{To: to}, e.now(), e.d.Timing)
-	if out.Refusal != nil {
-		return out.Task, port.Write{}, wire.Errorf(wire.CodeConflict, "task %s can't be resumed: %v", id, out.Refusal)
-	}
-	// Only the pin is taken: the rest of a step needs its events and its timer.
-	v.task.Borrowers = out.Task.Borrowers
-	return v.task, port.Write{Record: taskRecord(v.task, v.record.Version)}, nil
+	v, err := e.begin(ctx, submitted, writes...)
+	v.cachedSpec = &spec.Value
+	return v, err
 }
 
 func (e *Engine) newUID(id string) string { return digest(string(e.d.Key), id, e.now().String()) }
 
-func (v *visit) begin(ctx context.Context, in lifecycle.Submitted, with ...port.Write) error {
-	in.Announce = v.d.Announcer != nil
-	return v.commit(ctx, lifecycle.Step(lifecycle.Task{}, in, v.now(), v.d.Timing), with...)
+// begin commits a task's first state. It returns a visit even with an error.
+func (e *Engine) begin(ctx context.Context, in lifecycle.Submitted, with ...port.Write) (*visit, error) {
+	in.Announce = e.d.Announcer != nil
+	v := e.visitEntry(record.Tasks.New(in.Spec.ID, lifecycle.Task{}))
+	return v, v.commit(ctx, v.preview(in), with...)
 }
 
 func (v *visit) checkSameSpec(ctx context.Context, spec task.Spec) error {
-	if v.task.Origin.RejectedBody == "" && v.task.Member == nil {
+	encode := func(spec task.Spec) []byte { return record.Specs.Encode(record.Spec{Spec: spec}) }
+	if v.task.Origin.RejectedBody == "" && v.task.Member() == nil {
 		first, err := v.spec(ctx)
-		if err != nil || bytes.Equal(encode(storedSpec{Spec: first.WithDefaults()}), encode(storedSpec{Spec: spec})) {
+		if err != nil || bytes.Equal(encode(first.WithDefaults()), encode(spec)) {
 			return err
 		}
 	}

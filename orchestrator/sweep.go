@@ -9,6 +9,7 @@ import (
 
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/internal/protocol/userapi"
+	"github.com/stint-run/stint/orchestrator/internal/record"
 )
 
 // Sweep finishes what lost messages and dead functions left. A target runs it
@@ -68,13 +69,13 @@ func (s *sweep) due(ctx context.Context) error {
 		switch {
 		case err != nil:
 			return err
-		case key.Kind == kindTask:
+		case key.Kind == record.Tasks.Name:
 			s.dueTask(ctx, key.ID)
-		case key.Kind == kindLedger:
-			s.do(new(0), func() error { return s.stirQueue(ctx, key.ID, 0) })
-		case key.Kind == kindGate && !s.outOfTime():
+		case key.Kind == record.Ledgers.Name:
+			s.do(new(0), func() error { return s.triggerAdmission(ctx, key.ID, 0) })
+		case key.Kind == record.Gates.Name && !s.outOfTime():
 			s.do(new(0), func() error { return s.dropGate(ctx, key.ID) })
-		case key.Kind == kindUpload:
+		case key.Kind == record.Uploads.Name:
 			s.do(&s.report.UploadsDeleted, func() error { return s.dropUpload(ctx, key.ID) })
 		}
 	}
@@ -110,13 +111,13 @@ func (e *Engine) Busy(ctx context.Context) (bool, error) {
 		if err != nil {
 			return false, err
 		}
-		if key.Kind == kindLedger { // tasks in its queue have no timers
+		if key.Kind == record.Ledgers.Name { // tasks in its queue have no timers
 			return true, nil
-		} else if key.Kind != kindTask {
+		} else if key.Kind != record.Tasks.Name {
 			continue
 		}
 		v, err := e.visit(ctx, key.ID)
-		if ignoreNotFound(err) != nil || err == nil && !v.task.Done() {
+		if ignoreNotFound(err) != nil || err == nil && !v.task.IsDone() {
 			return err == nil, err
 		}
 	}
@@ -131,11 +132,11 @@ func (s *sweep) dueTask(ctx context.Context, id string) {
 	case err != nil:
 		s.note(ignoreNotFound(err))
 	case v.task.WakeAt.After(s.now()), v.task.WakeAt.IsZero(): // the index was stale
-	case v.task.Done() && s.outOfTime(): // it is left to the next sweep
-	case v.task.Done():
-		s.note(s.expiredTask(ctx, v))
+	case v.task.IsDone() && s.outOfTime(): // it is left to the next sweep
+	case v.task.IsDone():
+		s.note(s.expireTask(ctx, v))
 	default:
-		s.do(&s.report.TasksWoken, func() error { return s.wake(ctx, id, v.task.WakeAt) })
+		s.do(&s.report.TasksWoken, func() error { return s.sendTimer(ctx, id, v.task.WakeAt) })
 	}
 }
 

@@ -3,7 +3,6 @@ package orchestrator
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/internal/storage/checkpoint"
@@ -12,13 +11,13 @@ import (
 
 // tidy prunes checkpoints, and deletes the secrets of a task that has ended.
 func (v *visit) tidy(ctx context.Context) lifecycle.Input {
-	done := lifecycle.Tidied{Made: v.task.Garbage.Made}
+	done := lifecycle.Tidied{Made: v.task.Chores.Garbage.Made}
 	var err error
-	if v.task.Origin.HasSecrets && v.task.Status.State.Final() {
+	if v.task.HasSecretsToDelete() {
 		err = v.d.Secrets.Delete(ctx, v.task.Origin.Upload)
 		done.SecretsDeleted = err == nil
 	}
-	if err == nil && v.task.Garbage.Made > v.task.Garbage.Pruned {
+	if err == nil && v.task.Chores.Garbage.NeedsPruning() {
 		err = v.prune(ctx)
 	}
 	v.logFailure("tidy", err)
@@ -27,13 +26,13 @@ func (v *visit) tidy(ctx context.Context) lifecycle.Input {
 }
 
 // prune deletes the objects that no kept checkpoint names, and no future one can.
-// It is safe however old the visit's state is: see lifecycle.Task.Settled.
+// It is safe however old the visit's state is: see lifecycle.Task.IsSettled.
 func (v *visit) prune(ctx context.Context) error {
 	needed := map[string]bool{}
-	for _, kept := range v.task.Checkpoints {
+	for _, kept := range v.task.Checkpoints.Kept {
 		packs, err := v.packsOf(ctx, kept)
 		if errors.Is(err, port.ErrNotFound) || errors.Is(err, checkpoint.ErrDamaged) {
-			// What it needs is unknown. The pruning after it has left will see to the rest.
+			// What this checkpoint needs is unknown, so nothing is deleted until it is no longer kept.
 			v.logFailure("read manifest", err)
 			return nil
 		} else if err != nil {
@@ -49,7 +48,11 @@ func (v *visit) prune(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		garbage = append(garbage, slices.DeleteFunc(keys, func(key string) bool { return needed[key] || !v.task.Settled(key) })...)
+		for _, key := range keys {
+			if !needed[key] && v.task.IsSettled(key) {
+				garbage = append(garbage, key)
+			}
+		}
 	}
 	return v.d.Bucket.Delete(ctx, garbage)
 }

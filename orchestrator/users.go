@@ -8,6 +8,7 @@ import (
 	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
+	"github.com/stint-run/stint/orchestrator/internal/record"
 	"github.com/stint-run/stint/shared/task"
 )
 
@@ -29,7 +30,7 @@ func (u users) find(ctx context.Context, id string) (*visit, error) {
 // findMade is find for a caller who will write.
 func (u users) findMade(ctx context.Context, id string) (*visit, error) {
 	v, err := u.find(ctx, id)
-	if err == nil && v.unmade() {
+	if err == nil && v.isUnmade() {
 		return nil, wire.Errorf(wire.CodeConflict, "task %s has not had its turn in the array %s, so only the array can be acted on", id, v.task.Status.MemberOf)
 	}
 	return v, err
@@ -54,15 +55,15 @@ func (u users) Events(ctx context.Context, id string, after, limit int) (userapi
 		return page, err
 	}
 	for _, event := range events {
-		stored, err := decode[storedEvent](event.Data)
+		stored, err := record.Events.Decode(event.Data)
 		if err != nil {
 			return page, err
 		}
-		page.Events = append(page.Events, stored.Event)
+		page.Events = append(page.Events, stored)
 	}
 	if len(events) == limit {
 		page.Progress = userapi.More
-	} else if v.task.Over() {
+	} else if v.task.IsOver() {
 		page.Progress = userapi.End
 	}
 	return page, nil

@@ -7,11 +7,11 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/internal/testing/fake"
 	. "github.com/stint-run/stint/internal/testing/testkit"
+	"github.com/stint-run/stint/orchestrator/internal/record"
 	"github.com/stint-run/stint/shared/task"
 )
 
@@ -192,7 +192,7 @@ func TestAnArrayThatNoPoolServesStopsAtOnce(t *testing.T) {
 	r.limit(2)
 	r.submitAll("{id: a, script: x, zone: nowhere, array: {count: 100000}}")
 	Contains(t, r.ending("a"), "rejected no_pool", "no such zone")
-	Equal(t, r.Store.Len(kindTask) < 10, true)
+	Equal(t, r.Store.Len(record.Tasks.Name) < 10, true)
 	Equal(t, r.status("a-99999").State, task.StateRejected)
 }
 
@@ -244,7 +244,7 @@ func TestAMachineThatWasCappedForALaunchInDoubtIsFollowedByAnother(t *testing.T)
 	Must(r.hello(vm, "boot"))
 	OK(t, r.start(vm))
 	r.wait(vm.Boot.StopAt.Sub(r.now) - 4*time.Minute)
-	OK(t, r.finish(vm, 0, agentapi.CauseBudget, time.Minute))
+	OK(t, r.finish(vm, 0, port.CauseBudget, time.Minute))
 	r.wait(time.Minute)
 	Equal(t, fmt.Sprint(r.status("t").State, len(r.Cloud.VMs)), "provisioning2")
 }
@@ -264,7 +264,7 @@ func TestAnArrayExpiresWholeOnceNothingNeedsAMember(t *testing.T) {
 	r.wait(time.Hour)
 	r.now = r.now.Add(31 * 24 * time.Hour)
 	OK(t, r.engine.Sweep(r.ctx))
-	Equal(t, r.Store.Len(kindTask)+r.Store.Len(kindSpec)+r.Store.Len(kindGate), 0)
+	Equal(t, r.Store.Len(record.Tasks.Name)+r.Store.Len(record.Specs.Name)+r.Store.Len(record.Gates.Name), 0)
 }
 
 // BenchmarkArray takes whole arrays through the engine under a quota of 100. Its ratios are to the smallest.
@@ -276,7 +276,7 @@ func BenchmarkArray(b *testing.B) {
 			r.Store.OnCommit = func(c port.Commit) {
 				writes += len(c.Writes) + len(c.Events)
 				for _, w := range c.Writes {
-					if w.Key.Kind == kindLedger || w.Key.ID == "a" {
+					if w.Key.Kind == record.Ledgers.Name || w.Key.ID == "a" {
 						byKind[w.Key.Kind]++
 					}
 				}
@@ -300,8 +300,8 @@ func BenchmarkArray(b *testing.B) {
 			b.ReportMetric(each/firstTime, "time-ratio")
 			b.ReportMetric(writesEach, "writes/member")
 			b.ReportMetric(writesEach/firstWrites, "writes-ratio")
-			b.ReportMetric(float64(byKind[kindTask])/float64(size), "parent-writes/member")
-			b.ReportMetric(float64(byKind[kindLedger])/float64(size), "ledger-writes/member")
+			b.ReportMetric(float64(byKind[record.Tasks.Name])/float64(size), "parent-writes/member")
+			b.ReportMetric(float64(byKind[record.Ledgers.Name])/float64(size), "ledger-writes/member")
 		})
 	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/stint-run/stint/internal/agent/proc"
 	"github.com/stint-run/stint/internal/agent/writes"
+	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/internal/storage/disk"
@@ -102,7 +103,7 @@ func (t *attempt) run(ctx context.Context) error {
 	t.obey(orders)
 
 	t.clock.start(time.Duration(orders.TimeLeft), func() {
-		t.stop.order(agentapi.CauseTimeout, max(ownNotice, time.Duration(*cmp.Or(t.work.Grace, new(task.Duration)))*3/2))
+		t.stop.order(port.CauseTimeout, max(ownNotice, time.Duration(*cmp.Or(t.work.Grace, new(task.Duration)))*3/2))
 	})
 	defer t.stopWatching()
 	defer t.saver.dropInHand()

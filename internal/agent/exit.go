@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/stint-run/stint/internal/agent/proc"
-	"github.com/stint-run/stint/internal/protocol/agentapi"
+	"github.com/stint-run/stint/internal/port"
 )
 
 const (
@@ -29,7 +29,7 @@ type exit struct {
 	code int
 	at   time.Time
 	// stopped is set if Stint stopped it.
-	stopped agentapi.Cause
+	stopped port.StopCause
 	// signal, unless 0, is the one that ended it, or by its code a command of it.
 	signal         syscall.Signal
 	reportedByCode bool

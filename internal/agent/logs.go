@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/internal/storage/checkpoint"
 	"github.com/stint-run/stint/internal/storage/disk"
@@ -195,7 +196,7 @@ func (l *logShipper) next() (segment int, data []byte, wait <-chan time.Time) {
 		if len(l.open) == 0 {
 			return -1, nil, nil
 		}
-		pace := min(max(time.Since(l.began)/agentapi.LogPaceDivisor, l.atFirst), l.atMost)
+		pace := min(max(time.Since(l.began)/port.LogPaceDivisor, l.atFirst), l.atMost)
 		if left := pace - time.Since(l.lastSeal); left > 0 {
 			return -1, nil, time.After(left)
 		}

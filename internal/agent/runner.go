@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/agent/proc"
-	"github.com/stint-run/stint/internal/protocol/agentapi"
+	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/internal/spec/script"
 )
 
@@ -139,7 +139,7 @@ func (r *runner) supervise(ctx context.Context, name string, cmd *exec.Cmd) exit
 		case <-time.After(time.Second): // it is stuck in the kernel
 		}
 	}
-	end.stopped = cmp.Or(r.stop.why(), agentapi.CausePreempted)
+	end.stopped = cmp.Or(r.stop.why(), port.CausePreempted)
 	return end
 }
 

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/internal/storage/checkpoint"
 	"github.com/stint-run/stint/internal/storage/disk"
@@ -149,7 +150,7 @@ func (s *saver) seal(ctx context.Context, d draft, why occasion) (saved *agentap
 	// A script that has run for long without a half-written file does not fail by it. It may take it for a whole one, though.
 	var caught, abandoned []string
 	inherited := s.caughtSinceRestore()
-	if s.worked() > agentapi.Probation || why.kind == task.CheckpointSuccess {
+	if s.worked() > port.Probation || why.kind == task.CheckpointSuccess {
 		inherited, abandoned = nil, inherited
 	}
 	if why.kind != task.CheckpointScript && why.kind != task.CheckpointSuccess {
@@ -167,7 +168,7 @@ func (s *saver) seal(ctx context.Context, d draft, why occasion) (saved *agentap
 		d.warning = strings.TrimSuffix(skipped.Error()+"; "+d.warning, "; ")
 	}
 	saved.Warning = s.logs.masked(d.warning)
-	for _, name := range caught[:min(len(caught), agentapi.MaxCaught)] {
+	for _, name := range caught[:min(len(caught), port.MaxCaught)] {
 		saved.Caught = append(saved.Caught, s.logs.masked(name))
 	}
 	if _, saved.SHA256, err = d.Seal(ctx); err != nil {

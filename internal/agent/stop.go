@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/stint-run/stint/internal/protocol/agentapi"
+	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/shared/task"
 )
 
@@ -32,7 +32,7 @@ type stopper struct {
 	grace *task.Duration
 	// mayFinish puts off the stop for a notice, and finishing is true while one is put off.
 	mayFinish, finishing bool
-	cause                agentapi.Cause
+	cause                port.StopCause
 	by, takenAt          time.Time
 	signalBy, killBy     time.Time
 	// graceGiven is the shortest of the orders'. It runs once signalled is true.
@@ -60,23 +60,23 @@ func (s *stopper) letFinish(mayFinish bool) {
 	s.mayFinish = mayFinish
 }
 
-func (s *stopper) graceFor(cause agentapi.Cause) time.Duration {
+func (s *stopper) graceFor(cause port.StopCause) time.Duration {
 	switch {
 	case s.grace != nil:
 		return time.Duration(*s.grace)
-	case cause == agentapi.CausePreempted || cause == agentapi.CauseMoved || cause == agentapi.CauseBudget:
+	case cause == port.CausePreempted || cause == port.CauseMoved || cause == port.CauseBudget:
 		return preemptionGrace
 	}
-	return agentapi.StopGrace
+	return port.StopGrace
 }
 
 // order stops the script within a time.
-func (s *stopper) order(cause agentapi.Cause, within time.Duration) {
+func (s *stopper) order(cause port.StopCause, within time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.by = earliest(s.by, time.Now().Add(within))
 	time.AfterFunc(within, func() { s.powerOff(errOutOfGrace) })
-	if cause != agentapi.CausePreempted || !s.mayFinish || s.cause != "" {
+	if cause != port.CausePreempted || !s.mayFinish || s.cause != "" {
 		s.begin(cause, within)
 		return
 	}
@@ -94,12 +94,12 @@ func (s *stopper) stopNow() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.finishing {
-		s.begin(agentapi.CausePreempted, time.Until(s.by))
+		s.begin(port.CausePreempted, time.Until(s.by))
 	}
 }
 
 // begin gives a quarter of the time to a write in progress, and keeps a third for the last checkpoint.
-func (s *stopper) begin(cause agentapi.Cause, within time.Duration) {
+func (s *stopper) begin(cause port.StopCause, within time.Duration) {
 	grace := s.graceFor(cause)
 	if s.cause == "" || grace < s.graceGiven {
 		s.graceGiven = grace
@@ -109,7 +109,7 @@ func (s *stopper) begin(cause agentapi.Cause, within time.Duration) {
 	}
 	s.cause, s.finishing = cmp.Or(s.cause, cause), false
 	forWrite := within / 4
-	if cause == agentapi.CauseCancelled || cause == agentapi.CauseTimeout {
+	if cause == port.CauseCancelled || cause == port.CauseTimeout {
 		forWrite = min(forWrite, lastWriteAtEnd)
 	}
 	s.signalBy = earliest(s.signalBy, time.Now().Add(forWrite))
@@ -147,11 +147,11 @@ func (s *stopper) notice(left time.Duration) {
 	s.mu.Lock()
 	s.takenAt = earliest(s.takenAt, time.Now().Add(left))
 	s.mu.Unlock()
-	s.order(agentapi.CausePreempted, left)
+	s.order(port.CausePreempted, left)
 }
 
 // why returns the cause, or "" if the script is not to be stopped yet.
-func (s *stopper) why() agentapi.Cause {
+func (s *stopper) why() port.StopCause {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.cause

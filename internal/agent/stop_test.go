@@ -7,24 +7,24 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/stint-run/stint/internal/protocol/agentapi"
+	"github.com/stint-run/stint/internal/port"
 	. "github.com/stint-run/stint/internal/testing/testkit"
 	"github.com/stint-run/stint/shared/task"
 )
 
 func TestWhenTheSignalsOfAStopCome(t *testing.T) {
 	for name, test := range map[string]struct {
-		cause  agentapi.Cause
+		cause  port.StopCause
 		finish bool
 		grace  *task.Duration
 		// The seconds at which the stop begins, SIGTERM no longer waits for a write, and SIGKILL follows that SIGTERM.
 		want [3]float64
 	}{
-		"a preemption":                {agentapi.CausePreempted, false, nil, [3]float64{0, 30, 60}},
-		"a long grace":                {agentapi.CausePreempted, false, new(task.Duration(time.Hour)), [3]float64{0, 30, 80}},
-		"a cancel":                    {agentapi.CauseCancelled, true, nil, [3]float64{0, 10, 15}},
-		"a script that may finish":    {agentapi.CausePreempted, true, nil, [3]float64{80, 90, 107}},
-		"and that has a longer grace": {agentapi.CausePreempted, true, new(task.Duration(40 * time.Second)), [3]float64{60, 75, 100}},
+		"a preemption":                {port.CausePreempted, false, nil, [3]float64{0, 30, 60}},
+		"a long grace":                {port.CausePreempted, false, new(task.Duration(time.Hour)), [3]float64{0, 30, 80}},
+		"a cancel":                    {port.CauseCancelled, true, nil, [3]float64{0, 10, 15}},
+		"a script that may finish":    {port.CausePreempted, true, nil, [3]float64{80, 90, 107}},
+		"and that has a longer grace": {port.CausePreempted, true, new(task.Duration(40 * time.Second)), [3]float64{60, 75, 100}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -58,7 +59,17 @@ type Deployment struct {
 	Transfer Transfer
 	Timing   Timing
 	Now      func() time.Time
-	Log      *slog.Logger
+	// Pause, unless nil, waits between the tries of a write that meets other writers. See RandomPause.
+	Pause func(ctx context.Context, limit time.Duration)
+	Log   *slog.Logger
+}
+
+// RandomPause waits for a random time up to a limit, or until the context ends.
+func RandomPause(ctx context.Context, limit time.Duration) {
+	select {
+	case <-time.After(rand.N(limit)):
+	case <-ctx.Done():
+	}
 }
 
 // Transfer is what it costs to move data between the bucket, which is in the region Home, and any other.
@@ -109,8 +120,8 @@ type Timing struct {
 	Prune time.Duration
 	// Logs is the usual pause between uploads of logs, FollowedLogs the one for a live reader.
 	Logs, FollowedLogs time.Duration
-	// Tend is the pause between an array's looks at all of its live members.
-	Tend time.Duration
+	// Poll is the pause between the rounds in which an array reads all of its live members.
+	Poll time.Duration
 	// Missing is how long a task waits for an id in its after to be submitted.
 	Missing time.Duration
 	// Retention is how long a finished task is kept.
@@ -132,7 +143,7 @@ func CloudTiming() Timing {
 		Prune:        5 * time.Minute,
 		Logs:         30 * time.Second,
 		FollowedLogs: 2 * time.Second,
-		Tend:         time.Minute,
+		Poll:         time.Minute,
 		Missing:      15 * time.Minute,
 		Retention:    30 * 24 * time.Hour,
 	}

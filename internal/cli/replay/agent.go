@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/shared/task"
@@ -41,7 +42,7 @@ func (r *replay) act(ctx context.Context, m *machine) (acted bool, err error) {
 		return true, r.finish(ctx, m, "")
 	case r.now >= m.to:
 		if running {
-			err = r.finish(ctx, m, agentapi.CausePreempted)
+			err = r.finish(ctx, m, port.CausePreempted)
 		}
 		r.end(m)
 		r.notices = append(r.notices, m.seen())
@@ -91,7 +92,7 @@ func (r *replay) checkpoint(ctx context.Context) (err error) {
 	return err
 }
 
-func (r *replay) finish(ctx context.Context, m *machine, stopped agentapi.Cause) error {
+func (r *replay) finish(ctx context.Context, m *machine, stopped port.StopCause) error {
 	ran := r.now - m.leasedAt
 	m.finished, r.done = true, r.done+ran
 	_, err := r.agents.Finish(ctx, m.Owner, agentapi.Finish{Stopped: stopped, ExitCode: new(0), Ran: task.Duration(ran), Saved: r.save(m)})

@@ -3,7 +3,6 @@ package agentapi
 
 import (
 	"context"
-	"time"
 
 	"github.com/stint-run/stint/internal/protocol/wire"
 
@@ -161,23 +160,11 @@ type SaveFailure struct {
 	Request int `json:"request,omitempty"`
 }
 
-// Cause is why Stint stops a script.
-type Cause string
-
-// The causes.
-const (
-	CausePreempted Cause = "preempted"
-	CauseCancelled Cause = "cancelled"
-	CauseTimeout   Cause = "timeout"
-	CauseMoved     Cause = "moved"
-	CauseBudget    Cause = "budget"
-)
-
 // Orders answer the calls of a working agent. Times are relative, since clocks differ.
 type Orders struct {
 	// Stop, unless empty, tells the agent to end the script and finish within StopIn.
-	Stop   Cause         `json:"stop,omitempty"`
-	StopIn task.Duration `json:"stop_in,omitempty"`
+	Stop   port.StopCause `json:"stop,omitempty"`
+	StopIn task.Duration  `json:"stop_in,omitempty"`
 	// TimeLeft is how long the attempt's scripts may run, from their start.
 	TimeLeft task.Duration `json:"time_left,omitempty"`
 	// LogsEvery is the longest pause between uploads of logs, LogsAtFirst the one to begin with.
@@ -203,7 +190,7 @@ type Saved struct {
 	Warning string `json:"warning,omitempty"`
 
 	Kind task.CheckpointKind `json:"kind,omitempty"`
-	// Caught names up to MaxCaught files that were in the middle of a write. Cut means that
+	// Caught names up to port.MaxCaught files that were in the middle of a write. Cut means that
 	// Stint's own signal ended that write, so that the file is surely not whole.
 	Caught []string `json:"caught,omitempty"`
 	Cut    bool     `json:"cut,omitempty"`
@@ -216,17 +203,11 @@ type Saved struct {
 	Interval task.Duration `json:"interval,omitempty"`
 }
 
-// MaxCaught is the most names in Saved.Caught.
-const MaxCaught = 3
-
-// Probation is how soon after a restore a script's failure may be the fault of the checkpoint.
-const Probation = 5 * time.Minute
-
 // Finish is an attempt's last word.
 type Finish struct {
 	// Stopped is set if the script was stopped. Its exit code then means nothing.
-	Stopped  Cause `json:"stopped,omitempty"`
-	ExitCode *int  `json:"exit_code,omitempty"`
+	Stopped  port.StopCause `json:"stopped,omitempty"`
+	ExitCode *int           `json:"exit_code,omitempty"`
 	// Failure is set if something other than the script's exit code fails the task.
 	Failure task.Reason   `json:"failure,omitempty"`
 	Message string        `json:"message,omitempty"`
@@ -242,11 +223,3 @@ type Finish struct {
 
 // MaxLogSegment is the most bytes in one object of logs.
 const MaxLogSegment = 1 << 20
-
-// LogPaceDivisor slows the uploads of logs as an attempt ages: the pause is its age
-// over this, between LogsAtFirst and LogsEvery.
-const LogPaceDivisor = 20
-
-// StopGrace is the time between SIGTERM and SIGKILL at a cancel or timeout, for a
-// task that sets none.
-const StopGrace = 5 * time.Second

@@ -39,6 +39,7 @@ const (
 
 // Configure sets the parts of a deployment that follow from its configuration and its home region.
 func Configure(ports *port.Deployment, c config.Config, homeRegion string) {
+	ports.Pause = port.RandomPause
 	ports.Quotas = c.AllQuotas(config.CloudMachines)
 	ports.Flavors = c.FlavorsBought()
 	ports.Transfer = port.Transfer{Home: homeRegion, USDPerGB: transferUSDPerGB}

@@ -180,7 +180,7 @@ func (p *plane) preempt(old port.Owner) (time.Duration, port.Owner) {
 	began := time.Now()
 	Must(p.Agents().Heartbeat(ctx, old, agentapi.Heartbeat{TakenIn: new(task.Duration(2 * time.Minute))}))
 	next := <-channel[launch](&p.launches, old.Task)
-	Must(p.Agents().Finish(ctx, old, agentapi.Finish{Stopped: agentapi.CausePreempted}))
+	Must(p.Agents().Finish(ctx, old, agentapi.Finish{Stopped: port.CausePreempted}))
 	return next.at.Sub(began), p.start(next.Owner)
 }
 

@@ -28,7 +28,7 @@ type agent struct {
 	// unwellUntil is how long the engine may fairly give the machine up.
 	unwellUntil, cutOffUntil time.Time
 	takenAt                  time.Time
-	stop                     agentapi.Cause
+	stop                     port.StopCause
 	off, scriptEnded         bool
 
 	// before is the work that it restored.
@@ -102,7 +102,7 @@ func (a *agent) preempt(in time.Duration) {
 		a.notify(port.Notice{Machine: a.vm.Seen(a.now), TakenAt: a.vm.EndsAt})
 	}
 	if a.chance(0.8) {
-		a.takenAt, a.stop = a.vm.EndsAt, cmp.Or(a.stop, agentapi.CausePreempted)
+		a.takenAt, a.stop = a.vm.EndsAt, cmp.Or(a.stop, port.CausePreempted)
 		a.spawn(a.upTo(5*time.Second), a.beat)
 	}
 }
@@ -215,7 +215,7 @@ func (a *agent) attemptWork() (result agentapi.Finish, ok bool) {
 		a.sleep(min(5*time.Second, a.job.work-done))
 		a.ran = a.now.Sub(began)
 		if done = min(a.before+a.now.Sub(began), a.job.work); done < a.job.work && a.now.Sub(began) >= time.Duration(orders.TimeLeft) {
-			a.stop = cmp.Or(a.stop, agentapi.CauseTimeout)
+			a.stop = cmp.Or(a.stop, port.CauseTimeout)
 		} else if a.job.saveEvery > 0 && a.now.Sub(lastSave) >= a.job.saveEvery {
 			a.checkpoint(done)
 			lastSave = a.now

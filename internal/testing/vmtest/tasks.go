@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/internal/protocol/agentapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	"github.com/stint-run/stint/internal/storage/checkpoint"
@@ -50,7 +51,7 @@ func PlayAnHour(t testing.TB, gateway wire.Endpoint, work *agentapi.Assignment, 
 		saving := ran > 0 && ran%time.Minute == 0
 		if ran >= nextLogs || saving {
 			OK(t, objects.Put(ctx, work.LogPrefix+strconv.Itoa(logs), []byte("a line\n")))
-			logs, nextLogs = logs+1, ran+min(max(ran/agentapi.LogPaceDivisor, time.Second), 30*time.Second)
+			logs, nextLogs = logs+1, ran+min(max(ran/port.LogPaceDivisor, time.Second), 30*time.Second)
 		}
 		if ran%(30*time.Second) == 15*time.Second {
 			Must(wire.Post[agentapi.Orders](ctx, gateway, agentapi.HeartbeatPath, agentapi.Heartbeat{Ran: task.Duration(ran)}))

@@ -12,7 +12,7 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// Slot is what one machine counts for.
+// Slot is what one machine counts for. Its JSON is part of stored formats, and the order of its fields is part of a line's name.
 type Slot struct {
 	Flavor       string            `json:"flavor,omitempty"`
 	Type         string            `json:"type"`
@@ -24,11 +24,11 @@ type Slot struct {
 // SlotOf returns that of a pool's machines.
 func SlotOf(p port.Pool) Slot { return Slot{p.Flavor, p.Type, p.Provisioning, p.CPUs, p.GPUs} }
 
-// Ledger is a quota's state. It counts slots and not limits, so that limits may change. Its JSON is a stored format.
+// Ledger is a quota's state. It counts slots and not limits, so that limits may change.
 type Ledger struct {
-	Used []Use `json:"used,omitempty"`
+	Used []Use
 	// Lines counts the tasks that wait, by the line that they are in. Those of one line want the same slots.
-	Lines map[string]int `json:"lines,omitempty"`
+	Lines map[string]int
 }
 
 // Use is a number of equal slots.

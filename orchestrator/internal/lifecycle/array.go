@@ -3,326 +3,277 @@ package lifecycle
 import (
 	"cmp"
 	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/stint-run/stint/internal/spec/derive"
+	"github.com/stint-run/stint/orchestrator/internal/array"
+	"github.com/stint-run/stint/orchestrator/internal/budget"
 	"github.com/stint-run/stint/shared/task"
 )
 
-// Array is the state of an array's parent, which has no machine of its own. It knows only
-// the members that are live, so its size does not grow with their number.
-type Array struct {
-	Size int `json:"size"`
-	// Window is the most members that are live at once. Those below Made have been made.
-	Window int `json:"window"`
-	Made   int `json:"made,omitempty"`
-	// Live is in order. A member leaves it once it has ended and its machines are gone.
-	Live  []Live             `json:"live,omitempty"`
-	Ended map[task.State]int `json:"ended,omitempty"`
-	// Failure is that of the first member that did not succeed.
-	Failure *Failure `json:"failure,omitempty"`
-	// LookAt is when the live members are next read, from the index Cursor on.
-	LookAt time.Time `json:"look_at,omitzero"`
-	Cursor int       `json:"cursor,omitempty"`
-	// Need is the last sum that a member asked for.
-	Need float64 `json:"need,omitempty"`
-	// Resumes, unless nil, is the array whose members this one's go on from.
-	Resumes *Link `json:"resumes,omitempty"`
-	// Expiring is true from before the first member is deleted, and Deleted counts those.
-	Expiring bool `json:"expiring,omitempty"`
-	Deleted  int  `json:"deleted,omitempty"`
-}
+// These limits keep one commit within what a store takes.
+const maxMadeAtOnce, maxFailureEvents = 16, 20
 
-// Live is a member as its parent last saw it.
-type Live struct {
-	Index    int        `json:"index"`
-	State    task.State `json:"state"`
-	Cost     float64    `json:"cost,omitempty"`
-	OnDemand float64    `json:"on_demand,omitempty"`
-	Purse    Purse      `json:"purse,omitzero"`
-	// Untold means that it has yet to hear of its Purse, or that the array is ending.
-	Untold bool `json:"untold,omitempty"`
-}
+// HasLiveMember reports whether the task is an array that still follows the member with an index.
+func (t *Task) HasLiveMember(index int) bool { return t.Array != nil && t.Array.Member(index) != nil }
 
-// Failure is how a member ended.
-type Failure struct {
-	Reason   task.Reason `json:"reason"`
-	ExitCode *int        `json:"exit_code,omitempty"`
-	Message  string      `json:"message"`
-}
-
-const (
-	// maxLooks keeps one action short. maxMade and maxFailureEvents keep one commit within the store's limit.
-	maxLooks, maxMade, maxFailureEvents = 100, 16, 20
-)
-
-func (a *Array) clone() *Array {
-	if a == nil {
-		return nil
-	}
-	c := *a
-	c.Live, c.Ended = slices.Clone(a.Live), map[task.State]int{}
-	maps.Copy(c.Ended, a.Ended)
-	return &c
-}
-
-func (a *Array) live(index int) (at int, ok bool) {
-	return slices.BinarySearchFunc(a.Live, index, func(l Live, index int) int { return l.Index - index })
-}
-
-// IsLive reports whether the task is an array that still follows a member.
-func (t *Task) IsLive(index int) bool {
-	if t.Array == nil {
-		return false
-	}
-	_, ok := t.Array.live(index)
-	return ok
-}
-
-// tendAt is when Tend is owed, or zero.
-func (t *Task) tendAt() time.Time {
-	switch a := t.Array; {
-	case a == nil || t.Status.State.Final():
+// syncAt is when the action SyncMembers is due, or zero.
+func (t *Task) syncAt() time.Time {
+	switch {
+	case t.IsFinal():
 		return time.Time{}
-	case t.ToMake() > 0 || slices.ContainsFunc(a.Live, func(l Live) bool { return l.Untold }):
-		return t.Status.SubmittedAt
-	case len(a.Live) > 0:
-		return a.LookAt
+	case t.MembersToMake() > 0 || t.Array.HasPendingOrders():
+		return t.atOnce()
+	case len(t.Array.Live) > 0:
+		return t.Array.Poll.At
 	}
 	return time.Time{}
 }
 
-// ToLook returns the members to read now, and the Through of the Tended that answers.
-func (t *Task) ToLook(now time.Time) (indexes []int, through *int) {
-	a := t.Array
-	for _, l := range a.Live {
-		if l.Untold && len(indexes) < maxLooks {
-			indexes = append(indexes, l.Index)
-		}
-	}
-	if len(indexes) > 0 || a.LookAt.After(now) {
-		return indexes, nil
-	}
-	from, _ := a.live(a.Cursor)
-	for _, l := range a.Live[from:] {
-		if len(indexes) == maxLooks {
-			return indexes, &l.Index
-		}
-		indexes = append(indexes, l.Index)
-	}
-	return indexes, new(0)
-}
-
-// Order returns what a live member is to be told, or nil.
-func (t *Task) Order(index int) Input {
-	at, ok := t.Array.live(index)
+// OrderFor returns the input that a live member has yet to be given, or nil.
+func (t *Task) OrderFor(index int) Input {
+	member := t.Array.Member(index)
 	switch {
-	case !ok || !t.Array.Live[at].Untold:
+	case member == nil || !member.PendingOrder:
 		return nil
-	case t.Ending == task.ReasonBudget:
-		return outOfMoney{}
-	case t.Ending != "":
+	case t.StopReason == task.ReasonBudget:
+		return budgetExhausted{}
+	case t.StopReason != "":
 		return Cancel{}
 	}
-	return funded(t.Array.Live[at].Purse)
+	return shareGranted(member.Share)
 }
 
-// ToMake returns how many members are to be made now.
-func (t *Task) ToMake() int {
-	if t.Status.State.Final() || t.Ending != "" || len(t.Awaits.Tasks) > 0 {
+// MembersToMake returns how many members the array is to make now.
+func (t *Task) MembersToMake() int {
+	if t.IsFinal() || t.StopReason != "" || len(t.Awaits.Tasks) > 0 {
 		return 0
 	}
-	return max(min(t.places(), t.affordable(), maxMade), 0)
+	count := min(t.Array.Vacancies(), maxMadeAtOnce)
+	if t.Rules.Budget > 0 {
+		count = min(count, t.Array.Affordable(t.budgetLeft()))
+	}
+	return max(count, 0)
 }
 
-func (t *Task) places() int { return min(t.Array.Window-len(t.Array.Live), t.Array.Size-t.Array.Made) }
+// budgetLeft is an array's budget less the cost of its members that have ended.
+func (t *Task) budgetLeft() float64 { return t.Rules.Budget - t.Bill.Spent }
 
 // Candidate is a member that may be made.
 type Candidate struct {
 	Index int
-	// Taken means that a task with its id exists.
-	Taken  bool
+	// IDTaken is true if another task has the member's id.
+	IDTaken bool
+	// Awaits are the tasks that this member waits for, apart from those that the whole array has waited for.
 	Awaits []string
-	// Resumes, unless nil, is the member with its index in the array that this one resumes.
+	// Resumes, unless nil, is the member with the same index in the array that this one resumes.
 	Resumes *Task
 }
 
-// Tended answers Tend.
-type Tended struct {
+// MembersSynced answers the action SyncMembers. It also follows a member's own message to its array.
+type MembersSynced struct {
+	// Seen are the members that were read, after they were given their orders.
 	Seen []*Task
-	// Through, unless nil, is where the round of looks goes on, or 0 at its end.
-	Through *int
-	// Window, unless 0, is the array's from now on.
+	// Cursor is nil unless Seen is a part of a round. It is then the index at which the round goes on, or 0 at its end.
+	Cursor *int
+	// Window, unless 0, is the array's window from now on.
 	Window int
 	Next   []Candidate
 }
 
-func (in Tended) apply(s *step) error {
-	a := s.Array
-	if s.Status.State.Final() {
+func (in MembersSynced) apply(s *step) error {
+	if s.IsFinal() {
 		return nil
 	}
-	a.Window = cmp.Or(in.Window, a.Window)
+	p := arrayStep{s}
+	s.Array.Window = cmp.Or(in.Window, s.Array.Window)
 	for _, member := range in.Seen {
-		s.see(member)
+		p.noteMember(member)
 	}
-	if in.Through != nil {
-		if a.Cursor = *in.Through; a.Cursor == 0 {
-			a.LookAt = s.now.Add(s.timing.Tend)
+	if in.Cursor != nil {
+		s.Array.Poll.Cursor = *in.Cursor
+	}
+	if in.Cursor != nil && *in.Cursor == 0 {
+		s.Array.Poll.At = s.now.Add(s.timing.Poll)
+	}
+	if s.StopReason == "" {
+		s.Array.GrantRequests(s.budgetLeft())
+	}
+	for _, candidate := range in.Next {
+		if candidate.Index == s.Array.Made && s.MembersToMake() > 0 {
+			p.makeMember(candidate)
 		}
 	}
-	s.fundHungry()
-	for _, c := range in.Next {
-		if c.Index == a.Made && s.ToMake() > 0 {
-			s.makeMember(c)
-		}
-	}
-	s.endIfDue()
 	return nil
 }
 
-func (s *step) see(member *Task) {
-	a, status := s.Array, member.Status
-	at, ok := a.live(member.Index())
-	if !ok {
+// noteMember takes in the state of a member that was read.
+func (p arrayStep) noteMember(member *Task) {
+	status, live := member.Status, p.Array.Member(member.Index())
+	if live == nil {
 		return
 	}
-	if status.StartedAt != nil && s.Status.StartedAt == nil {
-		s.Status.StartedAt = status.StartedAt
-		s.enter(task.StateRunning, s.Status.Reason, s.emit(task.EventStarted, nil, "the first of its %d members has started", a.Size))
+	if status.StartedAt != nil && p.Status.StartedAt == nil {
+		p.Status.StartedAt = status.StartedAt
+		p.enter(task.StateRunning, p.Status.Reason, p.emit(task.EventStarted, "the first of its %d members has started", p.Array.Size))
 	}
 	if status.CostUSD == nil {
-		s.Status.CostUSD = nil
+		p.Status.CostUSD = nil
 	}
 	if status.OnDemandCostUSD == nil {
-		s.Status.OnDemandCostUSD = nil
+		p.Status.OnDemandCostUSD = nil
 	}
-	if member.Over() {
-		a.Live = slices.Delete(a.Live, at, at+1)
-		s.count(member)
+	if member.IsOver() {
+		p.Array.Remove(live.Index)
+		p.countEndedMember(member)
 		return
 	}
-	l := &a.Live[at]
-	l.State, l.Cost, l.OnDemand = status.State, *cmp.Or(status.CostUSD, new(0.0)), *cmp.Or(status.OnDemandCostUSD, new(0.0))
-	if s.Ending != "" {
-		l.Untold = l.Untold && !status.State.Final() && member.Ending != task.ReasonCancelled && (s.Ending != task.ReasonBudget || member.Ending == "" || !member.Member.Purse.Last)
-	} else if purse := member.Member.Purse; purse.Grant == l.Purse.Grant {
-		if l.Untold = false; purse.Need > 0 {
-			l.Purse.Need, l.Purse.Share, a.Need = purse.Need, member.Spent, purse.Need
+	live.State = status.State
+	live.Cost = *cmp.Or(status.CostUSD, new(0.0))
+	live.OnDemandCost = *cmp.Or(status.OnDemandCostUSD, new(0.0))
+	share := member.Member().Share
+	switch {
+	case p.StopReason != "":
+		live.PendingOrder = live.PendingOrder && !p.knowsOfStop(member)
+	case share.Grant == live.Share.Grant:
+		live.PendingOrder = false
+		if share.Need > 0 { // it has no machine, so it gives back what it has not spent
+			live.Share.Need, live.Share.Limit = share.Need, member.Bill.Spent
+			p.Array.LastNeed = share.Need
 		}
 	}
 }
 
-// count adds a member that has ended to the totals.
-func (s *step) count(member *Task) {
+// knowsOfStop reports whether a member needs no order to stop, or has had it.
+func (p arrayStep) knowsOfStop(member *Task) bool {
+	if member.IsFinal() || member.StopReason == task.ReasonCancelled {
+		return true
+	}
+	return p.StopReason == task.ReasonBudget && member.StopReason != "" && member.Member().Share.Last
+}
+
+// countEndedMember adds a member that is over to the array's totals.
+func (p arrayStep) countEndedMember(member *Task) {
 	status := member.Status
-	s.Spent, s.SpentOnDemand = s.Spent+member.Spent, s.SpentOnDemand+member.SpentOnDemand
-	s.Status.Attempts, s.Status.Checkpoints = s.Status.Attempts+status.Attempts, s.Status.Checkpoints+status.Checkpoints
-	s.Status.Preemptions += status.Preemptions
-	s.Told.Preemptions = s.Status.Preemptions // the member has announced them
-	for _, warning := range status.Warnings[:min(len(status.Warnings), maxWarnings-len(s.Status.Warnings))] {
-		s.warn(nil, status.ID+": "+warning)
+	p.Bill.Add(member.Bill.Spent, member.Bill.SpentOnDemand)
+	p.Status.Attempts += status.Attempts
+	p.Status.Checkpoints += status.Checkpoints
+	p.Status.Preemptions += status.Preemptions
+	p.Chores.Announced.Preemptions = p.Status.Preemptions // the member has announced its own
+	for _, warning := range status.Warnings[:min(len(status.Warnings), maxWarnings-len(p.Status.Warnings))] {
+		warning = status.ID + ": " + warning
+		p.emit(task.EventWarning, "%s", warning)
+		p.keepWarning(warning)
 	}
-	s.countEnd(status.ID, status.State, Failure{status.Reason, status.ExitCode, status.Message})
-	if s.Ending == "" && (status.Reason == task.ReasonBudget || status.Reason == task.ReasonNoPool) {
-		s.stop(status.Reason) // the others would fare no better
+	p.countResult(status.ID, status.State, Failure{Reason: status.Reason, ExitCode: status.ExitCode, Message: status.Message})
+	if p.StopReason == "" && (status.Reason == task.ReasonBudget || status.Reason == task.ReasonNoPool) {
+		p.stop(status.Reason) // the other members would fare no better
 	}
 }
 
-func (s *step) countEnd(id string, state task.State, how Failure) {
-	a := s.Array
-	if a.Ended[state]++; state == task.StateSucceeded || s.Ending != "" {
+// countResult counts a member's final state. The first failure decides how the array ends, and the first few have events.
+func (p arrayStep) countResult(id string, state task.State, failure Failure) {
+	p.Array.Ended[state]++
+	if state == task.StateSucceeded || p.StopReason != "" {
 		return
 	}
-	how.Message = id + ": " + how.Message
-	if a.Failure = cmp.Or(a.Failure, &how); a.unsuccessful() <= maxFailureEvents {
-		e := s.emit(task.EventMemberFailed, nil, "%s", how.Message)
-		e.Reason, e.ExitCode = how.Reason, how.ExitCode
+	failure.Message = id + ": " + failure.Message
+	p.Array.Failure = cmp.Or(p.Array.Failure, &failure)
+	if p.Array.Unsuccessful() <= maxFailureEvents {
+		e := p.emit(task.EventMemberFailed, "%s", failure.Message)
+		e.Reason, e.ExitCode = failure.Reason, failure.ExitCode
 	}
 }
 
-func (a *Array) unsuccessful() int {
-	return a.Ended[task.StateFailed] + a.Ended[task.StateRejected] + a.Ended[task.StateCancelled]
-}
-
-func (s *step) makeMember(c Candidate) {
-	a, purse := s.Array, s.firstPurse()
-	if a.Made++; c.Taken {
-		s.countEnd(derive.MemberID(s.Status.ID, c.Index), task.StateRejected, Failure{Reason: task.ReasonIDConflict, Message: "another task has this id, so the member was not run"})
+func (p arrayStep) makeMember(c Candidate) {
+	var share budget.Share
+	if p.Rules.Budget > 0 {
+		share = p.Array.FirstShare(p.budgetLeft())
+	}
+	p.Array.Made++
+	if c.IDTaken {
+		failure := Failure{Reason: task.ReasonIDConflict, Message: "another task has this id, so the member was not run"}
+		p.countResult(derive.MemberID(p.Status.ID, c.Index), task.StateRejected, failure)
 		return
 	}
-	out := Step(Task{}, born{&s.Task, c, purse}, s.now, s.timing)
-	if s.out.Members = append(s.out.Members, out); out.Task.Over() {
-		s.count(&out.Task)
+	made := Step(Task{}, madeByArray{p.Task, c, share}, p.now, p.timing)
+	p.out.Members = append(p.out.Members, made)
+	if made.Task.IsOver() {
+		p.countEndedMember(&made.Task)
 		return
 	}
-	if len(a.Live) == 0 {
-		a.LookAt = s.now.Add(s.timing.Tend)
+	if len(p.Array.Live) == 0 {
+		p.Array.Poll.At = p.now.Add(p.timing.Poll)
 	}
-	a.Live = append(a.Live, Live{Index: c.Index, State: out.Task.Status.State, Purse: purse})
+	p.Array.Live = append(p.Array.Live, array.Member{Index: c.Index, State: made.Task.Status.State, Share: share})
 }
 
-// stopMembers begins an array's end.
-func (s *step) stopMembers() {
-	for i := range s.Array.Live {
-		s.Array.Live[i].Untold = true
+func (p arrayStep) stopMembers() {
+	for i := range p.Array.Live {
+		p.Array.Live[i].PendingOrder = true
 	}
-	if len(s.Array.Live) > 0 {
-		s.enter(s.Status.State, s.Ending, s.emit(task.EventStopping, nil, "stopping its members (%s)", s.Ending))
+	if len(p.Array.Live) > 0 {
+		p.enter(p.Status.State, p.StopReason, p.emit(task.EventStopping, "stopping its members (%s)", p.StopReason))
 	}
 }
 
-func (s *step) endArrayIfDue() {
-	a := s.Array
+// concludeFromMembers gives its verdict to an array that has no live member and will make no more.
+func (p arrayStep) concludeFromMembers() {
+	size, succeeded, failure := p.Array.Size, p.Array.Ended[task.StateSucceeded], p.Array.Failure
 	switch {
-	case len(a.Live) > 0 || s.Ending == "" && a.Made < a.Size:
-	case s.Ending == task.ReasonCancelled:
-		s.end(task.StateCancelled, task.ReasonCancelled, "cancelled")
-	case s.Ending == task.ReasonBudget:
-		s.end(task.StateFailed, task.ReasonBudget, "stopped within its budget: %s of %s is spent, and %d of %d members have succeeded; `stint resume` goes on with the rest",
-			dollars(s.Spent), dollars(s.Rules.Budget), a.Ended[task.StateSucceeded], a.Size)
-	case s.Ending == task.ReasonNoPool && s.Status.Attempts == 0:
-		s.end(task.StateRejected, task.ReasonNoPool, "%s", a.Failure.Message)
-	case a.Failure != nil:
-		s.Status.ExitCode = a.Failure.ExitCode
-		s.end(task.StateFailed, a.Failure.Reason, "%d of %d members did not succeed; the first was %s", a.Size-a.Ended[task.StateSucceeded], a.Size, a.Failure.Message)
+	case p.StopReason == task.ReasonBudget:
+		p.conclude(task.StateFailed, task.ReasonBudget,
+			"stopped within its budget: %s of %s is spent, and %d of %d members have succeeded; `stint resume` goes on with the rest",
+			budget.Dollars(p.Bill.Spent), budget.Dollars(p.Rules.Budget), succeeded, size)
+	case p.StopReason == task.ReasonNoPool && p.Status.Attempts == 0:
+		p.conclude(task.StateRejected, task.ReasonNoPool, "%s", failure.Message)
+	case failure != nil:
+		p.Status.ExitCode = failure.ExitCode
+		p.conclude(task.StateFailed, failure.Reason, "%d of %d members did not succeed; the first was %s", size-succeeded, size, failure.Message)
 	default:
-		s.Status.ExitCode = new(0)
-		s.end(task.StateSucceeded, "", "all %d members succeeded", a.Size)
+		p.Status.ExitCode = new(0)
+		p.conclude(task.StateSucceeded, "", "all %d members succeeded", size)
 	}
 }
 
-// unmadeState is that of the members that are not made: they share the end of an array that stopped early.
-func (t *Task) unmadeState() task.State {
-	if t.Status.State.Final() {
-		return t.Status.State
+// costs returns what the status shows: the bill, and the cost of each live member when it was last read.
+func (p arrayStep) costs() (cost, onDemand float64) {
+	cost, onDemand = p.Bill.Spent, p.Bill.SpentOnDemand
+	for _, member := range p.Array.Live {
+		cost += member.Cost
+		onDemand += member.OnDemandCost
 	}
-	return task.StateQueued
+	return cost, onDemand
 }
 
-func (s *step) countMembers() {
-	if s.Array == nil {
-		return
+// budgetWarningAt is now if the members together have spent most of the budget. An array learns of costs only from its members.
+func (p arrayStep) budgetWarningAt() time.Time {
+	if p.Rules.Budget == 0 || p.Bill.Warned || p.Status.CostUSD == nil {
+		return time.Time{}
 	}
-	s.Status.Members = map[task.State]int{}
-	for _, state := range task.States() {
-		s.Status.Members[state] = s.Array.Ended[state]
+	if spent, _ := p.costs(); spent < budget.WarnAt*p.Rules.Budget {
+		return time.Time{}
 	}
-	for _, l := range s.Array.Live {
-		s.Status.Members[l.State]++
-	}
-	s.Status.Members[s.unmadeState()] += s.Array.Size - s.Array.Made
-	if s.Status.State == task.StateRunning && s.Ending == "" {
-		s.Status.Message = fmt.Sprintf("%d of %d members have ended", s.Array.Made-len(s.Array.Live), s.Array.Size)
+	return p.now
+}
+
+func (p arrayStep) warnOfBudget() {
+	spent, _ := p.costs()
+	p.warnOfSpending(spent)
+}
+
+func (p arrayStep) deriveStatus() {
+	p.showCosts(p.costs())
+	p.Status.Members = p.Array.Counts(p.stateOfUnmade())
+	if p.Status.State == task.StateRunning && p.StopReason == "" {
+		p.Status.Message = fmt.Sprintf("%d of %d members have ended", p.Array.Made-len(p.Array.Live), p.Array.Size)
 	}
 }
 
-// Deleted notes how many members have gone with an array's expiry.
-type Deleted int
+// MembersDeleted says how many members of an expired array have been deleted.
+type MembersDeleted int
 
-func (in Deleted) apply(s *step) error {
-	s.Array.Expiring, s.Array.Deleted = true, max(s.Array.Deleted, int(in))
+func (in MembersDeleted) apply(s *step) error {
+	s.Array.Expiry = array.Expiry{Begun: true, Deleted: max(s.Array.Expiry.Deleted, int(in))}
 	return nil
 }

@@ -6,32 +6,57 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stint-run/stint/orchestrator/internal/times"
 	"github.com/stint-run/stint/shared/task"
 )
 
-// Awaits is what keeps a task queued until others have succeeded.
+// Awaits keeps a task queued until other tasks have succeeded.
 type Awaits struct {
-	// Tasks are those that have yet to.
-	Tasks []Await `json:"tasks,omitempty"`
-	// MissingAt is when those that were not found are looked for a last time, which Overdue marks.
-	MissingAt time.Time `json:"missing_at,omitzero"`
-	Overdue   bool      `json:"overdue,omitempty"`
+	// Tasks are those that have yet to succeed.
+	Tasks []Await
+	// MissingAt is when the tasks that were not found are looked for one last time.
+	MissingAt time.Time
+	// Overdue is true from then on: a task that is still not found fails this one.
+	Overdue bool
 }
 
 // Await is one task that is waited for.
 type Await struct {
-	ID string `json:"id"`
-	// Checked means that it will tell of its end, and had not ended after that was arranged.
-	Checked bool `json:"checked,omitempty"`
-	Found   bool `json:"found,omitempty"`
+	ID    string
+	State AwaitState
 }
 
-func (a Await) unchecked() bool { return !a.Checked }
+// AwaitState is what is known of an awaited task. To check a task is to ask to be notified of its end, and then to read it.
+type AwaitState int
 
-// Unchecked returns the ids that Check is owed for.
-func (t *Task) Unchecked() (ids []string) {
+// The states.
+const (
+	// Unchecked means that the task has not been found, and is to be checked.
+	Unchecked AwaitState = iota
+	// Missing means that the check found no task with the id.
+	Missing
+	// Found means that the check found the task, and that it had not ended.
+	Found
+	// Stale means that the task was found, and is to be checked again.
+	Stale
+)
+
+func (a Await) needsCheck() bool { return a.State == Unchecked || a.State == Stale }
+
+func (a Await) isUnseen() bool { return a.State == Unchecked || a.State == Missing }
+
+func (a *Await) checkAgain() {
+	if a.isUnseen() {
+		a.State = Unchecked
+	} else {
+		a.State = Stale
+	}
+}
+
+// UncheckedDependencies returns the ids for the action CheckDependencies.
+func (t *Task) UncheckedDependencies() (ids []string) {
 	for _, a := range t.Awaits.Tasks {
-		if a.unchecked() {
+		if a.needsCheck() {
 			ids = append(ids, a.ID)
 		}
 	}
@@ -42,25 +67,28 @@ func (s *step) await(ids []string) {
 	if len(ids) == 0 {
 		return
 	}
-	s.Awaits.MissingAt = latest(s.Status.SubmittedAt.Add(s.timing.Missing), s.now) // a member is as old as its array
+	// A member counts as submitted with its array, which may be long ago.
+	s.Awaits.MissingAt = times.Latest(s.Status.SubmittedAt.Add(s.timing.Missing), s.now)
 	for _, id := range ids {
 		s.Awaits.Tasks = append(s.Awaits.Tasks, Await{ID: id})
 	}
-	s.enter(task.StateQueued, task.ReasonDependency, s.emit(task.EventWaiting, nil, "%s", s.Awaits.sentence()))
+	s.enter(task.StateQueued, task.ReasonDependency, s.emit(task.EventWaiting, "%s", s.Awaits.describe()))
 }
 
-func (a Awaits) sentence() string {
-	const named = 5
-	var ids []string
-	for _, awaited := range a.Tasks[:min(len(a.Tasks), named)] {
-		if ids = append(ids, awaited.ID); awaited.Checked && !awaited.Found {
-			ids[len(ids)-1] += " (not submitted yet)"
+func (a Awaits) describe() string {
+	const mostNamed = 5
+	var names []string
+	for _, awaited := range a.Tasks[:min(len(a.Tasks), mostNamed)] {
+		name := awaited.ID
+		if awaited.State == Missing {
+			name += " (not submitted yet)"
 		}
+		names = append(names, name)
 	}
-	if len(a.Tasks) > named {
-		ids = append(ids, "others")
+	if len(a.Tasks) > mostNamed {
+		names = append(names, "others")
 	}
-	return "waiting for " + strings.Join(ids, ", ") + " to succeed"
+	return "waiting for " + strings.Join(names, ", ") + " to succeed"
 }
 
 // Dependency is where an awaited task stands. State is empty if there is no such task.
@@ -70,43 +98,42 @@ type Dependency struct {
 	Reason task.Reason
 }
 
-// Checked answers Check, and is also how a task that has ended tells those that wait for it.
-type Checked struct {
+// DependenciesChecked answers the action CheckDependencies. It is also how a task that has ended notifies those that wait for it.
+type DependenciesChecked struct {
 	Tasks []Dependency
-	// Cycle, unless empty, leads from the task back to itself.
+	// Cycle, unless empty, leads from this task through those that it waits for and back to itself.
 	Cycle []string
 }
 
-func (in Checked) apply(s *step) error {
+func (in DependenciesChecked) apply(s *step) error {
 	if len(s.Awaits.Tasks) == 0 {
 		return nil
 	}
 	if len(in.Cycle) > 0 {
-		s.end(task.StateRejected, task.ReasonDependency, "after: these tasks wait for each other in a cycle: %s", strings.Join(in.Cycle, " → "))
+		s.conclude(task.StateRejected, task.ReasonDependency, "after: these tasks wait for each other in a cycle: %s", strings.Join(in.Cycle, " → "))
 		return nil
 	}
-	s.Awaits.Tasks = slices.Clone(s.Awaits.Tasks)
-	for _, d := range in.Tasks {
-		s.learn(d)
+	for _, dependency := range in.Tasks {
+		s.noteDependency(dependency)
 	}
 	switch {
-	case s.Status.State.Final():
+	case s.endIsDue():
 	case len(s.Awaits.Tasks) == 0:
 		s.Awaits = Awaits{}
-		s.enter(task.StateQueued, "", s.emit(task.EventAdmitted, nil, "all that it waited for have succeeded"))
+		s.enter(task.StateQueued, "", s.emit(task.EventAdmitted, "all that it waited for have succeeded"))
 	default:
-		s.Status.Message = s.Awaits.sentence()
+		s.Status.Message = s.Awaits.describe()
 	}
 	return nil
 }
 
-func (s *step) learn(d Dependency) {
+func (s *step) noteDependency(d Dependency) {
 	at := -1
 	for i, a := range s.Awaits.Tasks {
 		if a.ID == d.ID {
 			at = i
 		} else if d.State.Final() && strings.HasPrefix(a.ID, d.ID+"-") {
-			s.Awaits.Tasks[i].Checked = false // an array may end with members that it never made
+			s.Awaits.Tasks[i].checkAgain() // it may be a member that its array ended without making
 		}
 	}
 	switch {
@@ -114,48 +141,36 @@ func (s *step) learn(d Dependency) {
 	case d.State == task.StateSucceeded:
 		s.Awaits.Tasks = slices.Delete(s.Awaits.Tasks, at, at+1)
 	case d.State.Final():
-		s.end(task.StateFailed, task.ReasonDependency, "it waited for %s, which ended as %s", d.ID, strings.TrimSuffix(fmt.Sprintf("%s (%s)", d.State, d.Reason), " (cancelled)"))
-	case d.State == "" && s.Awaits.Overdue:
-		s.end(task.StateFailed, task.ReasonDependency, "it waited for %s, and no task with that id turned up within %s", d.ID, describe(s.timing.Missing))
+		how := strings.TrimSuffix(fmt.Sprintf("%s (%s)", d.State, d.Reason), " (cancelled)")
+		s.conclude(task.StateFailed, task.ReasonDependency, "it waited for %s, which ended as %s", d.ID, how)
+	case d.State != "":
+		s.Awaits.Tasks[at].State = Found
+	case s.Awaits.Overdue:
+		s.conclude(task.StateFailed, task.ReasonDependency,
+			"it waited for %s, and no task with that id turned up within %s", d.ID, describe(s.timing.Missing))
 	default:
-		s.Awaits.Tasks[at] = Await{ID: d.ID, Checked: true, Found: d.State != ""}
+		s.Awaits.Tasks[at].State = Missing
 	}
 }
 
-// missingAt is zero once there is nothing to look for.
-func (t *Task) missingAt() time.Time {
-	if !slices.ContainsFunc(t.Awaits.Tasks, func(a Await) bool { return !a.Found }) {
+func (s *step) missingTasksDueAt() time.Time {
+	if !slices.ContainsFunc(s.Awaits.Tasks, Await.isUnseen) {
 		return time.Time{}
 	}
-	return t.Awaits.MissingAt
+	return s.Awaits.MissingAt
 }
 
-func (s *step) watchMissing() {
-	switch at := s.missingAt(); {
-	case at.IsZero() || at.After(s.now):
-	case s.now.Sub(at) > s.timing.Settle: // Stint was down, so the task may still be on the intake queue
+func (s *step) lookForMissingTasks() {
+	if s.now.Sub(s.Awaits.MissingAt) > s.timing.Settle {
+		// The rule is very late, so Stint was down, and the missing tasks may still be on the intake queue.
 		s.Awaits.MissingAt = s.now.Add(s.timing.Settle)
-	default:
-		s.Awaits = Awaits{Tasks: slices.Clone(s.Awaits.Tasks), Overdue: true}
-		for i := range s.Awaits.Tasks {
-			s.Awaits.Tasks[i].Checked = s.Awaits.Tasks[i].Found
+		return
+	}
+	s.Awaits.MissingAt = time.Time{}
+	s.Awaits.Overdue = true
+	for i, a := range s.Awaits.Tasks {
+		if a.isUnseen() {
+			s.Awaits.Tasks[i].checkAgain()
 		}
 	}
-}
-
-// Waiters is how far a task that has ended has come in telling those that wait for it.
-type Waiters struct {
-	// Owed is true from the task's end until all are told, and Told counts them.
-	Owed bool `json:"owed,omitempty"`
-	Told int  `json:"told,omitempty"`
-}
-
-// Passed answers Pass.
-type Passed Waiters
-
-func (in Passed) apply(s *step) error {
-	if s.Waiters.Owed {
-		s.Waiters = Waiters{Owed: in.Owed, Told: max(s.Waiters.Told, in.Told)}
-	}
-	return nil
 }

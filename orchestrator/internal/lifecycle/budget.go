@@ -1,228 +1,219 @@
 package lifecycle
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/orchestrator/internal/budget"
+	"github.com/stint-run/stint/orchestrator/internal/machine"
+	"github.com/stint-run/stint/orchestrator/internal/times"
 	"github.com/stint-run/stint/shared/task"
 )
 
-// warnAt is the part of the budget at which an event warns.
-const warnAt = 0.8
-
-func (m *Machine) price() float64 {
-	if m.Pool.Price == nil {
+// onDemandCost is what a machine's part of the work would have cost without spot machines. That is the whole
+// life of the first attempt. Of later attempts it is only the running time, since their boots would have been spared.
+func (j jobStep) onDemandCost(m *machine.Machine, until time.Time) float64 {
+	a := j.AttemptOn(m)
+	if a == nil || m.Pool.OnDemandPrice == nil {
 		return 0
 	}
-	return *m.Pool.Price
+	billed := a.Node(m.Number).Ran
+	if a.Number == 1 {
+		billed = until.Sub(m.LaunchedAt)
+	}
+	return max(billed.Hours(), 0) * *m.Pool.OnDemandPrice
 }
 
-func (m *Machine) costUntil(end time.Time) float64 {
-	since := latest(m.LaunchedAt, m.RepricedAt)
-	if since.IsZero() || !end.After(since) {
-		return m.Billed
-	}
-	return m.Billed + end.Sub(since).Hours()*m.price()
+// bill adds a machine that has ended to the job's bill.
+func (j jobStep) bill(m *machine.Machine, endedAt time.Time) {
+	endedAt = times.Latest(endedAt, m.LaunchedAt.Add(j.timing.LeastBilled))
+	j.Bill.Add(m.CostUntil(endedAt), j.onDemandCost(m, endedAt))
 }
 
-// onDemandCost is what m's part would have cost with no spot: the whole of the first
-// attempt, and of later ones, whose boots it would have spared, only the running time.
-func (m *Machine) onDemandCost(end time.Time, ran time.Duration) float64 {
-	switch {
-	case m.LaunchedAt.IsZero() || m.Pool.OnDemandPrice == nil || m.Attempt == 0:
-		return 0
-	case m.Attempt == 1:
-		ran = end.Sub(m.LaunchedAt)
+// costs returns what the status shows: the bill, and each live machine's cost until it was last heard.
+func (j jobStep) costs() (cost, onDemand float64) {
+	cost, onDemand = j.Bill.Spent, j.Bill.SpentOnDemand
+	for _, m := range j.Machines {
+		cost += m.CostUntil(m.HeardAt)
+		onDemand += j.onDemandCost(m, m.HeardAt)
 	}
-	return max(ran.Hours(), 0) * *m.Pool.OnDemandPrice
+	return cost, onDemand
 }
 
-// bill adds a machine that has ended to the totals.
-func (s *step) bill(m *Machine, end time.Time) {
-	end = latest(end, m.LaunchedAt.Add(s.timing.LeastBilled))
-	s.Spent += m.costUntil(end)
-	s.SpentOnDemand += m.onDemandCost(end, m.Ran)
-}
-
-// sumCosts derives the status's, up to each machine's last word.
-func (s *step) sumCosts() {
-	cost, onDemand := s.Spent, s.SpentOnDemand
-	for i := range s.Machines {
-		m := &s.Machines[i]
-		cost, onDemand = cost+m.costUntil(m.HeardAt), onDemand+m.onDemandCost(m.HeardAt, m.Ran)
-	}
-	if s.Array != nil {
-		for _, l := range s.Array.Live {
-			cost, onDemand = cost+l.Cost, onDemand+l.OnDemand
-		}
-	}
-	if s.Status.CostUSD != nil {
-		s.Status.CostUSD = &cost
-	}
-	if s.Status.OnDemandCostUSD != nil {
-		s.Status.OnDemandCostUSD = &onDemand
-	}
-}
-
-// reprice follows the price of a machine that is held, as spot prices move.
-func (s *step) reprice(m *Machine, pools []port.Pool) {
+// reprice follows the price of a machine's pool, since spot prices move.
+func (j jobStep) reprice(m *machine.Machine, pools []port.Pool) {
 	name := m.Pool.Name()
 	at := slices.IndexFunc(pools, func(p port.Pool) bool { return p.Type == m.Pool.Type && p.Name() == name })
-	if at >= 0 && pools[at].Price != nil && m.Pool.Price != nil && *pools[at].Price != m.price() {
-		m.Billed, m.RepricedAt, m.Pool.Price = m.costUntil(s.now), s.now, pools[at].Price
+	if at >= 0 {
+		m.Reprice(pools[at].Price, j.now)
 	}
 }
 
-// spending returns what may have been spent by a time, and the rate in USD an hour. A
-// launch that is in doubt counts from when it was asked for.
-func (t *Task) spending(at time.Time) (spent, rate float64) {
-	spent = t.Spent
-	for _, m := range t.Machines {
-		if m.LaunchedAt.IsZero() {
-			m.LaunchedAt = m.AskedAt
+// spending returns the most that may have been spent by now, and the rate of spending in USD an hour.
+func (j jobStep) spending() (spent, rate float64) {
+	spent = j.Bill.Spent
+	for _, m := range j.Machines {
+		if m.Phase() == machine.Gone {
+			continue // it is on the bill
 		}
-		end := earliest(at, m.StopAt)
-		if spent += m.costUntil(end); end.Equal(at) {
-			rate += m.price()
+		spent += m.MostCostUntil(j.now)
+		if !m.StopAt.Before(j.now) {
+			rate += m.Price()
 		}
 	}
 	return spent, rate
 }
 
-// timeToEnd is the most that a machine is billed after the decision to stop it.
-func (t *Task) timeToEnd(timing port.Timing) time.Duration {
-	return t.timeToLeave(timing) + timing.Handover/2 + timing.LeastBilled
-}
-
-func hours(h float64) time.Duration {
-	const century = 100 * 365 * 24
-	return time.Duration(min(max(h, -century), century) * float64(time.Hour)).Truncate(time.Millisecond)
-}
-
-// budgetTimes returns when to warn, and when to begin to stop. Each is zero if it is not to come.
-func (t *Task) budgetTimes(now time.Time, timing port.Timing) (warn, stop time.Time) {
-	if t.Rules.Budget == 0 || t.Status.State.Final() || t.Ending != "" {
-		return warn, stop
+// timeOfSpending is when the job will have spent an amount, or zero if it has no budget to keep or spends nothing.
+func (j jobStep) timeOfSpending(amount float64) time.Time {
+	if j.Rules.Budget == 0 || j.StopReason != "" {
+		return time.Time{}
 	}
-	spent, rate := t.spending(now)
+	spent, rate := j.spending()
 	if rate == 0 {
-		return warn, stop
+		return time.Time{}
 	}
-	if !t.Warned {
-		warn = now.Add(hours((warnAt*t.Rules.Budget - spent) / rate))
-	}
-	if t.Active() == nil {
-		return warn, stop // the next launch is held to what is left
-	}
-	stop = now.Add(hours((t.Rules.Budget - spent) / rate))
-	if m := t.Active(); m.Capped {
-		stop = earliest(stop, m.StopAt)
-	}
-	return warn, stop.Add(-t.timeToEnd(timing))
+	return j.now.Add(budget.TimeToSpend(amount-spent, rate))
 }
 
-func (s *step) watchBudget() {
-	warn, stop := s.budgetTimes(s.now, s.timing)
-	stopping := !stop.IsZero() && !stop.After(s.now)
-	if !warn.IsZero() && (!warn.After(s.now) || stopping && !s.stoppedTooEarly()) {
-		s.warnOfBudget(s.spentNow())
+func (j jobStep) budgetWarningAt() time.Time {
+	if j.Bill.Warned {
+		return time.Time{}
 	}
-	if stopping {
-		s.stop(task.ReasonBudget)
+	return j.timeOfSpending(budget.WarnAt * j.Rules.Budget)
+}
+
+func (j jobStep) warnOfBudget() {
+	spent, _ := j.spending()
+	j.warnOfSpending(spent)
+}
+
+func (s *step) warnOfSpending(spent float64) {
+	s.Bill.Warned = true
+	s.emit(task.EventBudgetWarning, "%s of the budget of %s is spent", budget.Dollars(spent), budget.Dollars(s.Rules.Budget))
+}
+
+// budgetStopAt is early enough that the stop itself is still within the budget.
+// A job that wants no machine has nothing to stop: its next launch is held to what is left.
+func (j jobStep) budgetStopAt() time.Time {
+	spentAt, wanted := j.timeOfSpending(j.Rules.Budget), j.wanted()
+	if spentAt.IsZero() || wanted == nil {
+		return time.Time{}
 	}
-}
-
-func (s *step) spentNow() float64 {
-	spent, _ := s.spending(s.now)
-	return spent
-}
-
-func (s *step) warnOfBudget(spent float64) {
-	s.Warned = true
-	s.emit(task.EventBudgetWarning, nil, "%s of the budget of %s is spent", dollars(spent), dollars(s.Rules.Budget))
-}
-
-// purse is what a new machine may spend: the budget, less what the others have and will.
-func (s *step) purse() float64 {
-	spent, rate := s.spending(s.now)
-	overlap := s.timeToEnd(s.timing)
-	if s.steady() != nil {
-		overlap += s.slowBoot(s.timing)
+	if wanted.CappedByBudget {
+		spentAt = times.Earliest(spentAt, wanted.StopAt)
 	}
-	return s.Rules.Budget - spent - rate*overlap.Hours()
+	return spentAt.Add(-j.billedAfterStop())
 }
 
-// pays reports whether the purse lets a pool's machine boot, work so long, and stop.
-func (s *step) pays(pool port.Pool, work time.Duration) bool {
-	return s.Rules.Budget == 0 || pool.Price != nil && *pool.Price*s.billedFor(work).Hours() <= s.purse()
-}
-
-// billedFor allows even the quickest boot so long that the machine is not stopped as soon as it is asked for.
-func (s *step) billedFor(work time.Duration) time.Duration {
-	return max(s.slowBoot(s.timing), s.timing.Handover) + work + s.timeToEnd(s.timing)
-}
-
-// stoppedTooEarly reports whether a stop for the budget has allowed for launches in doubt, which may cost nothing.
-// The task then goes on, and the next placement decides by the real bills.
-func (s *step) stoppedTooEarly() bool {
-	if s.find(func(m Machine) bool { return m.LaunchedAt.IsZero() }) != nil {
-		return s.Member == nil
+func (j jobStep) stopForBudget() {
+	if !j.Bill.Warned && !j.mayHaveMoneyLeft() {
+		j.warnOfBudget()
 	}
-	m := s.find(func(m Machine) bool { return m.Capped && m.Attempt > 0 })
-	return m != nil && s.Member == nil && s.pays(m.Pool, s.timing.Handover)
+	j.stop(task.ReasonBudget)
 }
 
-// affords puts the budget before the deadline: on-demand that can't pay for all the rest would only end the task unfinished.
-func (s *step) affords(pools []port.Pool) func(port.Pool) bool {
-	hasChoice := s.Rules.Auto && slices.ContainsFunc(pools, func(p port.Pool) bool { return p.Provisioning == task.Spot && s.pays(p, 0) })
+// billedAfterStop is the longest that a machine is billed after the decision to stop it.
+func (j jobStep) billedAfterStop() time.Duration {
+	return j.timeToLeave() + j.timing.Handover/2 + j.timing.LeastBilled
+}
+
+// spendable is what a new machine may spend: the budget, less what the other machines have spent and will spend.
+func (j jobStep) spendable() float64 {
+	spent, rate := j.spending()
+	overlap := j.billedAfterStop()
+	if j.steady() != nil {
+		overlap += j.slowBoot()
+	}
+	return j.Rules.Budget - spent - rate*overlap.Hours()
+}
+
+// billedFor is how long a machine is billed that boots, works for a time, and is stopped. Even a quick boot
+// counts as a handover's length, so that no machine is launched only to be stopped at once.
+func (j jobStep) billedFor(work time.Duration) time.Duration {
+	return max(j.slowBoot(), j.timing.Handover) + work + j.billedAfterStop()
+}
+
+// budgetPays reports whether the budget pays for a machine of a pool to work for a time.
+func (j jobStep) budgetPays(pool port.Pool, work time.Duration) bool {
+	return j.Rules.Budget == 0 || pool.Price != nil && *pool.Price*j.billedFor(work).Hours() <= j.spendable()
+}
+
+// affords returns the test of which pools the job may use. The budget goes before the deadline: while a spot pool is
+// affordable, on-demand is allowed only if the budget pays for all the work that is left on it.
+func (j jobStep) affords(pools []port.Pool) func(port.Pool) bool {
+	affordsSpot := j.Rules.Auto && slices.ContainsFunc(pools, func(p port.Pool) bool {
+		return p.Provisioning == task.Spot && j.budgetPays(p, 0)
+	})
 	return func(pool port.Pool) bool {
-		if hasChoice && pool.Provisioning == task.OnDemand {
-			return s.pays(pool, s.workLeft())
+		if affordsSpot && pool.Provisioning == task.OnDemand {
+			return j.budgetPays(pool, j.workLeft())
 		}
-		return s.pays(pool, 0)
+		return j.budgetPays(pool, 0)
 	}
 }
 
-// capByBudget makes the machine's own stop time hold the budget while Stint is down. It leaves a little for clocks that differ.
-func (s *step) capByBudget(m *Machine) {
-	if s.Rules.Budget > 0 && m.price() > 0 {
-		if at := s.now.Add(hours(s.purse()/m.price()) - s.timing.Handover/5); at.Before(m.StopAt) {
-			m.StopAt, m.Capped = at, true
+// capByBudget brings a new machine's own stop time forward, so that the budget holds even while Stint is down.
+func (j jobStep) capByBudget(m *machine.Machine) {
+	if j.Rules.Budget == 0 || m.Price() == 0 {
+		return
+	}
+	forClockSkew := j.timing.Handover / 5
+	if at := j.now.Add(budget.TimeToSpend(j.spendable(), m.Price()) - forClockSkew); at.Before(m.StopAt) {
+		m.StopAt = at
+		m.CappedByBudget = true
+	}
+}
+
+// outOfBudget handles a budget that pays for no pool. The job first waits for its last bills.
+// It also reads the market a few more times, in case a cheaper part of it was missing.
+func (j jobStep) outOfBudget(pools []port.Pool) {
+	j.Search.MarketFailures++
+	switch {
+	case len(j.Machines) > 0 || j.Search.MarketFailures <= quietFailures:
+		j.Search.NextAt = j.afterBackoff(min(j.Search.MarketFailures/quietFailures, 8))
+	case j.mayAskForMore():
+		j.askForMore(pools)
+	default:
+		if !j.Bill.Warned && j.Status.Attempts > 0 {
+			j.warnOfBudget()
 		}
+		j.stop(task.ReasonBudget)
 	}
 }
 
-// runOut ends a task whose budget pays for no pool. It first waits for its last bills,
-// and reads the market again, in case a cheaper part of it was missing.
-func (s *step) runOut(pools []port.Pool) {
-	if s.Search.Failures++; len(s.Machines) > 0 || s.Search.Failures <= quietFailures {
-		s.Search.NextAt = s.backoff(min(s.Search.Failures/quietFailures, 8))
-		return
+// mayHaveMoneyLeft reports whether a stop for the budget may have come too early. The stop allows
+// for launches in doubt, which may turn out to cost nothing. A member asks its array instead.
+func (j jobStep) mayHaveMoneyLeft() bool {
+	if j.Member != nil {
+		return false
 	}
-	if s.mayAskForMore() {
-		s.askForMore(pools)
-		return
+	if slices.ContainsFunc(j.Machines, func(m *machine.Machine) bool { return !m.Exists() }) {
+		return true
 	}
-	if !s.Warned && s.Status.Attempts > 0 {
-		s.warnOfBudget(s.spentNow())
-	}
-	s.stop(task.ReasonBudget)
+	capped := first(j.Machines, func(m *machine.Machine) bool { return m.CappedByBudget && j.AttemptOn(m) != nil })
+	return capped != nil && j.budgetPays(capped.Pool, j.timing.Handover)
 }
 
-func (s *step) endForBudget() {
-	if s.Member != nil {
-		s.end(task.StateFailed, task.ReasonBudget, "stopped, as the budget of %s pays for no more work", s.Status.MemberOf)
-		return
+// concludeOrGoOnAfterBudgetStop lets the job go on if there may be more money. The next placement then decides by the real bills.
+func (j jobStep) concludeOrGoOnAfterBudgetStop() {
+	hasTimeLeft := j.Ran < j.Rules.Timeout
+	switch {
+	case hasTimeLeft && j.mayAskForMore():
+		j.StopReason = ""
+		e := j.emit(task.EventWaiting, "it has spent its share of the budget of %s", j.Status.MemberOf)
+		j.enter(task.StateQueued, task.ReasonBudget, e)
+	case hasTimeLeft && j.mayHaveMoneyLeft():
+		j.StopReason = ""
+		e := j.emit(task.EventWaiting, "its machine was stopped for the budget, which may yet pay for another")
+		j.enter(task.StateProvisioning, task.ReasonMoved, e)
+	case j.Member != nil:
+		j.conclude(task.StateFailed, task.ReasonBudget, "stopped, as the budget of %s pays for no more work", j.Status.MemberOf)
+	default:
+		spent, _ := j.spending()
+		j.conclude(task.StateFailed, task.ReasonBudget,
+			"stopped within its budget: %s of %s is spent, and the rest pays for no more work; `stint resume` goes on from the last checkpoint",
+			budget.Dollars(spent), budget.Dollars(j.Rules.Budget))
 	}
-	s.end(task.StateFailed, task.ReasonBudget, "stopped within its budget: %s of %s is spent, and the rest pays for no more work; `stint resume` goes on from the last checkpoint",
-		dollars(s.spentNow()), dollars(s.Rules.Budget))
-}
-
-func dollars(amount float64) string {
-	if amount > 0 && amount < 0.1 {
-		return fmt.Sprintf("$%.4f", amount)
-	}
-	return fmt.Sprintf("$%.2f", amount)
 }

@@ -10,32 +10,55 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/stint-run/stint/internal/protocol/agentapi"
+	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/shared/task"
 )
 
-// Checkpoint is a committed manifest. Those of the first release have no time, kind or count of files.
+// Checkpoints are those that a task keeps.
+type Checkpoints struct {
+	// Kept has the newest first. It is replaced and never written to, since an array shares it with its members.
+	Kept []Checkpoint
+	// Trusted is the number of the newest checkpoint that no failing attempt has made.
+	Trusted int
+	// Dropped, unless 0, is the checkpoint that the last rollback went back from. It stays kept.
+	Dropped int
+}
+
+// Checkpoint is a committed manifest. Number 0 is the workdir that the task began with.
+// Checkpoints of the first release have no time, kind or count of files.
 type Checkpoint struct {
-	Number int    `json:"number"`
-	Key    string `json:"key"`
-	SHA256 string `json:"sha256"`
-	// Work is the script's running time that it holds, and Bytes the workdir's size.
-	Work  time.Duration `json:"work,omitempty"`
-	Bytes int64         `json:"bytes,omitempty"`
-	Files int           `json:"files,omitempty"`
+	Number int
+	Key    string
+	SHA256 string
+	// Work is the script's running time that the checkpoint holds.
+	Work  time.Duration
+	Bytes int64
+	Files int
 	// At is in seconds since 1970, which keeps the record short.
-	At   int64               `json:"at,omitempty"`
-	Kind task.CheckpointKind `json:"kind,omitempty"`
-	// Caught names the first few files that were in the middle of a write.
-	Caught []string `json:"caught,omitempty"`
+	At   int64
+	Kind task.CheckpointKind
+	// Caught names the first few files that were in the middle of a write. A checkpoint with none is clean.
+	Caught []string
 }
 
 func (c Checkpoint) isClean() bool { return len(c.Caught) == 0 }
 
-// Checkpoint returns the kept checkpoint with a number.
-func (t *Task) Checkpoint(number int) (Checkpoint, bool) {
-	if i := slices.IndexFunc(t.Checkpoints, func(c Checkpoint) bool { return c.Number == number }); i >= 0 {
-		return t.Checkpoints[i], true
+func (c Checkpoint) whyUnclean() string {
+	return strings.Join(c.Caught, ", ") + " may be half written"
+}
+
+// newest returns the zero Checkpoint if there is none.
+func (c *Checkpoints) newest() Checkpoint {
+	if len(c.Kept) == 0 {
+		return Checkpoint{}
+	}
+	return c.Kept[0]
+}
+
+// Numbered returns the kept checkpoint with a number.
+func (c *Checkpoints) Numbered(number int) (Checkpoint, bool) {
+	if i := slices.IndexFunc(c.Kept, func(kept Checkpoint) bool { return kept.Number == number }); i >= 0 {
+		return c.Kept[i], true
 	}
 	return Checkpoint{}, false
 }
@@ -47,7 +70,7 @@ func (t *Task) Describe(c Checkpoint) task.CheckpointInfo {
 		Clean: c.isClean(), Caught: c.Caught, Files: c.Files, Bytes: c.Bytes,
 	}
 	if rest, own := strings.CutPrefix(c.Key, t.DataPrefix()); own {
-		_, _ = fmt.Sscanf(rest, "%d/", &info.Attempt) // the engine made the key
+		_, _ = fmt.Sscanf(rest, "%d/", &info.Attempt) // the engine made the key, so it has this form
 	}
 	if c.Number == 0 {
 		info.Time = t.Status.SubmittedAt
@@ -55,173 +78,153 @@ func (t *Task) Describe(c Checkpoint) task.CheckpointInfo {
 	return info
 }
 
+// Saved is a checkpoint whose objects are all in the bucket, as its agent describes it.
+type Saved struct {
+	// Save counts the attempt's tries at a checkpoint, from 1.
+	Save   int
+	SHA256 string
+	// Parent is the key of the checkpoint whose packs this one may share.
+	Parent   string
+	Files    int
+	Bytes    int64
+	Uploaded int64
+	// Worked is how long the script had run in this attempt when the save began.
+	Worked time.Duration
+	Kind   task.CheckpointKind
+	// Request is the number of the user's request that the checkpoint serves, if any.
+	Request int
+	// Held is how long the script was paused. Interval, unless 0, is what the interval has been lengthened to.
+	Held, Interval time.Duration
+	Flaws
+}
+
+// Flaws are the ways in which a checkpoint may fall short.
+type Flaws struct {
+	// Warning tells of files that could not be saved this time.
+	Warning string
+	// Caught names files that were in the middle of a write.
+	Caught []string
+	// Cut is true if Stint's own signal ended that write, so that the file is surely not whole.
+	Cut bool
+	// Abandoned names files that were restored half written, and that the script has left so.
+	Abandoned []string
+}
+
+// SaveFailure is a checkpoint that could not be made.
+type SaveFailure struct {
+	Save    int
+	Message string
+	Request int
+}
+
 // Commit is the holder offering a checkpoint.
 type Commit struct {
 	Launch int
-	agentapi.Saved
+	Saved  Saved
 }
 
 func (in Commit) apply(s *step) error {
-	m, err := s.hearHolder(in.Launch)
+	j := s.asJob()
+	_, a, err := j.hearHolder(in.Launch)
 	if err != nil {
 		return err
 	}
-	return s.commit(m, in.Saved)
+	return j.commit(a, in.Saved)
 }
 
-func (s *step) commit(m *Machine, saved agentapi.Saved) error {
-	key := fmt.Sprintf("%s%d/0", s.AttemptPrefix(m.Attempt), saved.Save)
-	head := ""
-	if len(s.Checkpoints) > 0 {
-		head = s.Checkpoints[0].Key
+func (j jobStep) commit(a *Attempt, saved Saved) error {
+	node, newest := a.lead(), j.Checkpoints.newest()
+	key := fmt.Sprintf("%s%d/0", j.AttemptPrefix(a.Number), saved.Save)
+	if key == newest.Key {
+		return nil // this is a repeat
 	}
-	if key == head {
-		return nil
-	}
-	// Pruning relies on both: only the parent's packs are shared, and the objects of
-	// a save up to m.Save that nothing names are garbage.
-	if m.StartedAt.IsZero() || saved.Parent != head || saved.Save <= m.Save {
+	// Pruning relies on these checks. A checkpoint shares packs only with the
+	// newest, and a save up to LastSave can never be committed later.
+	if !a.hasStarted() || saved.Parent != newest.Key || saved.Save <= node.LastSave {
 		return ErrOutOfTurn
 	}
 	c := Checkpoint{
-		Key: key, SHA256: saved.SHA256, Work: s.measure(m, saved), Bytes: max(saved.Bytes, 0), Files: max(saved.Files, 0), Kind: saved.Kind,
+		Key: key, SHA256: saved.SHA256, Kind: saved.Kind,
+		Work: j.measure(a, saved), Bytes: max(saved.Bytes, 0), Files: max(saved.Files, 0),
 	}
-	for _, name := range saved.Caught[:min(len(saved.Caught), agentapi.MaxCaught)] {
-		c.Caught = append(c.Caught, clipTo(name, maxCaughtBytes))
+	for _, name := range saved.Caught[:min(len(saved.Caught), port.MaxCaught)] {
+		c.Caught = append(c.Caught, clip(name, maxFileNameBytes))
 	}
-	if saved.Save > m.Save+1 {
-		s.madeGarbage()
+	if saved.Save > node.LastSave+1 {
+		j.noteGarbage() // the saves in between were given up
 	}
-	s.addCheckpoint(c, isTrusted(m, saved))
+	j.addCheckpoint(c, isTrusted(a, saved))
+	j.emitCheckpointed(a, saved)
 
-	e := s.emit(task.EventCheckpointed, m, "checkpoint %d: %s, %s uploaded%s",
-		s.Status.Checkpoints, english.Plural(saved.Files, "file", ""), humanize.IBytes(uint64(max(saved.Uploaded, 0))), remarksOn(c, saved))
-	e.Checkpoint, e.Bytes, e.Repeats = new(s.Status.Checkpoints), saved.Uploaded, max(m.FailedSaves-1, 0)
-	m.Save, m.FailedSaves, s.Losses = saved.Save, 0, 0
-	s.answerRequests(saved.Request, s.Status.Checkpoints, "")
-	s.noteInterval(m, saved)
+	node.LastSave, node.FailedSaves = saved.Save, 0
+	j.Setbacks.Losses = 0
+	j.answerRequests(saved.Request, j.Status.Checkpoints, "")
+	j.noteInterval(a, saved)
 	if len(saved.Abandoned) > 0 {
-		s.warn(m, "these files may have been half written when a machine was taken away, and the script has not written them since: "+
+		j.warn(a, "these files may have been half written when a machine was taken away, and the script has not written them since: "+
 			strings.Join(saved.Abandoned, ", ")+"; if it skips files that exist, write each under a temporary name and rename it")
 	}
-	if time.Duration(saved.Worked) >= agentapi.Probation {
-		s.Rollback = nil
+	if saved.Worked >= port.Probation {
+		j.Rollback = nil
 	}
 	return nil
 }
 
-// maxCaughtBytes bounds a name in the task's record.
-const maxCaughtBytes = 200
-
-func remarksOn(c Checkpoint, saved agentapi.Saved) (remarks string) {
+func (j jobStep) emitCheckpointed(a *Attempt, saved Saved) {
+	c, remarks := j.Checkpoints.newest(), ""
 	if !c.isClean() {
 		remarks += "; not clean: " + c.whyUnclean()
 	}
 	if saved.Warning != "" {
 		remarks += "; " + saved.Warning
 	}
-	return remarks
+	e := j.emitAbout(j.machineOf(a), task.EventCheckpointed, "checkpoint %d: %s, %s uploaded%s",
+		c.Number, english.Plural(saved.Files, "file", ""), humanize.IBytes(uint64(max(saved.Uploaded, 0))), remarks)
+	e.Checkpoint, e.Bytes = new(c.Number), saved.Uploaded
+	e.Repeats = max(a.lead().FailedSaves-1, 0)
 }
 
-func (c Checkpoint) whyUnclean() string {
-	return strings.Join(c.Caught, ", ") + " may be half written"
-}
-
-// addCheckpoint makes c the newest, and lets go of those that need not be kept.
-func (s *step) addCheckpoint(c Checkpoint, trusted bool) {
-	s.Status.Checkpoints++
-	s.Status.LastCheckpointAt = new(s.now)
-	c.Number, c.At = s.Status.Checkpoints, s.now.Unix()
+// addCheckpoint gives a checkpoint the next number, and lets go of those that need not be kept.
+func (j jobStep) addCheckpoint(c Checkpoint, trusted bool) {
+	j.Status.Checkpoints++
+	j.Status.LastCheckpointAt = new(j.now)
+	c.Number, c.At = j.Status.Checkpoints, j.now.Unix()
 	if trusted {
-		s.Trusted = c.Number
+		j.Checkpoints.Trusted = c.Number
 	}
-	s.Checkpoints = slices.Concat([]Checkpoint{c}, s.Checkpoints)
-	kept := s.worthKeeping()
-	if len(kept) < len(s.Checkpoints) {
-		s.madeGarbage()
+	j.Checkpoints.Kept = slices.Concat([]Checkpoint{c}, j.Checkpoints.Kept)
+	kept := j.checkpointsWorthKeeping()
+	if len(kept) < len(j.Checkpoints.Kept) {
+		j.noteGarbage()
 	}
-	s.Checkpoints = kept
+	j.Checkpoints.Kept = kept
 }
 
-// noteInterval tells of an interval that the agent has lengthened, and again each time that it has doubled.
-func (s *step) noteInterval(m *Machine, saved agentapi.Saved) {
-	if interval := time.Duration(saved.Interval); interval > 2*m.Interval {
-		m.Interval = interval
-		s.emit(task.EventCheckpointSlowed, m, "the script was paused for %s, so checkpoints are now about %s apart; to shorten the pause, exclude what need not be saved",
-			describe(time.Duration(saved.Held)), describe(interval.Round(100*time.Millisecond)))
-	}
-}
-
-// saveFailed gives an event to the first of a run of failures.
-func (s *step) saveFailed(m *Machine, failure *agentapi.SaveFailure) {
-	if failure == nil || m.Phase != Working {
+// noteInterval tells of an interval that the agent has lengthened, and tells again each time that it has doubled.
+func (j jobStep) noteInterval(a *Attempt, saved Saved) {
+	if saved.Interval <= 2*a.lead().ToldInterval {
 		return
 	}
-	s.answerRequests(failure.Request, 0, failure.Message)
-	if failure.Save <= m.Save {
+	a.lead().ToldInterval = saved.Interval
+	j.emitAbout(j.machineOf(a), task.EventCheckpointSlowed,
+		"the script was paused for %s, so checkpoints are now about %s apart; to shorten the pause, exclude what need not be saved",
+		describe(saved.Held), describe(saved.Interval.Round(100*time.Millisecond)))
+}
+
+// noteSaveFailure gives an event only to the first of a run of failures.
+func (j jobStep) noteSaveFailure(a *Attempt, failure *SaveFailure) {
+	if failure == nil || !a.holdsLease() {
 		return
 	}
-	m.Save = failure.Save
-	s.madeGarbage()
-	if m.FailedSaves++; m.FailedSaves == 1 {
-		s.emit(task.EventCheckpointFailed, m, "a checkpoint failed: %s", failure.Message)
+	j.answerRequests(failure.Request, 0, failure.Message)
+	node := a.lead()
+	if failure.Save <= node.LastSave {
+		return
 	}
-}
-
-// Garbage tracks objects that no kept checkpoint may need.
-type Garbage struct {
-	// Made counts the occasions that may have left some, Pruned those dealt with.
-	Made   int       `json:"made,omitempty"`
-	Pruned int       `json:"pruned,omitempty"`
-	NextAt time.Time `json:"next_at,omitzero"`
-}
-
-// madeGarbage lets some gather, since each pruning costs requests.
-func (s *step) madeGarbage() {
-	if s.Garbage.Made == s.Garbage.Pruned && !s.Status.State.Final() {
-		s.Garbage.NextAt = s.now.Add(s.timing.Prune)
+	node.LastSave = failure.Save
+	node.FailedSaves++
+	j.noteGarbage()
+	if node.FailedSaves == 1 {
+		j.emitAbout(j.machineOf(a), task.EventCheckpointFailed, "a checkpoint failed: %s", failure.Message)
 	}
-	s.Garbage.Made++
-}
-
-func (t *Task) needsTidying() bool {
-	return t.Garbage.Made > t.Garbage.Pruned || t.Origin.HasSecrets && t.Status.State.Final()
-}
-
-// TidyDue reports whether Tidy is owed now.
-func (t *Task) TidyDue(now time.Time) bool { return t.needsTidying() && !t.Garbage.NextAt.After(now) }
-
-// Settled reports whether a data object belongs to a save that can no longer be
-// committed. If no kept checkpoint names it, then none ever will, so this stays
-// true however old t is.
-func (t *Task) Settled(key string) bool {
-	rest, ok := strings.CutPrefix(key, t.DataPrefix())
-	if !ok {
-		return true // the upload, which was whole before the task began
-	}
-	var attempt, save int
-	if _, err := fmt.Sscanf(rest, "%d/%d/", &attempt, &save); err != nil {
-		return false
-	}
-	holder := t.Holder()
-	return t.AttemptOver(attempt) || holder != nil && holder.Attempt == attempt && save <= holder.Save
-}
-
-// Tidied answers Tidy.
-type Tidied struct {
-	// Made is Garbage.Made of the state that was pruned for.
-	Made           int
-	SecretsDeleted bool
-	Failed         bool
-}
-
-func (in Tidied) apply(s *step) error {
-	s.Origin.HasSecrets = s.Origin.HasSecrets && !in.SecretsDeleted
-	if !in.Failed {
-		s.Garbage.Pruned = max(s.Garbage.Pruned, in.Made)
-	}
-	if in.Failed || !s.Status.State.Final() {
-		s.Garbage.NextAt = s.now.Add(s.timing.Prune)
-	}
-	return nil
 }

@@ -9,30 +9,32 @@ import (
 
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/orchestrator/internal/admission"
+	"github.com/stint-run/stint/orchestrator/internal/machine"
 	"github.com/stint-run/stint/shared/task"
 )
 
-// Calling is a function about to make a launch's call, other than the one that recorded the launch. If
-// two calls may overlap, one's refusal does not prove that there is no machine, nor free its slot.
+// Calling says that a function is about to make a launch call, and that it is not the function that recorded the launch.
+// If two calls overlap, then a refusal of one does not prove that there is no machine, and must not free the quota slot.
 type Calling struct{ Launch int }
 
 func (in Calling) apply(s *step) error {
 	m := s.Machine(in.Launch)
-	if m == nil || m.Phase != Launching || m.Pending {
+	if m == nil || !m.NeedsLaunchCall() {
 		return nil
 	}
-	switch usuallyBy := m.CalledAt.Add(2 * s.timing.Retry); {
+	usuallyAnsweredBy := m.CalledAt.Add(2 * s.timing.Retry)
+	switch {
 	case m.CalledAt.IsZero():
 		m.CalledAt = s.now
-	case usuallyBy.After(s.now):
-		m.CallAt = usuallyBy
+	case usuallyAnsweredBy.After(s.now):
+		m.NextCall.At = usuallyAnsweredBy
 	default:
-		m.Unsure = true
+		m.Transition(machine.AnswerLost, s.now, s.timing)
 	}
 	return nil
 }
 
-// Launched answers Launch with what the cloud said.
+// Launched answers the action Launch with what the cloud said.
 type Launched struct {
 	Ref     port.Ref
 	Machine port.Machine
@@ -40,154 +42,166 @@ type Launched struct {
 }
 
 func (in Launched) apply(s *step) error {
-	m := s.Machine(in.Ref.Owner.Launch)
-	if in.Err == nil {
-		if m == nil {
-			// Another function was refused, or the launch was given up, and yet here is a machine.
-			s.adoptStray(in)
-			return nil
-		}
-		s.observe(m, in.Machine)
-		return nil
-	}
-	if m == nil || m.Phase != Launching || m.Pending {
-		return nil
-	}
-	reason := refusalReason(in.Err)
-	if reason == "" {
-		m.Unsure = m.Unsure || !errors.Is(in.Err, port.ErrThrottled)
-		m.CalledAt = time.Time{}
-		s.undecided(m)
-		return nil
-	}
-	s.refused(m, reason, in.Err.Error())
-	if m.Unsure {
-		s.release(m) // this call made no machine, but the one whose answer was lost may have
-	} else {
-		s.forget(m)
+	j, m := s.asJob(), s.Machine(in.Ref.Owner.Launch)
+	switch {
+	case in.Err == nil && m == nil:
+		j.adoptStray(in)
+	case in.Err == nil:
+		j.observe(m, in.Machine)
+	case m != nil && m.NeedsLaunchCall():
+		j.launchFailed(m, in.Err)
 	}
 	return nil
 }
 
-func (s *step) adoptStray(in Launched) {
-	// A late answer may be about a machine that is accounted for. If not, the sweep finds it.
-	if in.Machine.State == port.Ended || in.Ref.Owner.Launch <= s.LastGone {
+func (j jobStep) launchFailed(m *machine.Machine, err error) {
+	reason := refusalReason(err)
+	if reason == "" {
+		if !errors.Is(err, port.ErrThrottled) {
+			m.Transition(machine.AnswerLost, j.now, j.timing)
+		}
+		m.CalledAt = time.Time{}
+		j.retryOrGiveUpLaunch(m)
 		return
 	}
-	s.Machines = append(s.Machines, Machine{
-		Launch: in.Ref.Owner.Launch, Phase: Releasing, Pool: in.Ref.Pool, ID: in.Machine.ID,
-		AskedAt: s.now, CallAt: s.now, SettleAt: s.now.Add(s.timing.Settle),
-	})
+	j.noteRefusal(m, reason, err.Error())
+	if m.Phase() == machine.InDoubt {
+		j.release(m) // this call made no machine, but the call whose answer was lost may have
+	} else {
+		j.forget(m)
+	}
 }
 
-// exists notes the first proof that m is a real machine. If it is wanted, it becomes an attempt.
-func (s *step) exists(m *Machine, seen port.Machine) {
-	if m.ID == "" {
-		m.ID = seen.ID
+// adoptStray releases a machine that exists although its launch was refused in another call, or was given up.
+func (j jobStep) adoptStray(in Launched) {
+	// A late answer may be about a machine that has been billed already. If it is not, the sweep finds the machine.
+	if in.Machine.State == port.Ended || in.Ref.Owner.Launch <= j.LastGone {
+		return
 	}
-	if m.LaunchedAt.IsZero() {
-		s.beginAttempt(m, seen)
+	j.Machines = append(j.Machines, machine.Stray(in.Ref, in.Machine.ID, j.now, j.timing))
+}
+
+// noteExists takes in any proof that a machine is real. At the first proof, a wanted machine begins an attempt.
+func (j jobStep) noteExists(m *machine.Machine, seen port.Machine) {
+	m.ID = cmp.Or(m.ID, seen.ID)
+	if !m.Exists() {
+		j.noteCreated(m, seen)
+	}
+	if m.IsReleased() {
+		return
 	}
 	addresses, scheduling := &m.Addresses, &m.Scheduling
-	if s.shown(m) {
-		addresses, scheduling = &s.Status.Addresses, &s.Status.Scheduling
+	if j.isShown(m) {
+		addresses, scheduling = &j.Status.Addresses, &j.Status.Scheduling
 	}
-	if len(seen.Addresses) > 0 && m.Phase != Releasing {
+	if len(seen.Addresses) > 0 {
 		*addresses = seen.Addresses
 	}
-	if seen.Scheduling != nil && m.Phase != Releasing {
+	if seen.Scheduling != nil {
 		*scheduling = seen.Scheduling
 	}
 }
 
-func (s *step) beginAttempt(m *Machine, seen port.Machine) {
+func (j jobStep) noteCreated(m *machine.Machine, seen port.Machine) {
 	m.Pool.Zone = cmp.Or(m.Pool.Zone, seen.Pool.Zone)
-	if m.LaunchedAt = seen.LaunchedAt; m.LaunchedAt.IsZero() {
-		m.LaunchedAt = s.now
+	m.LaunchedAt = seen.LaunchedAt
+	if m.LaunchedAt.IsZero() {
+		m.LaunchedAt = j.now
 	}
 	if m.Pool.Price == nil {
-		s.Status.CostUSD = nil
+		j.Status.CostUSD = nil
 	}
 	if m.Pool.OnDemandPrice == nil {
-		s.Status.OnDemandCostUSD = nil
+		j.Status.OnDemandCostUSD = nil
 	}
-	if m.Phase != Launching {
-		s.emit(task.EventLaunched, m, "a launch in %s that was given up made a machine, which is being released", m.Pool.Place())
+	if m.Transition(machine.Created, j.now, j.timing) {
+		j.beginAttempt(m)
 		return
 	}
-	s.Status.Attempts++
-	m.Attempt = s.Status.Attempts
-	m.Phase, m.Pending, m.Operation, m.WaitsFor, m.Unsure, m.Tries = Booting, false, "", "", false, 0
-	m.SettleAt, m.CallAt, m.CalledAt = s.now.Add(s.timing.Settle), s.now.Add(silence(s.timing)), time.Time{}
-	s.supersede(m)
+	j.emitAbout(m, task.EventLaunched, "a launch in %s that was given up made a machine, which is being released", m.Pool.Place())
+}
 
-	e := s.emit(task.EventLaunched, m, "launched attempt %d in %s (%s, %s)", m.Attempt, m.Pool.Zone, m.Pool.Type, m.Pool.Provisioning)
+func (j jobStep) beginAttempt(m *machine.Machine) {
+	j.Status.Attempts++
+	a := &Attempt{Number: j.Status.Attempts, Nodes: []Node{{Launch: m.Number}}}
+	j.Attempts = append(j.Attempts, a)
+	j.releaseSpotStandbys(m)
+
+	e := j.emitAbout(m, task.EventLaunched, "launched attempt %d in %s (%s, %s)", a.Number, m.Pool.Zone, m.Pool.Type, m.Pool.Provisioning)
 	if m.Pool.Flavor != "" {
 		e.Message += ", of flavor " + m.Pool.Flavor
 	}
 	if m.Why != "" {
 		e.Message += ", chosen " + m.Why
 	}
-	if holder := s.Holder(); holder != nil {
-		e.Message += fmt.Sprintf("; it starts once attempt %d has saved", holder.Attempt)
+	if holder := j.Holder(); holder != nil {
+		e.Message += fmt.Sprintf("; it starts once attempt %d has saved", holder.Number)
 	}
-	e.Repeats, m.Why, s.Search = s.Search.Repeats, "", Search{}
-	if s.steady() != nil {
-		return // until the script moves, the status tells of where it runs
+	e.Repeats = j.Search.Repeats
+	m.Why = ""
+	j.Search = Search{}
+	if j.steady() != nil {
+		return // until the script moves, the status describes the machine that it runs on
 	}
-	why := s.Status.Reason // why it moves stays in view, but not why it waited
-	if s.Status.State == task.StateQueued {
-		why = ""
+	// The reason for a move stays in the status, but the reason for a wait does not.
+	reason := j.Status.Reason
+	if j.Status.State == task.StateQueued {
+		reason = ""
 	}
-	s.show(m)
-	s.enter(task.StateProvisioning, why, e)
+	j.show(m)
+	j.enter(task.StateProvisioning, reason, e)
 }
 
-// pending notes a launch that the cloud has accepted, and tells what it waits for, in a search's first round.
-func (s *step) pending(m *Machine, seen port.Machine) {
-	if !m.Pending {
-		m.ID, m.Operation, m.Pending, m.Tries = seen.ID, seen.Operation, true, 0
-		s.callLater(m)
+// notePending takes in a launch that the cloud has accepted. In a search's first round, an event tells what it waits for.
+func (j jobStep) notePending(m *machine.Machine, seen port.Machine) {
+	if m.Transition(machine.Accepted, j.now, j.timing) {
+		m.ID, m.Operation = seen.ID, seen.Operation
+		j.callLater(m)
 	}
-	if seen.Detail != "" && seen.Detail != m.WaitsFor && s.Search.Rounds == 0 && s.steady() == nil {
+	if seen.Detail != "" && seen.Detail != m.WaitsFor && j.Search.Rounds == 0 && j.steady() == nil {
 		m.WaitsFor = seen.Detail
-		s.enter(s.Status.State, s.Status.Reason, s.emit(task.EventWaiting, m, "waiting for %s", seen.Detail))
+		j.showEvent(j.emitAbout(m, task.EventWaiting, "waiting for %s", seen.Detail))
 	}
 }
 
-// undecided asks again later, unless the cloud has had long enough. It goes by tries
-// as well as time, since time also passes while Stint is down.
-func (s *step) undecided(m *Machine) {
-	const patientTries = 8
-	if (m.Unsure || m.Pending) && m.Tries >= patientTries && s.now.Sub(m.AskedAt) >= bootLimit(m.Pool.InCluster(), s.timing) {
-		s.giveUpLaunch(m)
+// retryOrGiveUpLaunch asks the cloud again later, unless it has had long enough to answer.
+// The limit is in tries as well as in time, since time also passes while Stint is down.
+func (j jobStep) retryOrGiveUpLaunch(m *machine.Machine) {
+	const enoughTries = 8
+	hadLongEnough := m.NextCall.Tries >= enoughTries && j.now.Sub(m.AskedAt) >= m.BootLimit(j.timing)
+	if m.Phase() != machine.Requested && hadLongEnough {
+		j.giveUpLaunch(m)
 	} else {
-		s.callLater(m)
+		j.callLater(m)
 	}
 }
 
-func (s *step) giveUpLaunch(m *Machine) {
-	s.refused(m, task.ReasonNoCapacity, "the cloud gave no machine within "+describe(s.now.Sub(m.AskedAt).Round(time.Second)))
-	s.release(m)
+func (j jobStep) giveUpLaunch(m *machine.Machine) {
+	waited := j.now.Sub(m.AskedAt).Round(time.Second)
+	j.noteRefusal(m, task.ReasonNoCapacity, "the cloud gave no machine within "+describe(waited))
+	j.release(m)
 }
 
-// release marks m as not wanted.
-func (s *step) release(m *Machine) {
-	if m.Phase == Releasing {
-		return
+// forget drops a machine from the job, and its attempt with it. The job keeps the quota slot of its last machine.
+func (j jobStep) forget(m *machine.Machine) {
+	m.Transition(machine.Ended, j.now, j.timing)
+	if j.Quota.Slot != nil && len(j.Machines) == 1 {
+		j.Quota.Slot = new(admission.SlotOf(m.Pool))
 	}
-	if m.Phase == Launching {
-		// A function may be making the call at this moment.
-		m.SettleAt = s.now.Add(s.timing.Settle)
-	}
-	m.Phase, m.CallAt, m.Tries = Releasing, s.now, 0
+	j.Attempts = slices.DeleteFunc(j.Attempts, func(a *Attempt) bool { return a.Node(m.Number) != nil })
+	j.Machines = slices.DeleteFunc(j.Machines, func(other *machine.Machine) bool { return other == m })
 }
 
-// forget drops m from the task. Pointers into Machines are not to be used after it.
-func (s *step) forget(m *Machine) {
-	launch := m.Launch
-	if s.Slot != nil && len(s.Machines) == 1 {
-		s.Slot = new(admission.SlotOf(m.Pool))
-	}
-	s.Machines = slices.DeleteFunc(s.Machines, func(other Machine) bool { return other.Launch == launch })
+// show makes the status describe a machine.
+func (j jobStep) show(m *machine.Machine) {
+	j.Status.Attempt = j.attemptNumber(m)
+	j.Status.Zone, j.Status.Machine = m.Pool.Zone, m.Pool.Type
+	j.Status.Provisioning, j.Status.Flavor = m.Pool.Provisioning, m.Pool.Flavor
+	j.Status.Addresses, j.Status.Scheduling = append([]string{}, m.Addresses...), m.Scheduling
+	m.Addresses, m.Scheduling = nil, nil
+}
+
+// isShown reports whether the status describes a machine. A status that names no attempt describes the newest.
+func (j jobStep) isShown(m *machine.Machine) bool {
+	return j.attemptNumber(m) == cmp.Or(j.Status.Attempt, j.Status.Attempts)
 }

@@ -7,77 +7,80 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/protocol/agentapi"
+	"github.com/stint-run/stint/orchestrator/internal/machine"
 	"github.com/stint-run/stint/shared/task"
 )
 
-// hear notes a call from the agent of a launch, and returns its machine if it is wanted.
-func (s *step) hear(launch int) (*Machine, error) {
-	m := s.Machine(launch)
+// hear notes a call from the agent of a launch. It returns the agent's machine and attempt, or ErrOver if they are not wanted.
+func (j jobStep) hear(launch int) (*machine.Machine, *Attempt, error) {
+	m := j.Machine(launch)
 	if m == nil {
-		return nil, ErrOver
+		return nil, nil, ErrOver
 	}
-	s.exists(m, port.Machine{})
-	if m.Phase == Releasing {
-		return nil, ErrOver
+	j.noteExists(m, port.Machine{})
+	if m.IsReleased() {
+		return nil, nil, ErrOver
 	}
-	if m.Phase == Booting {
-		m.Phase, s.BootFailures = Ready, 0
-		// One that took longer than the limit was held up by Stint.
-		s.Measures.Boot = max(s.Measures.Boot, min(s.now.Sub(m.AskedAt), bootLimit(m.Pool.InCluster(), s.timing)))
+	if m.Transition(machine.AgentCalled, j.now, j.timing) {
+		j.Setbacks.FailedBoots = 0
+		// If a boot took longer than the limit, then Stint was down, and the measure would be wrong.
+		j.Measures.Boot = max(j.Measures.Boot, min(j.now.Sub(m.AskedAt), m.BootLimit(j.timing)))
 	}
-	// An agent that polls for the lease should not cost a write each time.
-	if s.now.Sub(m.HeardAt) >= s.timing.Heartbeat/2 {
-		m.HeardAt, m.Probes = s.now, 0
-	}
-	return m, nil
+	m.Hear(j.now, j.timing)
+	return m, j.AttemptOn(m), nil
 }
 
-// hearHolder is hear for calls that need the lease.
-func (s *step) hearHolder(launch int) (*Machine, error) {
-	m, err := s.hear(launch)
-	if err == nil && m.Phase != Working {
-		return nil, ErrOver
+// hearHolder is hear for the calls that need the lease.
+func (j jobStep) hearHolder(launch int) (*machine.Machine, *Attempt, error) {
+	m, a, err := j.hear(launch)
+	if err == nil && !a.holdsLease() {
+		return nil, nil, ErrOver
 	}
-	return m, err
+	return m, a, err
 }
 
-// Hello is a booted agent asking for the lease.
+// isUnplacedPod reports whether a machine is a pod whose zone the cluster has yet to tell.
+// Its agent must wait for that, since the zone is in the script's environment and in every event.
+func isUnplacedPod(m *machine.Machine) bool { return m != nil && m.IsLaunching() && m.Pool.Zone == "" }
+
+// Hello is an agent that has booted and asks for the lease. It asks again until it has the lease.
 type Hello struct {
 	Launch int
-	agentapi.Hello
-}
-
-// unplaced returns the launch's machine if it is a pod whose zone the cluster has yet to tell.
-// Its agent waits for that, since the zone is in the script's environment and in every event.
-func (s *step) unplaced(launch int) *Machine {
-	return s.find(func(m Machine) bool { return m.Launch == launch && m.Phase == Launching && m.Pool.Zone == "" })
+	// BootID is random for each run of the agent.
+	BootID   string
+	Revision int
 }
 
 func (in Hello) apply(s *step) error {
-	if m := s.unplaced(in.Launch); m != nil {
-		if m.Boot == "" {
-			m.Boot, m.CallAt, m.Tries = in.Boot, s.now, 0
+	j := s.asJob()
+	if m := j.Machine(in.Launch); isUnplacedPod(m) {
+		if m.BootID == "" {
+			m.BootID = in.BootID
+			m.NextCall = machine.NextCall{At: j.now} // the cluster knows the zone by now
 		}
 		return nil
 	}
-	m, err := s.hear(in.Launch)
+	m, a, err := j.hear(in.Launch)
 	if err != nil {
 		return err
 	}
-	if m.Boot != "" && m.Boot != in.Boot {
-		s.lose(m, "the machine restarted")
+	if m.BootID != "" && m.BootID != in.BootID {
+		j.lose(m, "the machine restarted")
 		return ErrOver
 	}
-	m.Boot, m.Revision = in.Boot, in.Revision
-	s.passDeadlines() // the holder may be out of grace
-	if holder := s.Holder(); m.Phase == Ready && holder != nil && holder.LeaveBy.IsZero() {
-		s.takeOver(m, holder)
+	m.BootID, m.Revision = in.BootID, in.Revision
+
+	j.giveUpMachinesPastLimit() // the holder's time to drain may have run out, which frees the lease
+	if j.endIsDue() {
+		return ErrOver
 	}
-	if m.Phase == Ready && s.Holder() == nil {
-		m.Phase, m.LeasedAt = Working, s.now
+	if holder := j.Holder(); a.Phase == Waiting && holder != nil && !holder.isDraining() {
+		j.decideMove(holder, a)
 	}
-	if m.Phase == Releasing {
+	if a.Phase == Waiting && j.Holder() == nil {
+		a.advance(Restoring, j.now)
+	}
+	if a.Phase == Ended {
 		return ErrOver
 	}
 	return nil
@@ -86,130 +89,131 @@ func (in Hello) apply(s *step) error {
 // Start is the holder asking to run the script, after its restore.
 type Start struct {
 	Launch int
-	agentapi.Start
+	// Restored is the key of the checkpoint that is in the workdir. Any newer ones were damaged, as Damage describes.
+	Restored string
+	Damage   string
 }
 
 func (in Start) apply(s *step) error {
-	m, err := s.hearHolder(in.Launch)
-	if err != nil || !m.StartedAt.IsZero() {
+	j := s.asJob()
+	m, a, err := j.hearHolder(in.Launch)
+	if err != nil || a.hasStarted() {
 		return err
 	}
-	restored := slices.IndexFunc(s.Checkpoints, func(c Checkpoint) bool { return c.Key == in.Restored })
-	if restored < 0 && (in.Restored != "" || len(s.Checkpoints) > 0) {
-		return ErrOutOfTurn // above all, never an empty start when there is work to go on from
+	kept := j.Checkpoints.Kept
+	restored := slices.IndexFunc(kept, func(c Checkpoint) bool { return c.Key == in.Restored })
+	if restored < 0 && (in.Restored != "" || len(kept) > 0) {
+		return ErrOutOfTurn // above all, a script never starts from nothing when there is work to go on from
 	}
 	if restored > 0 {
-		for _, c := range s.Checkpoints[:restored] {
-			s.emit(task.EventCheckpointDamaged, m, "checkpoint %d is damaged, so an older one is used: %s", c.Number, in.Damage).Checkpoint = &c.Number
+		for _, c := range kept[:restored] {
+			e := j.emitAbout(m, task.EventCheckpointDamaged, "checkpoint %d is damaged, so an older one is used: %s", c.Number, in.Damage)
+			e.Checkpoint = new(c.Number)
 		}
-		s.Checkpoints = s.Checkpoints[restored:]
-		s.madeGarbage()
+		j.Checkpoints.Kept = kept[restored:]
+		j.noteGarbage()
 	}
-	m.StartedAt, m.RanAt = s.now, s.now
-	m.Restored, m.RestoredCaught = s.saved().Number, !s.saved().isClean()
-	s.Status.Fetching = nil
-	if !s.shown(m) {
-		s.show(m)
+	from := j.Checkpoints.newest()
+	a.advance(Running, j.now)
+	a.Restored, a.RestoredUnclean = from.Number, !from.isClean()
+	j.Status.Fetching = nil
+	if !j.isShown(m) {
+		j.show(m)
 	}
-	if s.Status.StartedAt == nil {
-		s.Status.StartedAt = new(s.now)
+	if j.Status.StartedAt == nil {
+		j.Status.StartedAt = new(j.now)
 	}
-	e := s.emit(task.EventStarted, m, "attempt %d started in %s%s", m.Attempt, m.Pool.Zone, s.restoreNote())
-	if len(s.Checkpoints) > 0 {
-		e.Checkpoint = new(s.Checkpoints[0].Number)
+	e := j.emitAbout(m, task.EventStarted, "attempt %d started in %s%s", a.Number, m.Pool.Zone, restoreNote(from))
+	if len(kept) > 0 {
+		e.Checkpoint = new(from.Number)
 	}
-	s.enter(task.StateRunning, "", e)
+	j.enter(task.StateRunning, "", e)
 	return nil
 }
 
-func (s *step) restoreNote() string {
-	if len(s.Checkpoints) == 0 || s.Checkpoints[0].Number == 0 {
+func restoreNote(from Checkpoint) string {
+	if from.Number == 0 {
 		return ""
 	}
-	note := ", from checkpoint " + strconv.Itoa(s.saved().Number)
-	if !s.saved().isClean() {
-		note += ", in which " + s.saved().whyUnclean()
+	note := ", from checkpoint " + strconv.Itoa(from.Number)
+	if !from.isClean() {
+		note += ", in which " + from.whyUnclean()
 	}
 	return note
 }
 
-// Heartbeat is an agent's sign of life, and its way to pass on a notice.
+// Heartbeat is an agent's sign of life, with its news.
 type Heartbeat struct {
 	Launch int
-	agentapi.Heartbeat
+	// TakenIn, unless nil, is the time that is left after the machine's notice.
+	TakenIn *time.Duration
+	// Ran is how long the scripts have run, by a clock that stands still while the machine sleeps.
+	Ran         time.Duration
+	ScriptEnded bool
+	// SaveFailure describes the last checkpoint, if it failed.
+	SaveFailure *SaveFailure
+	// Fetching is set while an input takes a while.
+	Fetching *task.Fetching
 }
 
 func (in Heartbeat) apply(s *step) error {
-	if s.unplaced(in.Launch) != nil {
+	j := s.asJob()
+	if isUnplacedPod(j.Machine(in.Launch)) {
 		return nil
 	}
-	m, err := s.hear(in.Launch)
+	m, a, err := j.hear(in.Launch)
 	if err != nil {
 		return err
 	}
-	s.saveFailed(m, in.Failure)
-	s.noteFetching(m, in.Fetching)
-	ran := min(time.Duration(in.Ran), s.now.Sub(m.StartedAt)+s.timing.Heartbeat)
-	if !m.StartedAt.IsZero() && (ran >= m.Ran+s.timing.Heartbeat/2 || in.ScriptEnded && !m.ScriptEnded) {
-		m.Ran, m.RanAt, m.ScriptEnded = ran, s.now, in.ScriptEnded
-	}
+	j.noteSaveFailure(a, in.SaveFailure)
+	j.noteFetching(a, in.Fetching)
+	j.noteRunningTime(a, in)
 	if in.TakenIn != nil {
-		s.hadNotice(m, s.now.Add(time.Duration(*in.TakenIn)))
+		j.noteAgentsNotice(m, j.now.Add(*in.TakenIn))
 	}
-	if m.Phase == Releasing {
+	if a.Phase == Ended || j.endIsDue() {
 		return ErrOver
 	}
 	// The agent keeps the timeout itself. This backstop goes by the agent's word and not
-	// by the clock, so that a result held through an outage is not thrown away.
-	if !m.ScriptEnded && s.Ran+m.Ran >= s.Rules.Timeout+s.timing.Heartbeat {
-		s.stop(task.ReasonTimeout)
+	// by the clock, so that a result that was held through an outage is not thrown away.
+	if a.Phase != Saving && j.Ran+a.lead().Ran >= j.Rules.Timeout+j.timing.Heartbeat {
+		j.stop(task.ReasonTimeout)
 	}
 	return nil
 }
 
+// believableRunningTime holds an agent's word against the time since its script started.
+func (j jobStep) believableRunningTime(a *Attempt, reported time.Duration) time.Duration {
+	return min(reported, j.now.Sub(a.StartedAt)+j.timing.Heartbeat)
+}
+
+// noteRunningTime passes over small changes, which spares writes.
+func (j jobStep) noteRunningTime(a *Attempt, beat Heartbeat) {
+	if !a.hasStarted() {
+		return
+	}
+	node, ran := a.Node(beat.Launch), j.believableRunningTime(a, beat.Ran)
+	justEnded := beat.ScriptEnded && a.Phase == Running
+	if justEnded || ran >= node.Ran+j.timing.Heartbeat/2 {
+		node.Ran, node.RanAt = ran, j.now
+	}
+	if justEnded {
+		a.advance(Saving, j.now)
+	}
+}
+
 // noteFetching shows in the status how far a slow input has come.
-func (s *step) noteFetching(m *Machine, fetching *task.Fetching) {
-	if fetching == nil || m.Phase != Working || !m.StartedAt.IsZero() {
+func (j jobStep) noteFetching(a *Attempt, fetching *task.Fetching) {
+	if fetching == nil || a.Phase != Restoring {
 		return
 	}
 	shown := *fetching
-	shown.To, shown.Retrying = clipTo(shown.To, maxCaughtBytes), clipTo(shown.Retrying, maxWarningBytes)
-	s.Status.Fetching = &shown
-	message := fmt.Sprintf("attempt %d is fetching the input %s", m.Attempt, shown)
-	if !m.Fetches {
-		m.Fetches = true
-		s.emit(task.EventFetching, m, "%s", message)
+	shown.To = clip(shown.To, maxFileNameBytes)
+	shown.Retrying = clip(shown.Retrying, maxWarningBytes)
+	j.Status.Fetching = &shown
+	j.Status.Message = fmt.Sprintf("attempt %d is fetching the input %s", a.Number, shown)
+	if !a.lead().ToldOfFetching {
+		a.lead().ToldOfFetching = true
+		j.emitAbout(j.machineOf(a), task.EventFetching, "%s", j.Status.Message)
 	}
-	s.Status.Message = message
-}
-
-// hadNotice is a preemption, unless the notice is of the machine's own stop time and
-// all that time went to the restore. The next machine would fare no better.
-func (s *step) hadNotice(m *Machine, takenAt time.Time) {
-	if m.Capped && m.Phase == Working && m.StopAt.Sub(takenAt) < s.timing.Heartbeat {
-		s.stop(task.ReasonBudget)
-		return
-	}
-	if m.Phase == Working && m.StartedAt.IsZero() && s.Ending == "" && m.StopAt.Sub(takenAt) < s.timing.Heartbeat {
-		s.end(task.StateFailed, task.ReasonRestore, "the workdir was not restored within the machine's time limit")
-		return
-	}
-	s.preempt(m, takenAt, "the machine had its notice")
-}
-
-// StopCause is why m has been told to stop, or "".
-func (t *Task) StopCause(m *Machine) agentapi.Cause {
-	switch {
-	case m.LeaveBy.IsZero():
-		return ""
-	case t.Ending == task.ReasonCancelled:
-		return agentapi.CauseCancelled
-	case t.Ending == task.ReasonTimeout:
-		return agentapi.CauseTimeout
-	case t.Ending == task.ReasonBudget:
-		return agentapi.CauseBudget
-	case m.Moving && !m.Preempted:
-		return agentapi.CauseMoved
-	}
-	return agentapi.CausePreempted
 }

@@ -4,107 +4,94 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/orchestrator/internal/machine"
 	"github.com/stint-run/stint/orchestrator/internal/placement"
 	"github.com/stint-run/stint/shared/task"
 )
 
-// A move makes before it breaks: the script is stopped only once its next machine has booted.
+// A move is Stint's own choice to go on on another machine, for a lower price or for the deadline.
+// The script is stopped only once the next machine has booted.
 
-// maxFailedMoves stops a task from paying for ever for machines that it does not move to.
+// maxFailedMoves keeps a job from paying for ever for machines that it does not move to.
 const maxFailedMoves = 3
 
-// wanted reports whether the task counts on m, now or next.
-func (m *Machine) wanted() bool { return m.Phase != Releasing && !m.Preempted && !m.Moving }
-
-// steady returns the machine whose script runs and has not been told to stop, or nil.
-func (t *Task) steady() *Machine {
-	return t.find(func(m Machine) bool {
-		return m.Phase == Working && !m.StartedAt.IsZero() && m.LeaveBy.IsZero() && !m.Preempted
-	})
-}
-
-// successor returns a wanted machine that has no lease yet, or nil.
-func (t *Task) successor() *Machine {
-	return t.find(func(m Machine) bool { return m.wanted() && m.Phase != Working })
-}
-
-// timeToLeave is the most that a machine has between Stint's own decision to stop it and its last word.
-func (t *Task) timeToLeave(timing port.Timing) time.Duration {
-	if t.Rules.Grace == nil {
-		return timing.Handover
+// timeToLeave is how long an attempt has from Stint's own decision to stop it until its last call.
+func (j jobStep) timeToLeave() time.Duration {
+	if j.Rules.Grace == nil {
+		return j.timing.Handover
 	}
-	return max(timing.Handover, timing.Handover/5+time.Duration(*t.Rules.Grace)*3/2)
+	return max(j.timing.Handover, j.timing.Handover/5+time.Duration(*j.Rules.Grace)*3/2)
 }
 
-// held describes the steady machine to the policy, or returns nil.
-func (s *step) held() *placement.Held {
-	m := s.steady()
-	if m == nil {
+// held describes the machine of the steady attempt to the placement policy. It returns nil if there is none.
+func (j jobStep) held() *placement.Held {
+	steady := j.steady()
+	if steady == nil {
 		return nil
 	}
-	// Unsaved work may be lost: only the script knows whether a stop saves it.
-	return &placement.Held{Pool: m.Pool, Age: s.now.Sub(m.LaunchedAt), Loss: s.unsaved(s.now) + s.Measures.Setup + s.timing.Handover/5, Recheck: s.timing.Review / 2}
+	m := j.machineOf(steady)
+	return &placement.Held{
+		Pool: m.Pool,
+		Age:  j.now.Sub(m.LaunchedAt),
+		// Unsaved work counts as lost, since only the script knows whether it saves when it is stopped.
+		Loss:    j.unsavedWork() + j.Measures.Setup + j.timing.Handover/5,
+		Recheck: j.timing.Review / 2,
+	}
 }
 
-// mayMove reports whether a move for the sake of money is in question.
-func (s *step) mayMove(from *Machine) bool {
-	return s.Rules.Auto && !s.overrun(s.now) && from.FailedMoves < maxFailedMoves
+func (j jobStep) mayMoveForPrice(from *Attempt) bool {
+	return j.Rules.Auto && !j.isPastEstimate() && from.FailedMoves < maxFailedMoves
 }
 
-// takeOver decides whether the holder makes way for m, which has just booted. Much may have changed since the launch.
-func (s *step) takeOver(m, holder *Machine) {
-	urgent := s.mustSecure() || !s.safeUntil(s.timing).IsZero() && s.slack() < 0 && !s.overrun(s.now)
+// decideMove decides whether the holder makes way for the next attempt, whose machine has just booted.
+// It decides again what was decided at the launch, since much may have changed.
+func (j jobStep) decideMove(holder, next *Attempt) {
+	m := j.machineOf(next)
+	toOnDemand := m.Pool.Provisioning == task.OnDemand
 	switch {
-	case holder.StartedAt.IsZero() && m.Pool.Provisioning == task.OnDemand:
-		s.cutShort(holder)
-		return
-	case holder.StartedAt.IsZero(), s.overrun(s.now):
-	case m.Pool.Provisioning == task.OnDemand && urgent,
-		m.Pool.Provisioning == task.Spot && (s.safeUntil(s.timing).IsZero() || s.slack() > s.held().Loss):
-		if m.Pool.Provisioning == task.OnDemand {
-			s.Measures.Unsaved = max(s.Measures.Unsaved, s.unsaved(s.now))
+	case !holder.hasStarted() && toOnDemand:
+		j.cutShort(holder)
+	case holder.hasStarted() && j.isStillWorthMoving(toOnDemand):
+		if toOnDemand {
+			j.Measures.Unsaved = max(j.Measures.Unsaved, j.unsavedWork())
 		}
-		s.makeWay(holder, task.ReasonMoved, fmt.Sprintf("to go on as attempt %d in %s", m.Attempt, m.Pool.Zone))
+		j.makeWay(holder, task.ReasonMoved, fmt.Sprintf("to go on as attempt %d in %s", next.Number, m.Pool.Zone))
+	default:
+		j.emitAbout(m, task.EventStopping, "attempt %d is not needed after all; attempt %d goes on", next.Number, holder.Number)
+		j.release(m)
+		holder.FailedMoves++
+		j.Search.NextAt = j.now.Add(j.timing.Review)
+	}
+}
+
+func (j jobStep) isStillWorthMoving(toOnDemand bool) bool {
+	hasDeadline := !j.safeUntil().IsZero()
+	switch {
+	case j.isPastEstimate():
+		return false
+	case toOnDemand:
+		return j.needsOnDemand() || hasDeadline && j.slack() < 0
+	}
+	return !hasDeadline || j.slack() > j.held().Loss
+}
+
+// makeWay tells the holder to stop and save, so that the job can go on on another machine.
+func (j jobStep) makeWay(holder *Attempt, reason task.Reason, why string) {
+	holder.drain(DrainToMove, j.now.Add(j.timeToLeave()))
+	j.nudge(holder)
+	m := j.machineOf(holder)
+	e := j.emitAbout(m, task.EventMoving, "stopping attempt %d in %s, %s", holder.Number, m.Pool.Zone, why)
+	j.enter(task.StateProvisioning, reason, e)
+}
+
+// releaseSpotStandbys gives up the spot machines that are still on their way, once an on-demand machine exists.
+func (j jobStep) releaseSpotStandbys(created *machine.Machine) {
+	if created.Pool.Provisioning != task.OnDemand {
 		return
 	}
-	s.emit(task.EventStopping, m, "attempt %d is not needed after all; attempt %d goes on", m.Attempt, holder.Attempt)
-	s.release(m)
-	holder.FailedMoves++
-	s.Search.NextAt = s.now.Add(s.timing.Review)
-}
-
-func (s *step) makeWay(holder *Machine, reason task.Reason, why string) {
-	holder.Moving, holder.LeaveBy = true, s.now.Add(s.timeToLeave(s.timing))
-	s.nudge(holder)
-	s.enter(task.StateProvisioning, reason, s.emit(task.EventMoving, holder, "stopping attempt %d in %s, %s", holder.Attempt, holder.Pool.Zone, why))
-}
-
-// supersede gives up the spot machines that are still on their way, once an on-demand one is.
-func (s *step) supersede(m *Machine) {
-	for i := range s.Machines {
-		if other := &s.Machines[i]; m.Pool.Provisioning == task.OnDemand && other.Pool.Provisioning == task.Spot && other.wanted() && other.Phase != Working {
-			s.release(other)
+	for _, m := range j.Machines {
+		if m.Pool.Provisioning == task.Spot && j.isStandby(m) {
+			j.release(m)
 		}
 	}
-}
-
-// unsettle enters provisioning for the end of a machine, unless the script runs on undisturbed on another.
-func (s *step) unsettle(reason task.Reason, e *task.Event) {
-	if e.Reason = reason; s.steady() == nil {
-		s.enter(task.StateProvisioning, reason, e)
-	}
-}
-
-// show makes the status describe m.
-func (s *step) show(m *Machine) {
-	s.Status.Attempt, s.Status.Zone, s.Status.Machine = m.Attempt, m.Pool.Zone, m.Pool.Type
-	s.Status.Provisioning, s.Status.Flavor = m.Pool.Provisioning, m.Pool.Flavor
-	s.Status.Addresses, s.Status.Scheduling = append([]string{}, m.Addresses...), m.Scheduling
-	m.Addresses, m.Scheduling = nil, nil
-}
-
-// shown reports whether the status describes m.
-func (t *Task) shown(m *Machine) bool {
-	return m.Attempt == t.Status.Attempt || t.Status.Attempt == 0 && m.Attempt == t.Status.Attempts
 }

@@ -8,188 +8,209 @@ import (
 
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/orchestrator/internal/admission"
+	"github.com/stint-run/stint/orchestrator/internal/machine"
 	"github.com/stint-run/stint/orchestrator/internal/placement"
+	"github.com/stint-run/stint/orchestrator/internal/times"
 	"github.com/stint-run/stint/shared/task"
 )
 
 const (
 	// maxMachines stops new launches while old machines can't be released.
 	maxMachines = 8
-	// quietFailures to read the market go by before the status tells of them.
+	// quietFailures is how many failures to read the market go by before the status tells of them.
 	quietFailures = 3
 )
 
-// placeAt is when to look at the market next, or zero: for want of a machine, to review
-// the one that there is, or for the deadline's sake.
-func (t *Task) placeAt(timing port.Timing) (at time.Time) {
-	if t.Status.State.Final() || t.Ending != "" || len(t.Machines) >= maxMachines || t.heldBack() {
+// placeAt is when to read the market next, or zero. A job reads it when it has no machine,
+// to look for a better machine than the one it has, or because its deadline needs on-demand.
+func (j jobStep) placeAt() (at time.Time) {
+	if j.IsFinal() || j.StopReason != "" || len(j.Machines) >= maxMachines || j.waitsToBeWoken() {
 		return at
 	}
-	next := latest(t.Search.NextAt, t.Status.SubmittedAt)
-	if m := t.steady(); t.Active() == nil {
-		at = next
-	} else if m != nil && t.successor() == nil && (t.Rules.Auto || t.Rules.Budget > 0) {
-		at = latest(next, m.StartedAt.Add(timing.Review))
+	nextRound := times.Latest(j.Search.NextAt, j.atOnce())
+	steady := j.steady()
+	if j.wanted() == nil {
+		at = nextRound
+	} else if steady != nil && j.standby() == nil && (j.Rules.Auto || j.Rules.Budget > 0) {
+		at = times.Latest(nextRound, steady.StartedAt.Add(j.timing.Review))
 	}
-	until := t.safeUntil(timing)
-	if until.IsZero() || t.secure() {
+	forDeadline := j.safeUntil()
+	if forDeadline.IsZero() || j.wantsOnDemand() {
 		return at
 	}
-	if t.Search.Urgent { // it has been seen to, and the search sets its own pace
-		until = latest(until, next)
+	if j.Search.ForDeadline { // the search has begun, and sets its own pace
+		forDeadline = times.Latest(forDeadline, nextRound)
 	}
-	return earliest(at, latest(until, t.Status.SubmittedAt))
+	return times.Earliest(at, times.Latest(forDeadline, j.atOnce()))
 }
 
-// heldBack reports whether the task wants no machine until another wakes it, if ever.
-func (t *Task) heldBack() bool {
-	return t.Array != nil || len(t.Awaits.Tasks) > 0 || t.Hungry() || t.Ticket != nil && !t.Rules.Auto
+// waitsToBeWoken reports whether the job wants no machine until another task, its array or its quota wakes it.
+func (j jobStep) waitsToBeWoken() bool {
+	return len(j.Awaits.Tasks) > 0 || j.NeedsBudget() || j.Quota.Ticket != nil && !j.Rules.Auto
 }
 
-// resumeSearch ends a slow pace when the machine that it was about has gone.
-func (s *step) resumeSearch() {
-	if s.Search.Cramped && len(s.Machines) == 0 {
-		s.Search.Cramped, s.Search.NextAt = false, s.now
-	}
-	if s.Search.Reviewing && s.Active() == nil {
-		s.Search = Search{Left: s.Search.Left}
-	}
-}
-
-// Offered answers Place. Err is the error of reading the market, of which a part may be there all the same.
+// Offered answers the action Place.
 type Offered struct {
 	Market placement.Market
-	Err    error
+	// Err is the error of reading the market. A part of the market may be there all the same.
+	Err error
 	// Room is nil for a task whose machines are not counted.
 	Room *admission.Room
 }
 
 func (in Offered) apply(s *step) error {
-	if at := s.placeAt(s.timing); at.IsZero() || at.After(s.now) {
+	j := s.asJob()
+	if s.Job == nil || !times.IsDue(j.placeAt(), s.now) {
 		return nil
 	}
-	s.beginRound()
-	// A part is used only if the rest stays away, or the task would buy on-demand for a moment's error.
-	if in.Err != nil && (len(in.Market.Pools) == 0 || s.Search.Failures < quietFailures-1) {
-		s.marketFailed(in.Err)
+	j.beginRound()
+	// A part of the market is used only if the rest stays away. Otherwise a moment's error could buy on-demand.
+	if in.Err != nil && (len(in.Market.Pools) == 0 || j.Search.MarketFailures < quietFailures-1) {
+		j.marketFailed(in.Err)
 		return nil
 	}
-	if m := s.steady(); m != nil {
-		s.reprice(m, in.Market.Pools)
+	if steady := j.steady(); steady != nil {
+		j.reprice(j.machineOf(steady), in.Market.Pools)
 	}
 	most := 1
 	if in.Room != nil {
-		most = len(in.Market.Pools)
+		most = len(in.Market.Pools) // the quota may have no room for the best
 	}
-	options := s.options(in.Market, most)
-	if s.Ticket = nil; len(options) == 0 {
-		s.goWithout(in.Market.Pools)
+	options := j.options(in.Market, most)
+	j.Quota.Ticket = nil
+	if len(options) == 0 {
+		j.noPoolLeft(in.Market.Pools)
 		return nil
 	}
-	best, ok := s.withinQuota(in.Room, options)
-	if !ok {
-		s.lackQuota(in.Room, options)
-		return nil
+	if best, fits := j.claimSlot(in.Room, options); fits {
+		j.requestMachine(best)
+	} else {
+		j.waitForQuota(in.Room, options)
 	}
-	s.Launches++
-	m := Machine{
-		Launch: s.Launches, Phase: Launching, Pool: best.Pool, Why: best.Why, AskedAt: s.now, CallAt: s.now, CalledAt: s.now,
-		StopAt: s.now.Add(bootLimit(s.Rules.InCluster, s.timing) + s.Rules.Timeout - s.Ran + s.timing.Hold),
-	}
-	s.capByBudget(&m)
-	s.Machines = append(s.Machines, m)
 	return nil
 }
 
-func (s *step) beginRound() {
-	if s.Search.Since.IsZero() && (s.Rules.Auto || s.Rules.Budget > 0) {
-		s.Search.Since, s.Search.Reviewing = s.now, s.Active() != nil
-	}
-	until := s.safeUntil(s.timing)
-	urgent := !until.IsZero() && !until.After(s.now) && !s.secure()
-	if urgent && !s.Search.Urgent {
-		s.Search.Rounds, s.Search.NextAt = 0, s.now
-	}
-	s.Search.Urgent = urgent
+func (j jobStep) requestMachine(option placement.Option) {
+	j.Launches++
+	lifetime := machine.BootLimit(j.Rules.InCluster, j.timing) + j.Rules.Timeout - j.Ran + j.timing.Hold
+	m := machine.Request(j.Launches, option.Pool, option.Why, j.now.Add(lifetime), j.now)
+	j.capByBudget(m)
+	j.Machines = append(j.Machines, m)
 }
 
-func (s *step) marketFailed(err error) {
+func (j jobStep) marketFailed(err error) {
 	reason := refusalReason(err)
 	if reason == "" {
-		if s.Search.Failures++; s.Search.Failures < quietFailures {
-			s.Search.NextAt = s.backoff(2)
-			return
-		}
+		j.Search.MarketFailures++
 	}
-	if s.Search.Detail = clip(strings.TrimPrefix(err.Error(), port.ErrInvalid.Error()+": ")); reason == "" {
-		s.endRound(task.ReasonUnavailable, "the cloud's pools can't be read ("+s.Search.Detail+")", false)
+	if reason == "" && j.Search.MarketFailures < quietFailures {
+		j.Search.NextAt = j.afterBackoff(2)
 		return
 	}
-	s.endRound(reason, "every pool refused ("+s.Search.Detail+")", reason == task.ReasonInvalid)
+	j.Search.Detail = clip(strings.TrimPrefix(err.Error(), port.ErrInvalid.Error()+": "), maxMessageBytes)
+	switch reason {
+	case "":
+		j.endRound(task.ReasonUnavailable, "the cloud's pools can't be read ("+j.Search.Detail+")")
+	case task.ReasonInvalid:
+		j.endHopelessRound(reason, "every pool refused ("+j.Search.Detail+")")
+	default:
+		j.endRound(reason, "every pool refused ("+j.Search.Detail+")")
+	}
 }
 
-// options asks the policy, for as many as most.
-func (s *step) options(market placement.Market, most int) []placement.Option {
+// options returns the pools that are worth a launch now, best first, and no more than most.
+func (j jobStep) options(market placement.Market, most int) []placement.Option {
 	work := placement.Work{
-		Haste: s.haste(), Left: max(cmp.Or(s.workLeft(), s.Rules.Timeout-s.Ran), time.Second), Slack: s.slack(),
-		Boot:  s.UsualBoot(s.timing),
-		Bytes: float64(s.saved().Bytes), Held: s.held(), Affords: s.affords(market.Pools),
+		Haste:   j.haste(),
+		Left:    max(cmp.Or(j.workLeft(), j.Rules.Timeout-j.Ran), time.Second),
+		Slack:   j.slack(),
+		Boot:    j.usualBoot(),
+		Bytes:   float64(j.Checkpoints.newest().Bytes),
+		Held:    j.held(),
+		Affords: j.affords(market.Pools),
 	}
-	if s.Measures.Over > 0 {
-		work.BytesAnHour = float64(s.Measures.Uploaded) / s.Measures.Over.Hours()
+	if j.Measures.UploadedOver > 0 {
+		work.BytesAnHour = float64(j.Measures.Uploaded) / j.Measures.UploadedOver.Hours()
 	}
-	switch m := s.steady(); {
-	case s.Active() == nil:
-	case work.Haste == placement.Urgent && m == nil: // a spot machine is still on its way
-		work.Held = &placement.Held{Pool: s.Active().Pool}
-	case work.Haste != placement.Urgent && (m == nil || s.successor() != nil || !s.mayMove(m)):
+	wanted, steady := j.wanted(), j.steady()
+	switch {
+	case wanted == nil:
+	case work.Haste == placement.Urgent && steady == nil: // a spot machine is still on its way
+		work.Held = &placement.Held{Pool: wanted.Pool}
+	case work.Haste != placement.Urgent && (steady == nil || j.standby() != nil || !j.mayMoveForPrice(steady)):
 		return nil
 	}
-	history := placement.History{Left: s.Search.Left}
-	for _, r := range s.Search.Refused {
-		history.Refused = append(history.Refused, placement.Refusal{Pool: r.Pool, Region: r.Region, OverQuota: r.Reason == task.ReasonQuota})
+	history := placement.History{Left: j.Search.Avoid}
+	for _, r := range j.Search.Refused {
+		refusal := placement.Refusal{Pool: r.Pool, Region: r.Region, OverQuota: r.Reason == task.ReasonQuota}
+		history.Refused = append(history.Refused, refusal)
 	}
-	return placement.Rank(market, history, work, s.now, most)
+	return placement.Rank(market, history, work, j.now, most)
 }
 
-// goWithout ends a round in which no pool is left to try, or worth it.
-func (s *step) goWithout(pools []port.Pool) {
-	priced := slices.ContainsFunc(pools, func(p port.Pool) bool { return p.Price != nil })
+// noPoolLeft ends a round in which no pool is left to try, or none is worth trying.
+func (j jobStep) noPoolLeft(pools []port.Pool) {
+	anyPriced := slices.ContainsFunc(pools, func(p port.Pool) bool { return p.Price != nil })
+	anyAffordable := slices.ContainsFunc(pools, func(p port.Pool) bool { return j.budgetPays(p, 0) })
+	triedAll := j.haste() == placement.AsAsked || len(j.Search.Refused) >= len(pools)
 	switch {
-	case s.Rules.Budget > 0 && len(pools) > 0 && !priced:
-		s.endRound(task.ReasonNotOffered, "no pool's price is known, and so budget_usd can't be kept", false)
-		return
-	case priced && s.Active() == nil && !slices.ContainsFunc(pools, func(p port.Pool) bool { return s.pays(p, 0) }):
-		s.runOut(pools)
-		return
+	case j.Rules.Budget > 0 && len(pools) > 0 && !anyPriced:
+		j.endRound(task.ReasonNotOffered, "no pool's price is known, and so budget_usd can't be kept")
+	case anyPriced && !anyAffordable && j.wanted() == nil:
+		j.outOfBudget(pools)
+	case triedAll && len(pools) > 0 && !slices.ContainsFunc(j.Search.Refused, Refusal.mayPass):
+		j.endHopelessRound(j.Search.reasonToShow(), j.whyNoPool(pools))
+	default:
+		j.endRound(j.Search.reasonToShow(), j.whyNoPool(pools))
 	}
-	why, detail := "every pool refused", " ("+s.Search.Detail+")"
-	if len(s.Search.Refused) == 0 {
-		detail = ""
-	}
-	switch haste := s.haste(); {
+}
+
+func (j jobStep) whyNoPool(pools []port.Pool) string {
+	affords := j.affords(pools)
+	affordsOnDemand := slices.ContainsFunc(pools, func(p port.Pool) bool { return p.Provisioning == task.OnDemand && affords(p) })
+	why := "every pool refused"
+	switch haste := j.haste(); {
 	case haste == placement.Paced:
-		why = "no spot pool that is worth its price has capacity, and the deadline leaves " + about(s.slack()) + " of slack"
+		why = "no spot pool that is worth its price has capacity, and the deadline leaves " + about(j.slack()) + " of slack"
 	case haste == placement.Patient:
-		why = "no spot pool has capacity; on-demand follows after " + about(s.Rules.FallbackAfter)
-	case haste != placement.AsAsked && !slices.ContainsFunc(pools, func(p port.Pool) bool { return p.Provisioning == task.OnDemand && s.affords(pools)(p) }):
+		why = "no spot pool has capacity; on-demand follows after " + about(j.Rules.FallbackAfter)
+	case haste != placement.AsAsked && !affordsOnDemand:
 		why = "no spot pool has capacity, and on-demand is beyond the budget or not offered"
 	}
-	tried := s.haste() == placement.AsAsked || len(s.Search.Refused) >= len(pools)
-	hopeless := tried && len(pools) > 0 && !slices.ContainsFunc(s.Search.Refused, func(r Refusal) bool { return !r.lasting() })
-	s.endRound(s.Search.reasonToShow(), why+detail, hopeless)
+	if len(j.Search.Refused) > 0 {
+		why += " (" + j.Search.Detail + ")"
+	}
+	return why
 }
 
-// Plan returns the pools that a new task would try, in order, and then those that it would keep for later.
-func Plan(spec task.Spec, market placement.Market, now time.Time, timing port.Timing) (first, later []placement.Option, t Task) {
+// Preview is what a new job would do.
+type Preview struct {
+	// First are the pools that it would try at once, in order. Later are those that it would keep for later.
+	First, Later []placement.Option
+	// Boot is the time that is expected from a launch until the script runs.
+	Boot                time.Duration
+	DeadlineUnreachable bool
+}
+
+// Plan previews a spec. For an array, it previews one member.
+func Plan(spec task.Spec, market placement.Market, now time.Time, timing port.Timing) Preview {
 	spec.Array, spec.After, spec.Inputs = nil, nil, nil
-	s := &step{Task: Step(Task{}, Submitted{Spec: spec}, now, timing).Task, now: now, timing: timing}
-	s.beginRound()
-	first = s.options(market, len(market.Pools))
-	affords := s.affords(market.Pools)
-	s.Rules.Auto = false
-	later = slices.DeleteFunc(s.options(market, len(market.Pools)), func(o placement.Option) bool {
-		return !affords(o.Pool) || slices.ContainsFunc(first, func(f placement.Option) bool { return f.Pool.Name() == o.Pool.Name() })
-	})
-	return first, later, s.Task
+	submitted := Step(Task{}, Submitted{Spec: spec}, now, timing).Task
+	j := submitted.view(now, timing).asJob()
+	j.beginRound()
+	preview := Preview{First: j.options(market, len(market.Pools)), Boot: j.usualBoot()}
+	if deadline := j.Status.DeadlineAt; deadline != nil {
+		// Work that would end exactly at the deadline leaves no time for a boot.
+		preview.DeadlineUnreachable = j.Status.DeadlineUnreachable || !now.Add(j.Rules.Estimate).Before(*deadline)
+	}
+
+	affords := j.affords(market.Pools)
+	j.Rules.Auto = false // so that the policy holds no pool back
+	for _, option := range j.options(market, len(market.Pools)) {
+		isFirst := slices.ContainsFunc(preview.First, func(o placement.Option) bool { return o.Pool.Name() == option.Pool.Name() })
+		if affords(option.Pool) && !isFirst {
+			preview.Later = append(preview.Later, option)
+		}
+	}
+	return preview
 }

@@ -1,95 +1,133 @@
 package lifecycle
 
 import (
+	"cmp"
 	"strings"
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/orchestrator/internal/machine"
 	"github.com/stint-run/stint/shared/task"
 )
 
-// Noticed is news that the cloud sent by itself.
+// Noticed is news of a machine that the cloud sent by itself.
 type Noticed port.Notice
 
 func (in Noticed) apply(s *step) error {
-	m := s.Machine(in.Machine.Owner.Launch)
+	j, m := s.asJob(), s.Machine(in.Machine.Owner.Launch)
 	switch {
-	case m == nil, m.ID != "" && m.ID != in.Machine.ID: // someone may have copied a machine, with its tags
+	case m == nil:
+	case m.ID != "" && m.ID != in.Machine.ID: // someone may have copied the machine, with its tags
 	case in.AtRisk:
-		s.atRisk(m)
+		j.noteAtRisk(m)
 	case in.TakenAt.IsZero():
-		s.observe(m, in.Machine)
+		j.observe(m, in.Machine)
 	default:
-		s.exists(m, in.Machine)
-		s.preempt(m, in.TakenAt, "the cloud gave notice")
+		j.noteExists(m, in.Machine)
+		j.preempt(m, in.TakenAt, "the cloud gave notice")
 	}
 	return nil
 }
 
-// atRisk stops nothing: the machine may yet live for hours. New ones go elsewhere.
-func (s *step) atRisk(m *Machine) {
-	if m.AtRisk || m.Preempted || m.Phase == Launching || m.Phase == Releasing {
+// noteAtRisk stops nothing, since the machine may yet live for hours. But new machines go elsewhere.
+func (j jobStep) noteAtRisk(m *machine.Machine) {
+	if m.Reclaim != machine.NotReclaimed || m.IsLaunching() || m.IsReleased() {
 		return
 	}
-	m.AtRisk = true
-	s.reportTrouble(m)
-	s.emit(task.EventAtRisk, m, "the cloud says that attempt %d in %s may soon be preempted; it goes on", m.Attempt, m.Pool.Zone)
+	m.Reclaim = machine.AtRisk
+	j.reportTrouble(m)
+	j.emitAbout(m, task.EventAtRisk, "the cloud says that attempt %d in %s may soon be preempted; it goes on", j.attemptNumber(m), m.Pool.Zone)
 }
 
-const drill = "a drill"
+const (
+	whyDrill        = "a drill"
+	whyAgentsNotice = "the machine had its notice"
+)
 
-// Drill takes a machine away at the user's wish. Attempt 0 means the active one.
+// noteAgentsNotice takes in a notice that an agent passes on. That is a preemption,
+// unless it is the notice of the machine's own stop time, and the next machine would fare no better.
+func (j jobStep) noteAgentsNotice(m *machine.Machine, takenAt time.Time) {
+	a := j.AttemptOn(m)
+	isOwnStopTime := m.StopAt.Sub(takenAt) < j.timing.Heartbeat
+	switch {
+	case isOwnStopTime && a.holdsLease() && m.CappedByBudget:
+		j.stop(task.ReasonBudget)
+	case isOwnStopTime && a.Phase == Restoring && j.StopReason == "":
+		j.conclude(task.StateFailed, task.ReasonRestore, "the workdir was not restored within the machine's time limit")
+	default:
+		j.preempt(m, takenAt, whyAgentsNotice)
+	}
+}
+
+// noteStoppedByNotice is for an attempt that reports that a notice stopped it. The job may not have heard of the notice before.
+func (j jobStep) noteStoppedByNotice(m *machine.Machine) {
+	if m.CappedByBudget && m.StopAt.Sub(j.now) < j.billedAfterStop() {
+		j.StopReason = cmp.Or(j.StopReason, task.ReasonBudget) // the notice was of the stop time that the budget set
+	} else if m.Reclaim != machine.Preempted {
+		j.AttemptOn(m).drain(DrainForPreemption, j.now)
+		j.countPreemption(m, whyAgentsNotice)
+	}
+}
+
+// Drill takes a machine away at the user's wish.
 type Drill struct {
+	// Attempt is the one to preempt, or 0 for the one that the job counts on.
 	Attempt int
-	Hard    bool
+	// Hard takes the machine with no notice.
+	Hard bool
 }
 
 func (in Drill) apply(s *step) error {
-	m := s.Active()
-	if in.Attempt > 0 {
-		m = s.find(func(m Machine) bool { return m.Attempt == in.Attempt && m.Phase != Releasing })
+	j := s.asJob()
+	a := j.liveAttempt(in.Attempt)
+	if wanted := j.wanted(); in.Attempt <= 0 && wanted != nil {
+		a = j.AttemptOn(wanted)
 	}
 	switch {
-	case m == nil && in.Attempt > 0 && in.Attempt <= s.Status.Attempts:
-		// It is gone already, perhaps by this very call.
-	case m == nil || m.Attempt == 0:
+	case a == nil && in.Attempt > 0 && in.Attempt <= j.Status.Attempts:
+		// The attempt has ended, perhaps by an earlier copy of this call.
+	case a == nil:
 		return ErrNoMachine
 	case in.Hard:
-		s.preempt(m, s.now, drill+", with no notice")
+		j.preempt(j.machineOf(a), j.now, whyDrill+", with no notice")
 	default:
-		s.preempt(m, s.now.Add(s.timing.Notice), drill)
+		j.preempt(j.machineOf(a), j.now.Add(j.timing.Notice), whyDrill)
 	}
 	return nil
 }
 
-// preempt starts recovery. A machine with work to save keeps the lease until
-// takenAt, while its replacement boots.
-func (s *step) preempt(m *Machine, takenAt time.Time, why string) {
-	if m.Phase == Releasing {
+// preempt begins the recovery from a preemption. An attempt that has work to save keeps the lease
+// until takenAt, while its replacement boots. Any other attempt ends at once.
+func (j jobStep) preempt(m *machine.Machine, takenAt time.Time, why string) {
+	if m.IsReleased() {
 		return
 	}
-	warned := !m.LeaveBy.IsZero()
-	m.LeaveBy = earliest(m.LeaveBy, takenAt)
-	if !m.Preempted {
-		s.countPreemption(m, why)
-		s.nudge(m)
+	a := j.AttemptOn(m)
+	wasDraining := a.isDraining()
+	a.drain(DrainForPreemption, takenAt)
+	if m.Reclaim != machine.Preempted {
+		j.countPreemption(m, why)
+		j.nudge(a)
 	}
 	switch {
-	case !m.StartedAt.IsZero() && takenAt.After(s.now):
-	case warned:
-		s.lose(m, why)
+	case a.hasStarted() && takenAt.After(j.now):
+	case wasDraining:
+		j.lose(m, why)
 	default:
-		s.cutShort(m)
-		s.endIfDue()
+		j.cutShort(a)
 	}
 }
 
-func (s *step) countPreemption(m *Machine, why string) {
-	m.Preempted = true
-	s.Status.Preemptions++
-	s.avoid(m)
-	if !strings.HasPrefix(why, drill) {
-		s.reportLife(m, true)
+func (j jobStep) countPreemption(m *machine.Machine, why string) {
+	m.Reclaim = machine.Preempted
+	j.Status.Preemptions++
+	j.avoidPool(m)
+	if !strings.HasPrefix(why, whyDrill) {
+		j.reportLife(m, true)
 	}
-	s.unsettle(task.ReasonPreempted, s.emit(task.EventPreempted, m, "attempt %d was preempted in %s: %s", m.Attempt, m.Pool.Zone, why))
+	e := j.emitAbout(m, task.EventPreempted, "attempt %d was preempted in %s: %s", j.attemptNumber(m), m.Pool.Zone, why)
+	e.Reason = task.ReasonPreempted
+	if j.steady() == nil { // otherwise the script runs on undisturbed, on another machine
+		j.enter(task.StateProvisioning, task.ReasonPreempted, e)
+	}
 }

@@ -1,181 +1,204 @@
-package lifecycle
+package lifecycle_test
 
 import (
-	"encoding/json"
 	"errors"
-	"strings"
+	"slices"
 	"testing"
 	"time"
 
 	"pgregory.net/rapid"
 
 	"github.com/stint-run/stint/internal/port"
-	"github.com/stint-run/stint/internal/protocol/agentapi"
 	. "github.com/stint-run/stint/internal/testing/testkit"
-	"github.com/stint-run/stint/orchestrator/internal/placement"
+	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
+	"github.com/stint-run/stint/orchestrator/internal/machine"
 	"github.com/stint-run/stint/shared/task"
 )
 
-var (
-	timing = port.CloudTiming()
-	market = placement.Market{Pools: []port.Pool{
-		{Region: "r", Zone: "a", Provisioning: task.Spot, Price: new(1.0)}, {Region: "r", Zone: "b", Provisioning: task.Spot, Price: new(2.0)},
-		{Region: "r", Zone: "a", Provisioning: task.OnDemand, Price: new(4.0)},
-	}}
-)
-
-// model steps one task, and checks after each step what must always hold.
-type model struct {
-	t    *rapid.T
-	task Task
-	now  time.Time
-}
-
-func pick[V any](m *model, values ...V) V { return rapid.SampledFrom(values).Draw(m.t, "") }
-
-func begin(t *rapid.T) *model {
-	m := &model{t: t, now: time.Unix(2e9, 0).UTC()}
-	spec := task.Spec{ID: "t", Timeout: task.Duration(pick(m, 5*time.Minute, 24*time.Hour)), Retry: task.Retry{Max: pick(m, 0, 2)}}
-	spec.Estimate, spec.Deadline.After = task.Duration(pick(m, 0, 20*time.Minute, 2*time.Hour)), task.Duration(pick(m, 0, 0, time.Hour, 150*time.Minute))
-	spec.BudgetUSD, spec.Scheduling.Provisioning = pick(m, 0, 0, 1.0, 5), pick(m, "", task.Auto)
-	m.task = Step(Task{}, Submitted{Spec: spec.WithDefaults(), UID: "uid"}, m.now, timing).Task
-	return m
-}
-
-func (m *model) require(holds bool, what string) {
-	if !holds {
-		m.t.Fatalf("%s\n%s", what, Must(json.MarshalIndent(m.task, "", " ")))
-	}
-}
-
-func (m *model) step(in Input) {
-	before, stored := m.task, string(Must(json.Marshal(m.task)))
-	out := Step(before, in, m.now, timing)
-	m.require(string(Must(json.Marshal(before))) == stored, "Step changed its argument")
-	// Going on from the stored form shows that nothing lives outside it.
-	m.task = Task{}
-	OK(m.t, json.Unmarshal(Must(json.Marshal(out.Task)), &m.task))
-	was, is := before.Status, m.task.Status
-
-	for i, e := range out.Events {
-		m.require(e.Seq == was.Seq+i+1 && !e.Time.Before(before.LastEventAt), "events are out of order")
-	}
-	m.require(is.Seq == was.Seq+len(out.Events), "seq is not that of the last event")
-	m.require(len(out.Events) > 0 || is.State == was.State && is.Reason == was.Reason, "the state changed with no event")
-	m.require(!was.State.Final() || is.State == was.State && is.Reason == was.Reason && is.Checkpoints == was.Checkpoints, "a final task changed")
-	m.require(len(m.task.Checkpoints) >= min(1, len(before.Checkpoints)) && len(m.task.Checkpoints) <= keptAtMost, "kept checkpoints")
-	m.require(is.State != task.StateSucceeded || len(m.task.Checkpoints) > 0, "success with no checkpoint")
-	m.require(m.task.Holder() != nil || m.task.Requests.Answered == m.task.Requests.Asked, "a request for a checkpoint has no answer")
-	m.require(m.task.Retries <= m.task.Rules.Retry.Max, "too many retries")
-	m.require(m.task.Done() || !m.task.WakeAt.IsZero() && m.task.WakeAt.Sub(m.now) <= 6*timing.Review, "a live task has no timer")
-
-	working := 0
-	for _, machine := range m.task.Machines {
-		m.require(!is.State.Final() || machine.Phase == Releasing, "a final task wants a machine")
-		if machine.Phase == Working {
-			working++
-		}
-	}
-	m.require(working <= 1, "two machines hold the lease")
-	m.require(is.State != task.StateRunning || working == 1, "running with no machine")
-	m.require(is.State.Final() || m.task.steady() == nil || is.State == task.StateRunning, "a script runs undisturbed, and the task does not")
-	for _, action := range m.task.actions(timing) {
-		m.require(!action.At.Before(m.task.WakeAt) || !m.task.WakeAt.After(m.now), "something falls due before the timer")
-	}
-	if is.Checkpoints > was.Checkpoints {
-		m.require(strings.HasPrefix(m.task.Checkpoints[0].Key, before.AttemptPrefix(before.Holder().Attempt)), "a commit without the lease")
-	}
-}
+func (m *model) offered() lifecycle.Offered { return lifecycle.Offered{Market: market, Room: m.room} }
 
 // anyInput is drawn with no regard to whether it makes sense now.
-func (m *model) anyInput() Input {
-	if m.task.Launches == 0 { // nothing can be said of a launch before it is recorded
-		return pick[Input](m, Tick{}, Follow{}, RequestCheckpoint{}, Offered{Market: market}, Drill{})
+func (m *model) anyInput(t *lifecycle.Task) lifecycle.Input {
+	dependency := lifecycle.Dependency{
+		ID:    pick(m, "first", "second", "other"),
+		State: pick(m, "", task.StateRunning, task.StateSucceeded, task.StateSucceeded, task.StateFailed),
 	}
-	launch := max(1, m.task.Launches-pick(m, 0, 0, 0, 1, 2))
-	ref := port.Ref{Owner: port.Owner{Launch: launch}, Pool: market.Pools[0]}
-	seen := port.Machine{Ref: ref, State: pick(m, port.Alive, port.Alive, port.Pending, port.Ended), Preempted: pick(m, false, true)}
-	saved := agentapi.Saved{Save: m.task.Status.Checkpoints + pick(m, 1, 1, 0), Worked: task.Duration(pick(m, 0, time.Minute, time.Hour))}
-	if len(m.task.Checkpoints) > 0 {
-		saved.Parent = pick(m, m.task.Checkpoints...).Key
+	inputs := []lifecycle.Input{
+		lifecycle.Tick{}, lifecycle.Follow{}, lifecycle.RequestCheckpoint{}, lifecycle.Drill{Hard: pick(m, false, true)},
+		m.offered(), lifecycle.DependenciesChecked{Tasks: []lifecycle.Dependency{dependency}},
 	}
-	saved.Caught, saved.Cut, saved.Request = pick(m, nil, nil, []string{"model"}), pick(m, false, true), pick(m, 0, 1, 9)
-	inputs := []Input{
-		Tick{}, Follow{}, RequestCheckpoint{}, Calling{launch}, Offered{Market: market}, Drill{Hard: pick(m, false, true)},
-		Launched{ref, seen, pick(m, nil, nil, port.ErrNoCapacity, port.ErrQuota, port.ErrThrottled, errors.New("unknown"))},
-		Observed{launch, seen, pick(m, nil, port.ErrNotFound, port.ErrThrottled), m.now, pick(m, false, true)},
-		Noticed{Machine: seen, TakenAt: pick(m, time.Time{}, m.now.Add(time.Minute))},
-		Hello{launch, agentapi.Hello{Boot: pick(m, "a", "a", "a", "b"), Revision: pick(m, 0, agentapi.AgentRevision)}},
-		Start{launch, agentapi.Start{Restored: saved.Parent}},
-		Heartbeat{launch, agentapi.Heartbeat{TakenIn: pick(m, nil, nil, new(task.Duration(time.Minute)))}},
-		Commit{launch, saved},
-		Finish{launch, agentapi.Finish{ExitCode: new(pick(m, 0, 1)), Stopped: pick(m, "", "", agentapi.CausePreempted), Saved: pick(m, &saved, nil)}},
+	if t.Array != nil && t.Array.Made > 0 {
+		inputs = append(inputs, m.syncMembers(t, []int{rapid.IntRange(0, t.Array.Made-1).Draw(m.t, "member")}, nil))
+	}
+	if t.Ticket() != nil {
+		inputs = append(inputs, m.admitted(t))
+	}
+	if t.Job != nil && t.Job.Launches > 0 { // nothing can be said of a launch before it is recorded
+		launch := max(1, t.Job.Launches-pick(m, 0, 0, 0, 1, 2))
+		inputs = slices.Concat(inputs, m.anyWordOfTheCloud(launch), m.anyWordOfAnAgent(t, launch))
 	}
 	return pick(m, inputs...)
 }
 
-// calmInput is what a healthy cloud and agent do next, or nil if there is only waiting.
-func (m *model) calmInput() Input {
-	if action, owed := m.task.Owed(m.now, timing); owed {
-		switch action.Kind {
-		case Place:
-			return Offered{Market: market}
-		case Launch:
-			return Launched{Ref: m.task.Ref(action.Machine), Machine: port.Machine{State: port.Alive}}
-		case Release:
-			return Observed{Launch: action.Machine.Launch, Machine: port.Machine{State: port.Ended}}
-		case Inspect:
-			return Observed{Launch: action.Machine.Launch, Machine: port.Machine{State: port.Alive}}
-		case Pass:
-			return Passed{}
-		case Tidy:
-			return Tidied{Made: m.task.Garbage.Made}
+func (m *model) anyWordOfTheCloud(launch int) []lifecycle.Input {
+	ref := port.Ref{Owner: port.Owner{Launch: launch}, Pool: market.Pools[0]}
+	seen := port.Machine{Ref: ref, State: pick(m, port.Alive, port.Alive, port.Pending, port.Ended), Preempted: pick(m, false, true)}
+	launchErr := pick(m, nil, nil, port.ErrNoCapacity, port.ErrQuota, port.ErrDenied, port.ErrThrottled, errors.New("unknown"))
+	return []lifecycle.Input{
+		lifecycle.Calling{Launch: launch},
+		lifecycle.Launched{Ref: ref, Machine: seen, Err: launchErr},
+		lifecycle.Observed{
+			Launch: launch, Machine: seen, AskedAt: m.now,
+			Err: pick(m, nil, port.ErrNotFound, port.ErrThrottled), GatewayWorks: pick(m, false, true),
+		},
+		lifecycle.Noticed{Machine: seen, TakenAt: pick(m, time.Time{}, m.now.Add(time.Minute))},
+	}
+}
+
+func (m *model) anyWordOfAnAgent(t *lifecycle.Task, launch int) []lifecycle.Input {
+	saved := lifecycle.Saved{
+		Save: t.Status.Checkpoints + pick(m, 1, 1, 0), Worked: pick(m, 0, time.Minute, time.Hour), Request: pick(m, 0, 1, 9),
+		Flaws: lifecycle.Flaws{Caught: pick(m, nil, nil, []string{"model"}), Cut: pick(m, false, true)},
+	}
+	if len(t.Checkpoints.Kept) > 0 {
+		saved.Parent = pick(m, t.Checkpoints.Kept...).Key
+	}
+	return []lifecycle.Input{
+		lifecycle.Hello{Launch: launch, BootID: pick(m, "a", "a", "a", "b"), Revision: pick(m, 0, 1)},
+		lifecycle.Start{Launch: launch, Restored: saved.Parent},
+		lifecycle.Heartbeat{Launch: launch, TakenIn: pick(m, nil, nil, new(time.Minute)), ScriptEnded: pick(m, false, false, true)},
+		lifecycle.Commit{Launch: launch, Saved: saved},
+		lifecycle.Finish{Launch: launch, ExitCode: new(pick(m, 0, 1)), Stopped: pick(m, "", "", port.CausePreempted), Saved: pick(m, &saved, nil)},
+	}
+}
+
+func (m *model) admitted(t *lifecycle.Task) lifecycle.Admitted {
+	return lifecycle.Admitted{Line: t.Ticket().Line, Slot: &t.Ticket().Wants[0], Room: m.room}
+}
+
+// syncMembers does what the engine does for the action SyncMembers.
+func (m *model) syncMembers(t *lifecycle.Task, indexes []int, cursor *int) lifecycle.Input {
+	synced := lifecycle.MembersSynced{Cursor: cursor}
+	for _, index := range indexes {
+		if order := t.OrderFor(index); order != nil {
+			m.step(m.member(index), order)
 		}
+		synced.Seen = append(synced.Seen, m.member(index))
 	}
-	head := ""
-	if len(m.task.Checkpoints) > 0 {
-		head = m.task.Checkpoints[0].Key
+	for index := t.Array.Made; index < t.Array.Size; index++ {
+		synced.Next = append(synced.Next, lifecycle.Candidate{Index: index})
 	}
-	switch holder, next := m.task.Holder(), m.task.Active(); {
-	case holder != nil && holder.StartedAt.IsZero():
-		return Start{holder.Launch, agentapi.Start{Restored: head}}
+	return synced
+}
+
+// answer is what a healthy cloud and store give for an action.
+func (m *model) answer(t *lifecycle.Task, action lifecycle.Action) lifecycle.Input {
+	switch action.Kind {
+	case lifecycle.Place:
+		return m.offered()
+	case lifecycle.Launch:
+		return lifecycle.Launched{Ref: t.Ref(action.Machine), Machine: port.Machine{State: port.Alive}}
+	case lifecycle.Release:
+		return lifecycle.Observed{Launch: action.Machine.Number, Machine: port.Machine{State: port.Ended}}
+	case lifecycle.Inspect:
+		return lifecycle.Observed{Launch: action.Machine.Number, Machine: port.Machine{State: port.Alive}}
+	case lifecycle.CheckDependencies:
+		found := lifecycle.Dependency{ID: t.UncheckedDependencies()[0], State: task.StateRunning}
+		return lifecycle.DependenciesChecked{Tasks: []lifecycle.Dependency{found}}
+	case lifecycle.SyncMembers:
+		indexes, cursor := t.Array.ToRead(m.now)
+		return m.syncMembers(t, indexes, cursor)
+	case lifecycle.NotifyWaiters:
+		return lifecycle.WaitersNotified{}
+	}
+	return lifecycle.Tidied{Made: t.Chores.Garbage.Made}
+}
+
+// calmInput is what happens next to a task if all goes well, or nil if it can only wait.
+func (m *model) calmInput(t *lifecycle.Task) lifecycle.Input {
+	if action, isDue := t.NextAction(m.now, timing); isDue {
+		return m.answer(t, action)
+	}
+	newest := ""
+	if len(t.Checkpoints.Kept) > 0 {
+		newest = t.Checkpoints.Kept[0].Key
+	}
+	switch holder, wanted := t.Holder(), t.Wanted(); {
+	case len(t.Awaits.Tasks) > 0:
+		succeeded := lifecycle.Dependency{ID: t.Awaits.Tasks[0].ID, State: task.StateSucceeded}
+		return lifecycle.DependenciesChecked{Tasks: []lifecycle.Dependency{succeeded}}
+	case t.Ticket() != nil && m.room.Obstacle(nil, t.Ticket().Wants[0]) == "":
+		return m.admitted(t)
+	case holder != nil && holder.Phase == lifecycle.Restoring:
+		return lifecycle.Start{Launch: holder.Nodes[0].Launch, Restored: newest}
 	case holder != nil:
-		return Finish{holder.Launch, agentapi.Finish{ExitCode: new(0), Saved: &agentapi.Saved{Save: holder.Save + 1, Parent: head}}}
-	case next != nil && next.Phase != Launching:
-		return Hello{next.Launch, agentapi.Hello{Boot: next.Boot}}
+		node := holder.Nodes[0]
+		return lifecycle.Finish{Launch: node.Launch, ExitCode: new(0), Saved: &lifecycle.Saved{Save: node.LastSave + 1, Parent: newest}}
+	case wanted != nil && wanted.Phase() >= machine.Booting:
+		return lifecycle.Hello{Launch: wanted.Number, BootID: wanted.BootID}
 	}
 	return nil
 }
 
+// wander mixes what should happen with what may. It lets a script succeed only by chance, so that tasks live a while.
 func (m *model) wander() {
-	for range rapid.IntRange(0, 120).Draw(m.t, "steps") {
+	for range rapid.IntRange(0, 150).Draw(m.t, "steps") {
 		m.now = m.now.Add(pick(m, 0, 0, time.Second, time.Second, 30*time.Second, -time.Second, 11*time.Minute))
-		in := m.calmInput()
-		if _, ends := in.(Finish); in == nil || ends || rapid.Bool().Draw(m.t, "disturb") {
-			in = m.anyInput()
+		t := pick(m, m.all()...)
+		in := m.calmInput(t)
+		_, succeeds := in.(lifecycle.Finish)
+		if in == nil || succeeds || rapid.Bool().Draw(m.t, "disturb") {
+			in = m.anyInput(t)
 		}
-		m.step(in)
+		m.step(t, in)
 	}
 }
 
+// settle lets all go well, until every task is done.
 func (m *model) settle() {
-	for steps := 0; !m.task.Done(); steps++ {
-		m.require(steps < 400, "the task does not end")
-		in := m.calmInput()
-		if in == nil {
-			m.now, in = latest(m.now, m.task.WakeAt), Tick{}
+	for rounds := 0; ; rounds++ {
+		live := slices.DeleteFunc(m.all(), (*lifecycle.Task).IsDone)
+		if len(live) == 0 {
+			return
 		}
-		m.step(in)
+		m.require(live[0], rounds < 600, "the task does not end")
+		if !m.stepCalmly(live) {
+			m.fireNextTimer(live)
+		}
 	}
 }
 
-func TestAfterAnyInputsTheTaskEndsAndItsMachinesGo(t *testing.T) {
+func (m *model) stepCalmly(tasks []*lifecycle.Task) (anyStepped bool) {
+	for _, t := range tasks {
+		if in := m.calmInput(t); in != nil {
+			m.step(t, in)
+			anyStepped = true
+		}
+	}
+	return anyStepped
+}
+
+func (m *model) fireNextTimer(tasks []*lifecycle.Task) {
+	timed := slices.DeleteFunc(slices.Clone(tasks), func(t *lifecycle.Task) bool { return t.WakeAt.IsZero() })
+	m.require(tasks[0], len(timed) > 0, "every task waits for another")
+	next := slices.MinFunc(timed, func(a, b *lifecycle.Task) int { return a.WakeAt.Compare(b.WakeAt) })
+	if next.WakeAt.After(m.now) {
+		m.now = next.WakeAt
+	}
+	m.step(next, lifecycle.Tick{})
+}
+
+func TestAfterAnyInputsEveryTaskEndsAndHoldsNothing(t *testing.T) {
 	Property(t, func(t *rapid.T) {
 		m := begin(t)
 		m.wander()
 		m.settle()
 		m.wander()
 		m.settle()
+		if m.room != nil {
+			Equal(t, m.room.Limits()[0].Used, 0)
+			Equal(t, m.room.Waiting(), 0)
+		}
 	})
 }
 
@@ -183,13 +206,14 @@ func TestNothingOvertakesACancel(t *testing.T) {
 	Property(t, func(t *rapid.T) {
 		m := begin(t)
 		m.wander()
-		want := m.task.Status.State
+		cancelled := m.tasks["t"]
+		want := cancelled.Status.State
 		if !want.Final() {
 			want = task.StateCancelled
 		}
-		m.step(Cancel{})
+		m.step(cancelled, lifecycle.Cancel{})
 		m.wander()
 		m.settle()
-		Equal(t, m.task.Status.State, want)
+		Equal(t, cancelled.Status.State, want)
 	})
 }

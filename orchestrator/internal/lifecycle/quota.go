@@ -8,139 +8,167 @@ import (
 
 	"github.com/stint-run/stint/orchestrator/internal/admission"
 	"github.com/stint-run/stint/orchestrator/internal/placement"
+	"github.com/stint-run/stint/orchestrator/internal/times"
 	"github.com/stint-run/stint/shared/task"
 )
 
-// The engine writes the quota's ledger in the commit that changes a task's Slots or Ticket, and
-// from the version that the step saw. So no race passes a limit, and no crash leaks a slot.
-
-// Ticket is a task's place in its quota's queue.
-type Ticket struct {
-	// Line is a digest of the quota's name and Wants.
-	Line string `json:"line"`
-	// Wants are the slots that would do, best first.
-	Wants []admission.Slot `json:"wants"`
+// QuotaClaim is a job's standing with its quota. At most one of its fields is set.
+//
+// The engine writes the quota's ledger in the same commit that changes a job's slots or ticket, and from
+// the version of the ledger that the step saw. So no race passes a limit, and no crash leaks a slot.
+type QuotaClaim struct {
+	// Slot is set once the job is admitted. It is the part of the quota that the job keeps between two machines.
+	Slot *admission.Slot
+	// Ticket is set while the job stands in the quota's queue.
+	Ticket *Ticket
 }
 
-// Slots returns what the task holds: one for each machine that may exist, or between attempts the one that it keeps.
+// Ticket is a job's place in its quota's queue.
+type Ticket struct {
+	// Line is a digest of the quota's name and Wants. Jobs that want the same slots stand in the same line.
+	Line string
+	// Wants are the slots that would do, best first.
+	Wants []admission.Slot
+}
+
+// Ticket returns the task's place in its quota's queue, or nil.
+func (t *Task) Ticket() *Ticket { return t.job().Quota.Ticket }
+
+// Slots returns what the task holds of its quota: a slot for each machine that may exist, or else the slot that it keeps.
 func (t *Task) Slots() []admission.Slot {
-	slots := t.idleSlot()
-	for i := 0; i < len(t.Machines) && t.Status.Quota != ""; i++ {
-		slots = append(slots, admission.SlotOf(t.Machines[i].Pool))
+	if t.Status.Quota == "" {
+		return nil
+	}
+	slots := t.job().idleSlot()
+	for _, m := range t.Machines() {
+		slots = append(slots, admission.SlotOf(m.Pool))
 	}
 	return slots
 }
 
-func (t *Task) idleSlot() []admission.Slot {
-	if t.Slot == nil || len(t.Machines) > 0 {
+// idleSlot returns the slot that the job keeps while it has no machine, as a list of one or none.
+func (j *Job) idleSlot() []admission.Slot {
+	if j.Quota.Slot == nil || len(j.Machines) > 0 {
 		return nil
 	}
-	return []admission.Slot{*t.Slot}
+	return []admission.Slot{*j.Quota.Slot}
 }
 
-// Turn sorts descending as tasks are admitted: by priority, then age, then place in an array.
+// Turn is a text that sorts, descending, in the order of admission: by priority, then by age, then by index in an array.
 func (t *Task) Turn() string {
 	const priorityBias, lastMillisecond = 1_000_000, 1<<48 - 1
-	return fmt.Sprintf("%07d-%012x-%06d-%s", t.Rules.Priority+priorityBias, lastMillisecond-t.Status.SubmittedAt.UnixMilli(), task.MaxMembers-t.Index(), t.UID)
+	age := lastMillisecond - t.Status.SubmittedAt.UnixMilli()
+	return fmt.Sprintf("%07d-%012x-%06d-%s", t.Rules.Priority+priorityBias, age, task.MaxMembers-t.Index(), t.UID)
 }
 
-// withinQuota returns the best of the options that the task may have now.
-func (s *step) withinQuota(room *admission.Room, options []placement.Option) (placement.Option, bool) {
+// claimSlot takes a slot for the best of the options that the quota allows now.
+func (j jobStep) claimSlot(room *admission.Room, options []placement.Option) (best placement.Option, fits bool) {
 	if room == nil {
 		return options[0], true
 	}
-	idle, at := s.idleSlot(), -1
-	if room.Waiting() > 0 && s.Slot == nil {
-		return placement.Option{}, false
+	othersWait := room.Waiting() > 0
+	if othersWait && j.Quota.Slot == nil {
+		return best, false
 	}
-	if room.Waiting() > 0 && idle != nil && s.haste() != placement.Urgent {
-		// What else is free may be reserved for a task in the queue.
+	idle := j.idleSlot()
+	at := -1
+	if othersWait && idle != nil && j.haste() != placement.Urgent {
+		// Prefer a pool that needs no more than the job holds, since the rest may be reserved for a task in the queue.
 		at = slices.IndexFunc(options, func(o placement.Option) bool { return !room.Grows(idle, admission.SlotOf(o.Pool)) })
 	}
 	if at < 0 {
 		at = slices.IndexFunc(options, func(o placement.Option) bool { return room.Obstacle(idle, admission.SlotOf(o.Pool)) == "" })
 	}
 	if at < 0 {
-		return placement.Option{}, false
+		return best, false
 	}
-	s.Slot = new(admission.SlotOf(options[at].Pool))
+	j.Quota.Slot = new(admission.SlotOf(options[at].Pool))
 	return options[at], true
 }
 
-// lackQuota is for a task that the quota allows none of its options now.
-func (s *step) lackQuota(room *admission.Room, options []placement.Option) {
-	obstacle := room.Obstacle(s.idleSlot(), admission.SlotOf(options[0].Pool))
+// waitForQuota is for a job whose quota has no room for any of its options.
+func (j jobStep) waitForQuota(room *admission.Room, options []placement.Option) {
+	obstacle := room.Obstacle(j.idleSlot(), admission.SlotOf(options[0].Pool))
+	admitted := j.Quota.Slot != nil
 	switch {
-	case s.Slot != nil && len(s.Machines) > 0:
-		s.awaitOwnSlot(room, options, obstacle)
-	case s.Slot != nil && slices.ContainsFunc(s.Search.Refused, func(r Refusal) bool { return !r.lasting() }):
-		s.endRound(s.Search.reasonToShow(), fmt.Sprintf("every pool within quota %s refused (%s)", s.Status.Quota, s.Search.Detail), false)
+	case admitted && len(j.Machines) > 0:
+		j.waitForOwnSlot(room, options, obstacle)
+	case admitted && slices.ContainsFunc(j.Search.Refused, Refusal.mayPass):
+		j.endRound(j.Search.reasonToShow(), fmt.Sprintf("every pool within quota %s refused (%s)", j.Status.Quota, j.Search.Detail))
 	default:
-		s.queue(options, obstacle)
+		j.joinQueue(options, obstacle)
 	}
 }
 
-// awaitOwnSlot lets the old machine go before the new one comes.
-func (s *step) awaitOwnSlot(room *admission.Room, options []placement.Option, obstacle string) {
-	holder := s.steady()
+// waitForOwnSlot lets the old machine go before the new one comes, since the quota has no room for both.
+func (j jobStep) waitForOwnSlot(room *admission.Room, options []placement.Option, obstacle string) {
+	steady := j.steady()
 	switch {
-	case holder != nil && s.haste() == placement.Urgent && slices.ContainsFunc(options, func(o placement.Option) bool {
-		return o.Pool.Provisioning == task.OnDemand && room.Obstacle([]admission.Slot{admission.SlotOf(holder.Pool)}, admission.SlotOf(o.Pool)) == ""
-	}):
-		s.Measures.Unsaved = max(s.Measures.Unsaved, s.unsaved(s.now))
-		s.makeWay(holder, task.ReasonQuota, "since the deadline needs on-demand, and quota "+s.Status.Quota+" has no room for both machines")
-		s.Search.Reviewing = false
-	case s.Active() != nil:
-		s.endRound(task.ReasonQuota, "", false)
+	case steady != nil && j.haste() == placement.Urgent && j.onDemandFitsInPlaceOf(steady, room, options):
+		j.Measures.Unsaved = max(j.Measures.Unsaved, j.unsavedWork())
+		j.makeWay(steady, task.ReasonQuota, "since the deadline needs on-demand, and quota "+j.Status.Quota+" has no room for both machines")
+	case j.wanted() != nil:
+		j.endRound(task.ReasonQuota, "")
 		return
-	case !s.Search.Cramped:
-		s.enter(s.Status.State, s.Status.Reason, s.emit(task.EventWaiting, nil, "waiting for its old machine to go, as quota %s has no spare: %s", s.Status.Quota, obstacle))
+	case j.Search.Mode != BlockedByOwnMachine:
+		j.showEvent(j.emit(task.EventWaiting, "waiting for its old machine to go, as quota %s has no spare: %s", j.Status.Quota, obstacle))
 	}
-	s.Search.Cramped, s.Search.NextAt = true, s.now.Add(s.timing.Review)
+	j.Search.Mode = BlockedByOwnMachine
+	j.Search.NextAt = j.now.Add(j.timing.Review)
 }
 
-func (s *step) queue(options []placement.Option, obstacle string) {
+func (j jobStep) onDemandFitsInPlaceOf(a *Attempt, room *admission.Room, options []placement.Option) bool {
+	held := []admission.Slot{admission.SlotOf(j.machineOf(a).Pool)}
+	return slices.ContainsFunc(options, func(o placement.Option) bool {
+		return o.Pool.Provisioning == task.OnDemand && room.Obstacle(held, admission.SlotOf(o.Pool)) == ""
+	})
+}
+
+func (j jobStep) joinQueue(options []placement.Option, obstacle string) {
 	var wants []admission.Slot
 	for _, o := range options {
 		if slot := admission.SlotOf(o.Pool); !slices.Contains(wants, slot) {
 			wants = append(wants, slot)
 		}
 	}
-	sum := sha256.Sum256(fmt.Append(nil, s.Status.Quota, wants))
-	s.Slot, s.Ticket = nil, &Ticket{Line: fmt.Sprintf("%x", sum[:8]), Wants: wants}
+	digest := sha256.Sum256(fmt.Append(nil, j.Status.Quota, wants))
+	j.Quota = QuotaClaim{Ticket: &Ticket{Line: fmt.Sprintf("%x", digest[:8]), Wants: wants}}
 	if obstacle == "" {
 		obstacle = "tasks before it in the queue come first, and may have reserved what is free"
 	}
-	if s.Status.State != task.StateQueued || s.Status.Reason != task.ReasonQuota {
-		s.enter(task.StateQueued, task.ReasonQuota, s.emit(task.EventWaiting, nil, "waiting for quota %s: %s", s.Status.Quota, obstacle))
+	if j.Status.State != task.StateQueued || j.Status.Reason != task.ReasonQuota {
+		j.enter(task.StateQueued, task.ReasonQuota, j.emit(task.EventWaiting, "waiting for quota %s: %s", j.Status.Quota, obstacle))
 	}
-	// Only a task with a choice looks again by itself, since what it wants changes with time.
-	s.Search.NextAt = s.now.Add(slowestReview * s.timing.Review)
-	if s.haste() == placement.Patient {
-		s.Search.NextAt = earliest(s.Search.NextAt, s.Search.Since.Add(s.Rules.FallbackAfter))
+	// A job that leaves the provisioning to Stint looks again by itself, since what it wants changes with time.
+	j.Search.NextAt = j.now.Add(slowestReview * j.timing.Review)
+	if j.haste() == placement.Patient {
+		j.Search.NextAt = times.Earliest(j.Search.NextAt, j.Search.Since.Add(j.Rules.FallbackAfter))
 	}
 }
 
-// ErrNoRoom refuses an admission that another has overtaken.
+// ErrNoRoom refuses an admission, because another task has taken the room in the meantime.
 var ErrNoRoom = errors.New("the quota has no room")
 
-// Admitted is a task's turn. Without a Slot it only leaves the queue, as the quota no longer allows what it wants.
+// Admitted is a job's turn in the queue.
 type Admitted struct {
 	Line string
+	// Slot is nil if the quota no longer allows anything that the job wants. The job then only leaves the queue.
 	Slot *admission.Slot
 	Room *admission.Room
 }
 
 func (in Admitted) apply(s *step) error {
-	if s.Ticket == nil || s.Ticket.Line != in.Line {
+	j := s.asJob()
+	if j.Quota.Ticket == nil || j.Quota.Ticket.Line != in.Line {
 		return nil
 	}
 	if in.Slot != nil {
 		if in.Room.Obstacle(nil, *in.Slot) != "" {
 			return ErrNoRoom
 		}
-		s.enter(task.StateQueued, "", s.emit(task.EventAdmitted, nil, "its turn has come in quota %s", s.Status.Quota))
+		s.enter(task.StateQueued, "", s.emit(task.EventAdmitted, "its turn has come in quota %s", s.Status.Quota))
 	}
-	s.Slot, s.Ticket, s.Search.NextAt = in.Slot, nil, s.now
+	j.Quota = QuotaClaim{Slot: in.Slot}
+	j.Search.NextAt = s.now
 	return nil
 }

@@ -8,36 +8,41 @@ var (
 	ErrOldAgent   = errors.New("its machine was launched by a release that takes no checkpoint on request")
 )
 
+// CheckpointRequests tracks users' requests for a checkpoint, which are numbered from 1. A request has
+// its outcome once Answered has reached it: the checkpoint with that Number, or else a Failure.
+type CheckpointRequests struct {
+	Asked    int
+	Answered int
+	Number   int
+	Failure  string
+}
+
+// Requests returns the state of users' requests for a checkpoint.
+func (t *Task) Requests() CheckpointRequests { return t.job().Requests }
+
 // RequestCheckpoint is a user's wish for a checkpoint now.
 type RequestCheckpoint struct{}
 
 func (RequestCheckpoint) apply(s *step) error {
-	m := s.Holder()
+	j, holder := s.asJob(), s.Holder()
 	switch {
-	case m == nil || m.StartedAt.IsZero():
+	case holder == nil || !holder.hasStarted():
 		return ErrNotRunning
-	case m.Revision == 0:
+	case j.machineOf(holder).Revision == 0:
 		return ErrOldAgent
 	}
-	s.Requests.Asked++
-	s.nudge(m)
+	j.Requests.Asked++
+	j.nudge(holder)
 	return nil
 }
 
-// answerRequests gives those up to a number their outcome: a checkpoint's number, or a failure.
-func (s *step) answerRequests(upTo, number int, failure string) {
-	if upTo = min(upTo, s.Requests.Asked); upTo > s.Requests.Answered {
-		s.Requests.Answered, s.Requests.Number, s.Requests.Failure = upTo, number, clipTo(failure, maxWarningBytes)
-	}
-}
-
-// watchHolder ends what depends on a machine that no longer has the lease.
-func (s *step) watchHolder() {
-	holder := s.Holder()
-	if holder == nil || holder.StartedAt.IsZero() {
-		s.answerRequests(s.Requests.Asked, 0, "the attempt ended first")
-	}
-	if holder == nil || !holder.Fetches {
-		s.Status.Fetching = nil
+// answerRequests gives the requests up to a number their outcome: the number of a checkpoint, or a failure.
+func (j jobStep) answerRequests(upTo, checkpoint int, failure string) {
+	requests := &j.Requests
+	upTo = min(upTo, requests.Asked)
+	if upTo > requests.Answered {
+		requests.Answered = upTo
+		requests.Number = checkpoint
+		requests.Failure = clip(failure, maxWarningBytes)
 	}
 }

@@ -3,64 +3,62 @@ package lifecycle
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
+	"github.com/stint-run/stint/orchestrator/internal/times"
 	"github.com/stint-run/stint/shared/task"
 )
 
-// maxBorrowers and maxBorrowed bound the records of a task that is resumed often, and of a long chain.
+// These limits bound the record of a task that is resumed often, and of the last task in a long chain.
 const maxBorrowers, maxBorrowed = 100, 200
 
-// Link names a task, and tells it from a later one with its id.
-type Link struct {
-	ID  string `json:"id"`
-	UID string `json:"uid"`
-}
-
-// Lend pins a finished task's data for one that is resumed from it.
+// Lend keeps a finished task's data for a task that is resumed from it.
 type Lend struct{ To Link }
 
 func (in Lend) apply(s *step) error {
-	switch status := s.Status; {
-	case !status.State.Final():
-		return fmt.Errorf("it is %s, and only a finished task can be resumed", status.State)
-	case status.ExpiresAt.Sub(s.now) < min(s.timing.Settle, s.timing.Retention/2): // a sweep may be deleting it
+	switch {
+	case !s.IsFinal():
+		return fmt.Errorf("it is %s, and only a finished task can be resumed", s.Status.State)
+	case s.Status.ExpiresAt.Sub(s.now) < min(s.timing.Settle, s.timing.Retention/2): // a sweep may be deleting it
 		return errors.New("it has expired, or is about to")
-	case s.Array != nil && s.Array.Expiring:
+	case s.Array != nil && s.Array.Expiry.Begun:
 		return errors.New("its members have expired")
 	case len(s.Borrowers) >= maxBorrowers:
 		return fmt.Errorf("it has been resumed %d times, which is the limit", maxBorrowers)
 	case len(s.Origin.Borrowed) >= maxBorrowed:
 		return errors.New("it ends too long a chain of resumed tasks; pull its workdir, and submit that")
 	}
-	s.Borrowers = append(slices.Clip(s.Borrowers), in.To)
+	s.Borrowers = append(s.Borrowers, in.To)
 	return nil
 }
 
-// Keep puts off the expiry of a task whose data is still borrowed.
-type Keep struct{}
+// PostponeExpiry keeps a finished task for a while longer, since another task still needs its data.
+type PostponeExpiry struct{}
 
-func (Keep) apply(s *step) error {
-	if s.Status.State.Final() {
-		s.Status.ExpiresAt = new(latest(*s.Status.ExpiresAt, s.now.Add(min(s.timing.Retention, 24*time.Hour))))
+func (PostponeExpiry) apply(s *step) error {
+	if s.IsFinal() {
+		later := s.now.Add(min(s.timing.Retention, 24*time.Hour))
+		s.Status.ExpiresAt = new(times.Latest(*s.Status.ExpiresAt, later))
 	}
 	return nil
 }
 
-// inherit makes a checkpoint of another task this one's first.
+// inherit makes a checkpoint of another task this task's checkpoint 0.
 func (s *step) inherit(from *Task) {
-	s.Status.ResumedFrom, s.Status.ArrayIndex, s.Measures = from.Status.ID, from.Status.ArrayIndex, from.Measures
+	s.Status.ResumedFrom, s.Status.ArrayIndex = from.Status.ID, from.Status.ArrayIndex
 	if s.Array != nil {
-		s.Array.Resumes = &Link{from.Status.ID, from.UID}
+		s.Array.Resumes = &Link{ID: from.Status.ID, UID: from.UID}
+	} else {
+		s.Job.Measures = from.job().Measures
 	}
-	head := from.saved()
+	c := from.Checkpoints.newest()
 	if number := s.Origin.ResumedAt; number != nil {
-		head, _ = from.Checkpoint(*number) // the engine has seen that it is kept
+		c, _ = from.Checkpoints.Numbered(*number) // the engine has checked that it is kept
 	}
-	if head.Key != "" {
-		head.Number, head.Kind = 0, task.CheckpointResumed
-		s.Checkpoints, s.Origin.Borrowed = []Checkpoint{head}, from.CheckpointPrefixes()
+	if c.Key != "" {
+		c.Number, c.Kind = 0, task.CheckpointResumed
+		s.Checkpoints.Kept = []Checkpoint{c}
+		s.Origin.Borrowed = from.CheckpointPrefixes()
 	}
 }
 

@@ -6,45 +6,60 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/orchestrator/internal/machine"
 	"github.com/stint-run/stint/orchestrator/internal/placement"
+	"github.com/stint-run/stint/orchestrator/internal/times"
 	"github.com/stint-run/stint/shared/task"
 )
 
-// Search is the hunt for the next machine. A round tries each pool once.
+// Search is the hunt for the next machine. It goes in rounds, and a round tries each pool once.
 type Search struct {
-	// Refused holds this round's refusals, and those that will not change.
-	Refused []Refusal `json:"refused,omitempty"`
-	// Rounds counts those that failed. Only the first has an event for each
-	// refusal; Repeats counts the rest.
-	Rounds  int       `json:"rounds,omitempty"`
-	Repeats int       `json:"repeats,omitempty"`
-	NextAt  time.Time `json:"next_at,omitzero"`
-	// Failures counts the times that the market could not be read.
-	Failures int `json:"failures,omitempty"`
-	// Left is the pool that took or lost the last machine.
-	Left string `json:"left,omitempty"`
+	Mode SearchMode
+	// ForDeadline is true while the deadline calls for an on-demand machine.
+	ForDeadline bool
+	// Since is when the search began. It is only kept for a job that has a budget or leaves the provisioning to Stint.
+	Since  time.Time
+	NextAt time.Time
+	// Refused holds the refusals of this round, and those of earlier rounds that will not change.
+	Refused []Refusal
 	// Detail is the cloud's own words for the refusal that matters most.
-	Detail string `json:"detail,omitempty"`
-	// Since is when it began. Reviewing means that the task had a machine then, and Urgent that it is for the deadline.
-	Since     time.Time `json:"since,omitzero"`
-	Reviewing bool      `json:"reviewing,omitempty"`
-	Urgent    bool      `json:"urgent,omitempty"`
-	// Cramped means that the quota has no room until the task's old machines are gone.
-	Cramped bool `json:"cramped,omitempty"`
+	Detail string
+	// Rounds counts the rounds that found nothing.
+	Rounds int
+	// Repeats counts the refusals that had no event of their own, which are those after the first round.
+	Repeats int
+	// MarketFailures counts the times that the market could not be read.
+	MarketFailures int
+	// Avoid is the pool that took or lost the last machine. It is tried last.
+	Avoid string
 }
 
-// slowestReview is in units of Timing.Review.
+// SearchMode is the situation that a search is in.
+type SearchMode int
+
+// The modes.
+const (
+	// Seeking means that the job had no machine when the search began.
+	Seeking SearchMode = iota
+	// Reviewing means that the job has a machine, and looks for a better one.
+	Reviewing
+	// BlockedByOwnMachine means that the quota has no room until the job's old machines are gone.
+	BlockedByOwnMachine
+)
+
+// slowestReview is the longest pause between two rounds, in units of Timing.Review.
 const slowestReview = 6
 
-// Refusal is one pool's no.
+// Refusal is one pool's refusal of a launch.
 type Refusal struct {
-	Pool   string      `json:"pool"`
-	Region string      `json:"region"`
-	Reason task.Reason `json:"reason"`
+	Pool   string
+	Region string
+	Reason task.Reason
 }
 
-func (r Refusal) lasting() bool {
-	return r.Reason != task.ReasonNoCapacity && r.Reason != task.ReasonQuota
+// mayPass reports whether the same launch may work later, without anyone changing anything.
+func (r Refusal) mayPass() bool {
+	return r.Reason == task.ReasonNoCapacity || r.Reason == task.ReasonQuota
 }
 
 // refusalReason returns "" for an error that is no definite refusal.
@@ -79,61 +94,97 @@ func (s *Search) reasonToShow() task.Reason {
 	return task.ReasonNoCapacity
 }
 
-// endRound waits before the next round. A task that has had a machine is never
-// given up: what ran once can run again, when someone has mended the account.
-func (s *step) endRound(reason task.Reason, why string, hopeless bool) {
-	if hopeless && s.Status.Attempts == 0 && s.Active() == nil {
-		s.end(task.StateRejected, task.ReasonNoPool, "no pool can serve this task: %s", s.Search.Detail)
+func (j jobStep) beginRound() {
+	if j.Search.Since.IsZero() && (j.Rules.Auto || j.Rules.Budget > 0) {
+		j.Search.Since = j.now
+		if j.wanted() != nil {
+			j.Search.Mode = Reviewing
+		}
+	}
+	forDeadline := times.IsDue(j.safeUntil(), j.now) && !j.wantsOnDemand()
+	if forDeadline && !j.Search.ForDeadline {
+		j.Search.Rounds = 0
+		j.Search.NextAt = j.now
+	}
+	j.Search.ForDeadline = forDeadline
+}
+
+// endHopelessRound ends a round in which every pool refused for a reason that will not pass by itself. A job that
+// has had a machine is never given up: what ran once can run again when someone has mended the account.
+func (j jobStep) endHopelessRound(reason task.Reason, why string) {
+	if j.Status.Attempts == 0 && j.wanted() == nil {
+		j.conclude(task.StateRejected, task.ReasonNoPool, "no pool can serve this task: %s", j.Search.Detail)
 		return
 	}
-	if s.Active() == nil && (s.Status.State != task.StateQueued || s.Status.Reason != reason) {
-		s.enter(task.StateQueued, reason, s.emit(task.EventWaiting, nil, "waiting for a machine, as %s", why))
+	j.Search.Refused = nil
+	j.endRound(reason, why)
+}
+
+// endRound tells why the job waits, and sets the time of the next round.
+func (j jobStep) endRound(reason task.Reason, why string) {
+	if j.wanted() == nil && (j.Status.State != task.StateQueued || j.Status.Reason != reason) {
+		j.enter(task.StateQueued, reason, j.emit(task.EventWaiting, "waiting for a machine, as %s", why))
 	}
-	s.Search.Refused = slices.DeleteFunc(slices.Clone(s.Search.Refused), func(r Refusal) bool { return hopeless || !r.lasting() })
-	s.Search.NextAt = s.backoff(s.Search.Rounds)
-	s.Search.Rounds++
-	switch haste := s.haste(); {
-	case haste != placement.Urgent && (s.Search.Reviewing || haste == placement.Paced):
-		// What has long been out tends to stay so, and is asked for less often.
-		const patience = 24
-		s.Search.NextAt = s.now.Add(min(max(s.now.Sub(s.Search.Since)/patience, s.timing.Review), slowestReview*s.timing.Review))
-		s.Search.Left = ""
+	search := &j.Search
+	search.Refused = slices.DeleteFunc(search.Refused, Refusal.mayPass)
+	search.NextAt = j.afterBackoff(search.Rounds)
+	search.Rounds++
+	haste := j.haste()
+	switch {
+	case haste != placement.Urgent && (search.Mode == Reviewing || haste == placement.Paced):
+		// A pool that has long been sold out tends to stay so, and is asked less often.
+		const roundsPerDoubling = 24
+		pause := max(j.now.Sub(search.Since)/roundsPerDoubling, j.timing.Review)
+		search.NextAt = j.now.Add(min(pause, slowestReview*j.timing.Review))
+		search.Avoid = ""
 	case haste == placement.Patient:
-		s.Search.NextAt = earliest(s.Search.NextAt, s.Search.Since.Add(s.Rules.FallbackAfter))
+		search.NextAt = times.Earliest(search.NextAt, search.Since.Add(j.Rules.FallbackAfter))
 	}
 }
 
-// refused notes that m's pool said no.
-func (s *step) refused(m *Machine, reason task.Reason, detail string) {
-	s.Status.Refusals++
-	s.Search.Refused = append(slices.Clip(s.Search.Refused), Refusal{m.Pool.Name(), m.Pool.Region, reason})
-	if reason == s.Search.reasonToShow() {
-		s.Search.Detail = clip(m.Pool.Place() + ": " + detail)
+// resumeSearch searches again at once when the machine is gone that blocked the quota, or that was being reviewed.
+func (j jobStep) resumeSearch() {
+	switch {
+	case j.Search.Mode == BlockedByOwnMachine && len(j.Machines) == 0:
+		j.Search.Mode = Seeking
+		j.Search.NextAt = j.now
+	case j.Search.Mode == Reviewing && j.wanted() == nil:
+		j.Search = Search{Avoid: j.Search.Avoid}
+	}
+}
+
+// noteRefusal takes in that the pool of a machine refused to launch it.
+func (j jobStep) noteRefusal(m *machine.Machine, reason task.Reason, detail string) {
+	j.Status.Refusals++
+	j.Search.Refused = append(j.Search.Refused, Refusal{m.Pool.Name(), m.Pool.Region, reason})
+	if reason == j.Search.reasonToShow() {
+		j.Search.Detail = clip(m.Pool.Place()+": "+detail, maxMessageBytes)
 	}
 	// A bad image or a missing right is this task's trouble, not the pool's.
 	if reason != task.ReasonInvalid && reason != task.ReasonDenied {
-		s.reportTrouble(m)
+		j.reportTrouble(m)
 	}
-	if s.Search.Rounds > 0 || s.steady() != nil && !s.Search.Urgent {
-		s.Search.Repeats++
+	if j.Search.Rounds > 0 || j.steady() != nil && !j.Search.ForDeadline {
+		j.Search.Repeats++
 		return
 	}
-	s.emit(task.EventLaunchRefused, m, "%s refused the launch: %s", m.Pool.Place(), detail).Reason = reason
+	j.emitAbout(m, task.EventLaunchRefused, "%s refused the launch: %s", m.Pool.Place(), detail).Reason = reason
 }
 
-// avoid puts m's pool last, for this task and for all.
-func (s *step) avoid(m *Machine) {
-	s.Search.Left = m.Pool.Name()
-	s.reportTrouble(m)
+// avoidPool puts the pool of a machine last, for this task and for all others.
+func (j jobStep) avoidPool(m *machine.Machine) {
+	j.Search.Avoid = m.Pool.Name()
+	j.reportTrouble(m)
 }
 
-func (s *step) reportTrouble(m *Machine) {
-	s.out.Reports = append(s.out.Reports, placement.Report{Pool: m.Pool, Trouble: true})
+func (j jobStep) reportTrouble(m *machine.Machine) {
+	j.out.Reports = append(j.out.Reports, placement.Report{Pool: m.Pool, Trouble: true})
 }
 
-// reportLife tells how long a spot machine lasted. A short life that the task itself ended tells too little to be worth a write.
-func (s *step) reportLife(m *Machine, taken bool) {
-	if lived := s.now.Sub(m.LaunchedAt); m.Pool.Provisioning == task.Spot && !m.LaunchedAt.IsZero() && (taken || lived >= 3*s.timing.Boot) {
-		s.out.Reports = append(s.out.Reports, placement.Report{Pool: m.Pool, Lived: max(lived, time.Second), Taken: taken})
+// reportLife tells other tasks how long a spot machine lasted. A short life that the task itself ended is not worth a write.
+func (j jobStep) reportLife(m *machine.Machine, taken bool) {
+	lived := j.now.Sub(m.LaunchedAt)
+	if m.Pool.Provisioning == task.Spot && m.Exists() && (taken || lived >= 3*j.timing.Boot) {
+		j.out.Reports = append(j.out.Reports, placement.Report{Pool: m.Pool, Lived: max(lived, time.Second), Taken: taken})
 	}
 }

@@ -2,10 +2,6 @@ package lifecycle
 
 import (
 	"errors"
-	"fmt"
-	"hash/fnv"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
@@ -13,14 +9,28 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// Input is something that happened. Any input may come again, late or out of order.
-type Input interface {
-	// apply returns an error if the input is refused, which the sender is told.
-	apply(*step) error
+// Step returns the state after an input. It does not change t.
+func Step(t Task, in Input, now time.Time, timing port.Timing) Outcome {
+	s := &step{Task: t.clone(), now: now, timing: timing}
+
+	// 1. Apply the input. Each input has its own apply method, in the file of its subject.
+	s.out.Refusal = in.apply(s)
+	// 2. Fire the timed rules that are due: see rules.go.
+	s.fireDueRules()
+	// 3. Decide whether the task ends: see end.go. No other step gives a task its final state.
+	s.decideEnd()
+	// 4. Derive the status and the timer from the new state: see derive.go.
+	s.derive()
+
+	s.out.Task = *s.Task
+	return s.out
 }
 
-// These are inputs only in the engine's hands.
-var _ = []Input{Tended{}, Deleted(0), Checked{}, Keep{}}
+// Input is something that happened. Any input may come again, late or out of order.
+type Input interface {
+	// apply returns an error if the input is refused. The sender is then told why.
+	apply(*step) error
+}
 
 // Why an input is refused.
 var (
@@ -34,119 +44,56 @@ type Outcome struct {
 	Task Task
 	// Events are committed together with Task.
 	Events []task.Event
-	// Members are those that an array has made. They are committed together with it too.
+	// Members are those that an array has made in this step. They are part of the same commit.
 	Members []Outcome
-	// Refusal is for the input's sender. Task is committed all the same.
+	// Refusal is for the sender of the input. Task is committed all the same.
 	Refusal error
 
-	// Reports are for other tasks, and Nudge holds machines with new orders. Both are
-	// hints: losing them costs only time.
+	// Reports tell other tasks about pools, and Nudge holds the machines that have
+	// new orders. Both are hints: if they are lost, that costs only time.
 	Reports []placement.Report
 	Nudge   []port.Ref
 }
 
-// Step returns the state after an input. It does not change t.
-func Step(t Task, in Input, now time.Time, timing port.Timing) Outcome {
-	t.Machines, t.Array = slices.Clone(t.Machines), t.Array.clone()
-	s := &step{Task: t, now: now, timing: timing}
-	s.out.Refusal = in.apply(s)
-	s.passDeadlines()
-	s.watchBudget()
-	s.watchDeadline()
-	s.watchMissing()
-	s.resumeSearch()
-	s.watchHolder()
-	s.Status.LiveMachines = len(s.Machines)
-	s.sumCosts()
-	s.watchShares()
-	s.countMembers()
-	s.setTimer()
-	s.out.Task = s.Task
-	return s.out
-}
-
-// step is a Task while one input is applied. All that it points to, but Machines and Array, is
-// shared with the caller, so it is replaced, never written to.
+// step is a task while one input is applied to it.
 type step struct {
-	Task
+	*Task
 	now    time.Time
 	timing port.Timing
 	out    Outcome
+	// verdict, unless nil, is how the task is to end in this step.
+	verdict *verdict
 }
 
-// Tick is the passing of time.
+// jobStep is a step of a job. Its methods are the rules for jobs.
+type jobStep struct {
+	*step
+	*Job
+}
+
+// arrayStep is a step of an array. Its methods are the rules for arrays.
+type arrayStep struct{ *step }
+
+func (s *step) asJob() jobStep { return jobStep{s, s.job()} }
+
+// view returns a step that is only for reading the task at a time.
+func (t *Task) view(now time.Time, timing port.Timing) *step {
+	return &step{Task: t, now: now, timing: timing}
+}
+
+// Tick is the passing of time. It changes nothing by itself, but lets the rules that are due fire.
 type Tick struct{}
 
 func (Tick) apply(*step) error { return nil }
 
-// clip bounds text that came from outside.
-func clip(text string) string { return clipTo(text, 2000) }
+// Together applies several inputs in one commit.
+type Together []Input
 
-func clipTo(text string, maxBytes int) string {
-	if len(text) > maxBytes {
-		text = text[:maxBytes] + "…"
+func (all Together) apply(s *step) error {
+	for _, in := range all {
+		if err := in.apply(s); err != nil {
+			return err
+		}
 	}
-	return strings.ToValidUTF8(text, "")
+	return nil
 }
-
-// emit adds an event, about a machine unless m is nil. The pointer is for adding
-// details, and is good until the next emit.
-func (s *step) emit(kind task.EventType, m *Machine, format string, args ...any) *task.Event {
-	// Functions' clocks differ a little; a history should still read forwards.
-	s.LastEventAt = latest(s.LastEventAt, s.now)
-	s.Status.Seq++
-	e := task.Event{Seq: s.Status.Seq, Time: s.LastEventAt, Type: kind, Message: clip(fmt.Sprintf(format, args...))}
-	if m != nil {
-		e.Attempt, e.MachineID = m.Attempt, m.ID
-		e.Zone, e.Machine, e.Provisioning, e.Flavor = m.Pool.Zone, m.Pool.Type, m.Pool.Provisioning, m.Pool.Flavor
-	}
-	s.out.Events = append(s.out.Events, e)
-	return &s.out.Events[len(s.out.Events)-1]
-}
-
-// enter is the only way to change the state, so an event explains every change.
-func (s *step) enter(state task.State, reason task.Reason, e *task.Event) {
-	e.Reason = reason
-	if !s.Status.State.Final() {
-		s.Status.State, s.Status.Reason, s.Status.Message = state, reason, e.Message
-	}
-}
-
-func (s *step) nudge(m *Machine) { s.out.Nudge = append(s.out.Nudge, s.Ref(m)) }
-
-// maxBackoff is in units of Timing.Retry.
-const maxBackoff = 12
-
-// backoff doubles with each try. Its jitter comes from the task's UID, and spreads
-// the tasks of a lost zone over the time that the cloud's rate limit needs.
-func (s *step) backoff(tries int) time.Time { return s.now.Add(s.Pause(tries, s.timing)) }
-
-// Pause is the length of a backoff.
-func (t *Task) Pause(tries int, timing port.Timing) time.Duration {
-	pause := timing.Retry * time.Duration(min(1<<min(tries, 8), maxBackoff))
-	hash := fnv.New32a()
-	_, _ = fmt.Fprint(hash, tries, t.UID)
-	return pause/2 + pause*time.Duration(hash.Sum32()%512)/1024
-}
-
-func (s *step) callLater(m *Machine) {
-	m.CallAt = s.backoff(m.Tries)
-	m.Tries++
-}
-
-func latest(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
-}
-
-// earliest takes the zero time as never.
-func earliest(a, b time.Time) time.Time {
-	if a.IsZero() || !b.IsZero() && b.Before(a) {
-		return b
-	}
-	return a
-}
-
-func describe(d time.Duration) string { return task.Duration(d.Round(time.Millisecond)).String() }

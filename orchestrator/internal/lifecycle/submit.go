@@ -6,24 +6,25 @@ import (
 
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/internal/spec/derive"
+	"github.com/stint-run/stint/orchestrator/internal/array"
 	"github.com/stint-run/stint/shared/task"
 )
 
-// Submitted is the first input of every task, given with the zero Task.
+// Submitted is the first input of a task. It is applied to the zero Task.
 type Submitted struct {
-	// Spec has its id and defaults. For a rejected task it may have the id alone.
+	// Spec has its id and its defaults. For a rejected task it may have only the id.
 	Spec   task.Spec
 	UID    string
 	Origin Origin
-	// Workdir is the SHA-256 of the upload's manifest, if it has one.
+	// Workdir is the SHA-256 of the upload's manifest, or empty if there is no workdir.
 	Workdir string
-	// Files and Bytes are the size of that workdir, as its client tells it.
+	// Files and Bytes are the size of that workdir, as the client reports it.
 	Files int
 	Bytes int64
-	// Resumes, unless nil, is the task whose last checkpoint, or that of Origin.ResumedAt, takes the place of a workdir.
+	// Resumes, unless nil, is the task whose checkpoint takes the place of a workdir.
 	Resumes  *Task
 	Announce bool
-	// Quota is nil where machines are not counted.
+	// Quota is nil on a target that does not count machines.
 	Quota *port.Quota
 	// Rejected, unless empty, ends the task at once, and Why explains it.
 	Rejected task.Reason
@@ -40,59 +41,63 @@ func (in Submitted) apply(s *step) error {
 		s.Status.Quota = in.Quota.Name
 	}
 	if in.Spec.Array != nil {
-		s.Array = &Array{Size: in.Spec.Array.Size(), Window: Window(in.Spec, in.Quota)}
+		s.Array = &array.Array{Size: in.Spec.Array.Size(), Window: array.Window(in.Spec, in.Quota)}
+	} else {
+		s.Job = &Job{}
 	}
 	if in.Workdir != "" {
-		prefix := UploadPrefix(cmp.Or(in.Origin.SharedUpload, in.Origin.Upload))
-		s.Checkpoints = []Checkpoint{{Key: prefix + "0", SHA256: in.Workdir, Kind: task.CheckpointUpload, Files: in.Files, Bytes: in.Bytes}}
-		if in.Origin.SharedUpload != "" {
-			s.Origin.Borrowed = []string{prefix}
-		}
+		in.keepWorkdir(s)
 	}
 	if in.Resumes != nil {
 		s.inherit(in.Resumes)
 	}
-	s.enter(task.StateQueued, "", s.emit(task.EventSubmitted, nil, "submitted%s", s.resumeNote()))
+	s.enter(task.StateQueued, "", s.emit(task.EventSubmitted, "submitted%s", s.resumeNote()))
 	if in.Rejected != "" {
-		s.end(task.StateRejected, in.Rejected, "%s", in.Why)
+		s.conclude(task.StateRejected, in.Rejected, "%s", in.Why)
+		return nil
 	}
 	s.await(derive.Awaited(in.Spec))
 	return nil
 }
 
-// Window has twice as many members live as the quota lets run, so that some always stand in
-// its queue. Under a budget those would only tie up money.
-func Window(spec task.Spec, quota *port.Quota) int {
-	most := maxWindow
-	if quota != nil {
-		if most = max(*quota.Limits[0].Machines, 1); spec.BudgetUSD == 0 {
-			most *= 2
-		}
+// keepWorkdir makes the uploaded workdir checkpoint 0.
+func (in Submitted) keepWorkdir(s *step) {
+	prefix := UploadPrefix(cmp.Or(in.Origin.SharedUpload, in.Origin.Upload))
+	upload := Checkpoint{Key: prefix + "0", SHA256: in.Workdir, Kind: task.CheckpointUpload, Files: in.Files, Bytes: in.Bytes}
+	s.Checkpoints.Kept = []Checkpoint{upload}
+	if in.Origin.SharedUpload != "" {
+		s.Origin.Borrowed = []string{prefix}
 	}
-	return min(cmp.Or(spec.Array.MaxParallel, most), most, maxWindow)
 }
 
-// maxWindow bounds the record of an array's parent.
-const maxWindow = 1000
-
-func newStatus(id, name string, labels map[string]string, at time.Time) task.Status {
+func newStatus(id, name string, labels map[string]string, submittedAt time.Time) task.Status {
 	if labels == nil {
 		labels = map[string]string{}
 	}
-	return task.Status{ID: id, Name: name, Labels: labels, Addresses: []string{}, CostUSD: new(0.0), OnDemandCostUSD: new(0.0), SubmittedAt: at}
+	return task.Status{
+		ID: id, Name: name, Labels: labels, SubmittedAt: submittedAt,
+		Addresses: []string{}, CostUSD: new(0.0), OnDemandCostUSD: new(0.0),
+	}
 }
 
 func rulesOf(spec task.Spec) Rules {
-	r := Rules{
-		Timeout: time.Duration(spec.Timeout), Retry: spec.Retry, Grace: spec.Checkpoint.Grace, InCluster: spec.Kubernetes != nil,
-		Priority: spec.Priority, Estimate: time.Duration(spec.Estimate), Budget: spec.BudgetUSD, Auto: spec.Scheduling.Provisioning == task.Auto,
-		Keep: spec.Checkpoint.Keep, FinishOnNotice: spec.Checkpoint.OnNotice == task.OnNoticeFinish,
+	rules := Rules{
+		Timeout:        time.Duration(spec.Timeout),
+		Retry:          spec.Retry,
+		Grace:          spec.Checkpoint.Grace,
+		Keep:           spec.Checkpoint.Keep,
+		FinishOnNotice: spec.Checkpoint.OnNotice == task.OnNoticeFinish,
+		Priority:       spec.Priority,
+		Estimate:       time.Duration(spec.Estimate),
+		Budget:         spec.BudgetUSD,
+		Auto:           spec.Scheduling.Provisioning == task.Auto,
+		InCluster:      spec.Kubernetes != nil,
 	}
-	if r.Auto {
-		r.CheckpointEvery = time.Duration(max(spec.Checkpoint.Every, 0))
+	if rules.Auto {
+		rules.CheckpointEvery = time.Duration(max(spec.Checkpoint.Every, 0))
 	}
 	if after := spec.Scheduling.FallbackAfter; after != nil {
-		r.FallbackAfter = time.Duration(*after)
+		rules.FallbackAfter = time.Duration(*after)
 	}
-	return r
+	return rules
 }

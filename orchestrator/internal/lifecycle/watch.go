@@ -3,206 +3,189 @@ package lifecycle
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/orchestrator/internal/machine"
+	"github.com/stint-run/stint/orchestrator/internal/times"
 	"github.com/stint-run/stint/shared/task"
 )
 
-const (
-	// probesToLose checks, at least a heartbeat apart, make a silent machine lost.
-	probesToLose    = 5
-	maxBootFailures = 3
-	// maxLosses ends a task that kills each of its machines before it saves anything.
-	maxLosses = 10
-)
-
-func silence(timing port.Timing) time.Duration { return 3 * timing.Heartbeat }
-
-// bootLimit is longer for a pod, which may wait for a node pool, a node and a large image.
-func bootLimit(inCluster bool, timing port.Timing) time.Duration {
-	if inCluster {
-		return 2 * timing.Boot
-	}
-	return timing.Boot
-}
-
-// silentAt is when m becomes suspect, unless it is heard before.
-func (m *Machine) silentAt(timing port.Timing) time.Time {
-	if m.HeardAt.IsZero() {
-		return m.LaunchedAt.Add(bootLimit(m.Pool.InCluster(), timing))
-	}
-	return m.HeardAt.Add(silence(timing))
-}
-
-// Silent reports whether m should have called by now. Inspecting it then includes
-// a probe of the gateway.
-func (m *Machine) Silent(now time.Time, timing port.Timing) bool {
-	return m.Phase != Launching && m.Phase != Releasing && !m.silentAt(timing).After(now)
-}
-
-// Observed answers Inspect and Release with the cloud's description of a machine.
+// Observed answers the actions Inspect and Release with the cloud's description of a machine.
 type Observed struct {
 	Launch  int
 	Machine port.Machine
 	Err     error
-	// AskedAt is from before the call: an answer is only as fresh as its question.
+	// AskedAt is a time from before the call, since an answer is only as fresh as its question.
 	AskedAt time.Time
-	// GatewayWorks is true if a probe was made, and passed.
+	// GatewayWorks is true if the gateway was probed, and passed.
 	GatewayWorks bool
 }
 
 func (in Observed) apply(s *step) error {
-	m := s.Machine(in.Launch)
+	j, m := s.asJob(), s.Machine(in.Launch)
 	if m == nil {
 		return nil
 	}
-	if errors.Is(in.Err, port.ErrNotFound) && m.Phase != Launching && !m.SettleAt.After(in.AskedAt) {
-		s.gone(m, port.Machine{Detail: "the cloud no longer knows it"})
+	if errors.Is(in.Err, port.ErrNotFound) && !m.IsLaunching() && !m.SettleAt.After(in.AskedAt) {
+		j.noteGone(m, port.Machine{Detail: "the cloud no longer knows it"})
 		return nil
 	}
-	phase := m.Phase
+	phaseBefore := m.Phase()
 	if in.Err == nil {
-		s.observe(m, in.Machine)
+		j.observe(m, in.Machine)
 	}
-	if m = s.Machine(in.Launch); m == nil || m.Phase != phase || m.CallAt.After(s.now) {
-		return nil
+	if m.Phase() != phaseBefore || m.NextCall.At.After(j.now) {
+		return nil // the next call has its time already
 	}
 	switch {
-	case m.Phase == Releasing:
-		m.Tries = max(m.Tries, 3) // clouds take a while, and send word when they are done
-		s.callLater(m)
-	case m.Phase == Launching:
-		s.undecided(m)
-	case m.Silent(s.now, s.timing):
-		s.probed(m, in.GatewayWorks)
-	case m.Phase == Booting:
-		m.CallAt = earliest(s.now.Add(silence(s.timing)), m.silentAt(s.timing))
+	case m.IsReleased():
+		// Clouds take a while to end a machine, and send word when they have. So the first pauses are skipped.
+		m.NextCall.Tries = max(m.NextCall.Tries, 3)
+		j.callLater(m)
+	case m.IsLaunching():
+		j.retryOrGiveUpLaunch(m)
+	case m.IsSilent(j.now, j.timing):
+		j.noteSilence(m, in)
+	case m.Phase() == machine.Booting:
+		m.NextCall.At = times.Earliest(j.now.Add(machine.Silence(j.timing)), m.SilentAt(j.timing))
 	}
 	return nil
 }
 
-func (s *step) observe(m *Machine, seen port.Machine) {
+// observe takes in what the cloud says of a machine.
+func (j jobStep) observe(m *machine.Machine, seen port.Machine) {
 	switch {
 	case seen.State == port.Pending:
-		if m.Phase == Launching {
-			s.pending(m, seen)
+		if m.IsLaunching() {
+			j.notePending(m, seen)
 		}
 	case seen.State == port.Alive:
-		s.exists(m, seen)
-	case seen.Refusal != nil && m.LaunchedAt.IsZero():
-		if m.Phase == Launching {
-			s.refused(m, cmp.Or(refusalReason(seen.Refusal), task.ReasonNoCapacity), seen.Refusal.Error())
+		j.noteExists(m, seen)
+	case seen.Refusal != nil && !m.Exists():
+		if m.IsLaunching() {
+			j.noteLateRefusal(m, seen)
 		}
-		s.forget(m)
+		j.forget(m)
 	default:
-		s.exists(m, seen)
-		s.gone(m, seen)
+		j.noteExists(m, seen)
+		j.noteGone(m, seen)
 	}
 }
 
-// probed counts towards losing a silent machine only while its calls could have
-// come through. After a failed or late check Stint itself may have been down, so the
-// machine gets at least one more heartbeat. Starting from nothing would keep a dead
-// machine for as long as some messages are late.
-func (s *step) probed(m *Machine, gatewayWorks bool) {
-	if !gatewayWorks || s.now.Sub(m.CallAt) > s.timing.Heartbeat {
-		m.Probes = min(m.Probes, probesToLose-2)
-	}
-	if gatewayWorks {
-		m.Probes++
-	}
-	m.CallAt = s.now.Add(s.timing.Heartbeat)
+// noteLateRefusal takes in the refusal of a launch that the cloud had accepted.
+func (j jobStep) noteLateRefusal(m *machine.Machine, seen port.Machine) {
+	j.noteRefusal(m, cmp.Or(refusalReason(seen.Refusal), task.ReasonNoCapacity), seen.Refusal.Error())
+}
+
+// noteSilence counts a probe against a silent machine, and gives the machine up after enough of them.
+func (j jobStep) noteSilence(m *machine.Machine, in Observed) {
+	m.NoteProbe(in.GatewayWorks, j.now, j.timing)
+	a := j.AttemptOn(m)
 	switch {
-	case gatewayWorks && m.Probes == 2 && m.Phase == Working:
-		s.emit(task.EventSuspect, m, "attempt %d in %s has missed its heartbeats", m.Attempt, m.Pool.Zone)
-	case m.Probes >= probesToLose && m.Phase == Booting:
-		s.lose(m, "no first heartbeat came within "+describe(bootLimit(m.Pool.InCluster(), s.timing)))
-	case m.Probes >= probesToLose:
-		s.lose(m, "it stayed silent while the gateway worked")
+	case in.GatewayWorks && m.Probes == machine.ProbesToSuspect && a.holdsLease():
+		j.emitAbout(m, task.EventSuspect, "attempt %d in %s has missed its heartbeats", a.Number, m.Pool.Zone)
+	case m.Probes < machine.ProbesToLose:
+	case m.Phase() == machine.Booting:
+		j.lose(m, "no first heartbeat came within "+describe(m.BootLimit(j.timing)))
+	default:
+		j.lose(m, "it stayed silent while the gateway worked")
 	}
 }
 
-// gone handles the cloud's word that m has ended.
-func (s *step) gone(m *Machine, seen port.Machine) {
+// noteGone takes in the cloud's word that a machine has ended, and bills the machine.
+func (j jobStep) noteGone(m *machine.Machine, seen port.Machine) {
 	if seen.Preempted {
-		s.preempt(m, s.now, takenBack(m, seen))
+		j.preempt(m, j.now, describeTakeBack(m, seen))
 	}
-	switch {
-	case m.Phase == Releasing:
-	case seen.Refusal != nil && m.Phase == Booting:
-		s.refused(m, cmp.Or(refusalReason(seen.Refusal), task.ReasonNoCapacity), seen.Refusal.Error())
-	case seen.Failure != "" && m.LeaveBy.IsZero() && (s.steady() == nil || s.steady() == m):
-		s.cutShort(m)
-		s.failAttempt(seen.Failure, seen.Detail, s.emit(task.EventExited, m, "attempt %d failed: %s", m.Attempt, seen.Detail))
-		s.endIfDue()
-	default:
-		s.lose(m, cmp.Or(seen.Detail, "it ended without a word"))
+	if !m.IsReleased() {
+		j.noteUnexpectedEnd(m, seen)
 	}
-	if !m.LaunchedAt.IsZero() {
-		// With no word of when, the machine lived until now, or until its own limit.
-		end := seen.EndedAt
-		if end.IsZero() {
-			end = earliest(s.now, m.StopAt)
-		}
-		s.LastGone = max(s.LastGone, m.Launch)
-		s.bill(m, end)
-		if !m.Preempted {
-			s.reportLife(m, false)
-		}
-		s.emit(task.EventReleased, m, "machine %s in %s is gone", cmp.Or(m.ID, s.Ref(m).Owner.Name()), m.Pool.Zone)
+	if j.isShown(m) {
+		j.Status.Addresses = []string{}
 	}
-	if s.shown(m) {
-		s.Status.Addresses = []string{}
+	if !m.Exists() {
+		j.forget(m)
+		return
 	}
-	s.forget(m)
+	// If the cloud does not say when the machine ended, it lived until now or until its own stop time.
+	endedAt := seen.EndedAt
+	if endedAt.IsZero() {
+		endedAt = times.Earliest(j.now, m.StopAt)
+	}
+	j.bill(m, endedAt)
+	if m.Reclaim != machine.Preempted {
+		j.reportLife(m, false)
+	}
+	j.LastGone = max(j.LastGone, m.Number)
+	m.Transition(machine.Ended, j.now, j.timing)
 }
 
-func takenBack(m *Machine, seen port.Machine) string {
+func describeTakeBack(m *machine.Machine, seen port.Machine) string {
 	if m.Pool.InCluster() {
 		return seen.Detail // a pod has many ways to go
 	}
 	return "the cloud took the machine back"
 }
 
-// cutShort ends an attempt that will not report. Its script is taken to have run on
-// after its last word, but for no longer than silence goes unnoticed.
-func (s *step) cutShort(m *Machine) {
-	if m.Phase == Working {
-		s.madeGarbage() // it may have been in the middle of a save
+// noteUnexpectedEnd handles the end of a machine that was still wanted, and was not preempted.
+func (j jobStep) noteUnexpectedEnd(m *machine.Machine, seen port.Machine) {
+	a, steady := j.AttemptOn(m), j.steady()
+	switch {
+	case seen.Refusal != nil && m.Phase() == machine.Booting:
+		j.noteLateRefusal(m, seen)
+		j.release(m)
+	case seen.Failure != "" && !a.isDraining() && (steady == nil || steady == a):
+		j.cutShort(a)
+		j.failAttempt(seen.Failure, seen.Detail, j.emitAbout(m, task.EventExited, "attempt %d failed: %s", a.Number, seen.Detail))
+	default:
+		j.lose(m, cmp.Or(seen.Detail, "it ended without a word"))
 	}
-	ran := m.Ran
-	if !m.ScriptEnded {
-		ran += min(s.now.Sub(m.RanAt), silence(s.timing))
-	}
-	s.endAttempt(m, ran)
 }
 
-// lose gives up a machine that was expected to report.
-func (s *step) lose(m *Machine, why string) {
-	phase, expected := m.Phase, !m.LeaveBy.IsZero()
-	s.cutShort(m)
-	switch {
-	case expected:
-		s.emit(task.EventLost, m, "attempt %d in %s was lost before it had saved and reported: %s", m.Attempt, m.Pool.Zone, why)
-	case s.steady() != nil:
-		s.steady().FailedMoves++
-		s.avoid(m)
-		s.emit(task.EventLost, m, "attempt %d in %s was lost before the task moved to it: %s", m.Attempt, m.Pool.Zone, why)
-	case phase == Booting:
-		s.BootFailures++
-		s.avoid(m)
-		s.enter(task.StateProvisioning, task.ReasonBoot, s.emit(task.EventLost, m, "attempt %d in %s did not boot: %s", m.Attempt, m.Pool.Zone, why))
-		if s.BootFailures >= maxBootFailures {
-			s.end(task.StateFailed, task.ReasonBoot, "%d machines in a row did not boot; the last: %s", s.BootFailures, why)
-		}
-	default:
-		s.Losses++
-		s.avoid(m)
-		s.enter(task.StateProvisioning, task.ReasonLost, s.emit(task.EventLost, m, "attempt %d in %s was lost: %s", m.Attempt, m.Pool.Zone, why))
-		if s.Losses >= maxLosses {
-			s.end(task.StateFailed, task.ReasonLost, "%d machines were lost with no checkpoint between; the last: %s", s.Losses, why)
+// dropGoneMachines comes after the task's end is decided, so that a machine's release is the last event of a task.
+func (j jobStep) dropGoneMachines() {
+	for _, m := range slices.Clone(j.Machines) {
+		if m.Phase() == machine.Gone {
+			name := cmp.Or(m.ID, j.Ref(m).Owner.Name())
+			j.emitAbout(m, task.EventReleased, "machine %s in %s is gone", name, m.Pool.Zone)
+			j.forget(m)
 		}
 	}
-	s.endIfDue()
+}
+
+// limitOf is when a machine is given up without a word from anyone, or zero.
+func (j jobStep) limitOf(m *machine.Machine) time.Time {
+	switch {
+	case m.IsReleased():
+		return time.Time{}
+	case m.IsLaunching():
+		// The stop time is part of the request. After so long it is too near for the machine to be of use.
+		return times.Earliest(m.AskedAt.Add(j.timing.Hold), m.StopAt)
+	}
+	return times.Earliest(j.AttemptOn(m).Drain.By, m.StopAt)
+}
+
+func (j jobStep) machineLimitAt() (at time.Time) {
+	for _, m := range j.Machines {
+		at = times.Earliest(at, j.limitOf(m))
+	}
+	return at
+}
+
+func (j jobStep) giveUpMachinesPastLimit() {
+	for _, m := range j.Machines {
+		switch {
+		case !times.IsDue(j.limitOf(m), j.now) || j.endIsDue():
+		case m.IsLaunching():
+			j.giveUpLaunch(m)
+		case j.AttemptOn(m).isDraining():
+			j.lose(m, "its time to stop in ran out")
+		case m.CappedByBudget:
+			j.lose(m, "it reached the time limit that its budget set")
+		default:
+			j.lose(m, "it reached its own time limit")
+		}
+	}
 }

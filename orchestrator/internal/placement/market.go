@@ -24,14 +24,14 @@ const (
 	aftershocks = 0.15
 )
 
-// Health is what all tasks have seen of some pools, by their names. Its JSON is a stored format.
+// Health is what all tasks have seen of some pools, by their names.
 type Health struct {
 	// Trouble holds when each last refused or preempted.
-	Trouble map[string]time.Time `json:"pools"`
-	Lives   map[string]Lives     `json:"lives,omitempty"`
+	Trouble map[string]time.Time
+	Lives   map[string]Lives
 }
 
-// Lives sums up a pool's machines, as of a time.
+// Lives sums up a pool's machines, as of a time. Its JSON is part of a stored format.
 type Lives struct {
 	At    time.Time `json:"at"`
 	Hours float64   `json:"hours"`

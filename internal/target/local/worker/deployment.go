@@ -37,7 +37,7 @@ const leastMachines = 8
 func timing(c config.Config) port.Timing {
 	t := port.CloudTiming()
 	t.Heartbeat, t.Boot, t.Settle = 5*time.Second, time.Minute, time.Second
-	t.Retry, t.Prune, t.Tend = 100*time.Millisecond, time.Second, time.Second
+	t.Retry, t.Prune, t.Poll = 100*time.Millisecond, time.Second, time.Second
 	t.Handover, t.Review = 45*time.Second, 2*time.Second
 	t.Logs, t.FollowedLogs = time.Second, 250*time.Millisecond
 	t.Hold = 7 * 24 * time.Hour // nothing starts a dead worker but the user's next command
@@ -87,7 +87,7 @@ func open(ctx context.Context, h home.Home, program string, log *slog.Logger, en
 		Secrets: secrets.Folder(h.Local("secrets")), Admit: func(spec task.Spec) []task.Problem { return admit(spec, settings) },
 		Quotas: settings.AllQuotas(max(leastMachines, runtime.NumCPU())), Flavors: settings.FlavorsBought(), Ledgers: new(sync.Mutex),
 		Key: key, GatewayURL: home.URL, ProbeGateway: gateway.Probe(home.Client(h.Dial), home.URL, key),
-		Timing: times, Now: time.Now, Log: log,
+		Timing: times, Now: time.Now, Pause: port.RandomPause, Log: log,
 	})
 	d.routes.Handle("/v1/", api.Handler(d.engine.Users()))
 	d.routes.Handle("/agent/", gateway.Handler(d.engine.Agents(), key))

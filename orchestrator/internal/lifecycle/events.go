@@ -1,0 +1,82 @@
+package lifecycle
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/stint-run/stint/orchestrator/internal/machine"
+	"github.com/stint-run/stint/orchestrator/internal/times"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// These limits bound the text that comes from outside, and so the size of a task's record.
+const (
+	maxMessageBytes  = 2000
+	maxWarningBytes  = 500
+	maxFileNameBytes = 200
+	maxWarnings      = 5
+)
+
+// emit adds an event. The pointer is for adding details to it, and is good until the next event.
+func (s *step) emit(kind task.EventType, format string, args ...any) *task.Event {
+	// The clocks of functions differ a little, and a history should still read forwards.
+	s.LastEventAt = times.Latest(s.LastEventAt, s.now)
+	s.Status.Seq++
+	message := clip(fmt.Sprintf(format, args...), maxMessageBytes)
+	s.out.Events = append(s.out.Events, task.Event{Seq: s.Status.Seq, Time: s.LastEventAt, Type: kind, Message: message})
+	return &s.out.Events[len(s.out.Events)-1]
+}
+
+// emitAbout adds an event about a machine and its attempt.
+func (j jobStep) emitAbout(m *machine.Machine, kind task.EventType, format string, args ...any) *task.Event {
+	e := j.emit(kind, format, args...)
+	e.Attempt, e.MachineID = j.attemptNumber(m), m.ID
+	e.Zone, e.Machine = m.Pool.Zone, m.Pool.Type
+	e.Provisioning, e.Flavor = m.Pool.Provisioning, m.Pool.Flavor
+	return e
+}
+
+// enter is the only way to change the state that users see, so an event explains every change.
+func (s *step) enter(state task.State, reason task.Reason, e *task.Event) {
+	e.Reason = reason
+	if !s.IsFinal() {
+		s.Status.State, s.Status.Reason, s.Status.Message = state, reason, e.Message
+	}
+}
+
+// showEvent makes an event the status's message, and leaves the state as it is.
+func (s *step) showEvent(e *task.Event) { s.enter(s.Status.State, s.Status.Reason, e) }
+
+// keepWarning keeps the first few reasons to doubt the results in the status.
+func (s *step) keepWarning(warning string) {
+	warning = clip(warning, maxWarningBytes)
+	if len(s.Status.Warnings) < maxWarnings && !slices.Contains(s.Status.Warnings, warning) {
+		s.Status.Warnings = append(s.Status.Warnings, warning)
+	}
+}
+
+// warn tells of a reason to doubt an attempt's results.
+func (j jobStep) warn(a *Attempt, warning string) {
+	j.emitAbout(j.machineOf(a), task.EventWarning, "%s", warning)
+	j.keepWarning(warning)
+}
+
+func clip(text string, maxBytes int) string {
+	if len(text) > maxBytes {
+		text = text[:maxBytes] + "…"
+	}
+	return strings.ToValidUTF8(text, "")
+}
+
+// describe formats a duration for a sentence.
+func describe(d time.Duration) string { return task.Duration(d.Round(time.Millisecond)).String() }
+
+// about formats a duration that need not be exact.
+func about(d time.Duration) string {
+	if d >= time.Hour {
+		return describe(d.Round(time.Minute))
+	}
+	return describe(d.Round(time.Second))
+}

@@ -1,0 +1,77 @@
+package lifecycle
+
+import (
+	"time"
+
+	"github.com/stint-run/stint/orchestrator/internal/times"
+)
+
+// rule is something that happens to a task at a time that follows from its state.
+type rule struct {
+	// dueAt returns when the rule fires, or zero if it will not. It must not change the state.
+	dueAt func(*step) time.Time
+	// fire must change the state so that dueAt no longer returns that time.
+	fire func(*step)
+}
+
+// timedRules is the table of all timed rules. Those that are due fire in this order, and the earliest
+// of the others sets the task's timer. So a new rule needs only its two functions and a line here.
+//
+// A rule changes only the task's own state. Work that needs a call, such as a launch, is an action: see actions.go.
+var timedRules = []rule{
+	jobRule(jobStep.machineLimitAt, jobStep.giveUpMachinesPastLimit),
+	jobRule(jobStep.budgetWarningAt, jobStep.warnOfBudget),
+	jobRule(jobStep.budgetStopAt, jobStep.stopForBudget),
+	{(*step).deadlineUnreachableAt, (*step).reportDeadlineUnreachable},
+	{(*step).missingTasksDueAt, (*step).lookForMissingTasks},
+	arrayRule(arrayStep.budgetWarningAt, arrayStep.warnOfBudget),
+}
+
+// jobRule makes a rule that is never due for an array.
+func jobRule(dueAt func(jobStep) time.Time, fire func(jobStep)) rule {
+	return rule{
+		dueAt: func(s *step) time.Time {
+			if s.Job == nil {
+				return time.Time{}
+			}
+			return dueAt(s.asJob())
+		},
+		fire: func(s *step) { fire(s.asJob()) },
+	}
+}
+
+// arrayRule makes a rule that is never due for a job.
+func arrayRule(dueAt func(arrayStep) time.Time, fire func(arrayStep)) rule {
+	return rule{
+		dueAt: func(s *step) time.Time {
+			if s.Array == nil {
+				return time.Time{}
+			}
+			return dueAt(arrayStep{s})
+		},
+		fire: func(s *step) { fire(arrayStep{s}) },
+	}
+}
+
+// fireDueRules fires no rule for a task that has ended, or that ends in this step.
+func (s *step) fireDueRules() {
+	for _, r := range timedRules {
+		if s.IsFinal() || s.endIsDue() {
+			return
+		}
+		if times.IsDue(r.dueAt(s), s.now) {
+			r.fire(s)
+		}
+	}
+}
+
+// nextRuleAt is when the next rule is due, or zero.
+func (s *step) nextRuleAt() (next time.Time) {
+	if s.IsFinal() {
+		return next
+	}
+	for _, r := range timedRules {
+		next = times.Earliest(next, r.dueAt(s))
+	}
+	return next
+}

@@ -1,0 +1,85 @@
+package record
+
+import (
+	"time"
+
+	"github.com/stint-run/stint/orchestrator/internal/array"
+	"github.com/stint-run/stint/orchestrator/internal/budget"
+	"github.com/stint-run/stint/shared/task"
+)
+
+type storedArray struct {
+	Size    int                `json:"size"`
+	Window  int                `json:"window"`
+	Made    int                `json:"made,omitempty"`
+	Live    []storedLive       `json:"live,omitempty"`
+	Ended   map[task.State]int `json:"ended,omitempty"`
+	Failure *storedFailure     `json:"failure,omitempty"`
+	storedPoll
+	LastNeed float64     `json:"need,omitempty"`
+	Resumes  *storedLink `json:"resumes,omitempty"`
+	storedExpiry
+}
+
+type storedLive struct {
+	Index        int         `json:"index"`
+	State        task.State  `json:"state"`
+	Cost         float64     `json:"cost,omitempty"`
+	OnDemandCost float64     `json:"on_demand,omitempty"`
+	Share        storedShare `json:"purse,omitzero"`
+	PendingOrder bool        `json:"untold,omitempty"`
+}
+
+type storedPoll struct {
+	At     time.Time `json:"look_at,omitzero"`
+	Cursor int       `json:"cursor,omitempty"`
+}
+
+type storedExpiry struct {
+	Begun   bool `json:"expiring,omitempty"`
+	Deleted int  `json:"deleted,omitempty"`
+}
+
+func storeArray(a *array.Array) *storedArray {
+	return &storedArray{
+		Size:         a.Size,
+		Window:       a.Window,
+		Made:         a.Made,
+		Live:         convert(a.Live, storeLive),
+		Ended:        a.Ended,
+		Failure:      (*storedFailure)(a.Failure),
+		storedPoll:   storedPoll(a.Poll),
+		LastNeed:     a.LastNeed,
+		Resumes:      (*storedLink)(a.Resumes),
+		storedExpiry: storedExpiry(a.Expiry),
+	}
+}
+
+func loadArray(s *storedArray) *array.Array {
+	return &array.Array{
+		Size:     s.Size,
+		Window:   s.Window,
+		Made:     s.Made,
+		Live:     convert(s.Live, loadLive),
+		Ended:    s.Ended,
+		Failure:  (*array.Failure)(s.Failure),
+		Poll:     array.Poll(s.storedPoll),
+		LastNeed: s.LastNeed,
+		Resumes:  (*array.Link)(s.Resumes),
+		Expiry:   array.Expiry(s.storedExpiry),
+	}
+}
+
+func storeLive(m array.Member) storedLive {
+	return storedLive{
+		Index: m.Index, State: m.State, Cost: m.Cost, OnDemandCost: m.OnDemandCost,
+		Share: storedShare(m.Share), PendingOrder: m.PendingOrder,
+	}
+}
+
+func loadLive(s storedLive) array.Member {
+	return array.Member{
+		Index: s.Index, State: s.State, Cost: s.Cost, OnDemandCost: s.OnDemandCost,
+		Share: budget.Share(s.Share), PendingOrder: s.PendingOrder,
+	}
+}

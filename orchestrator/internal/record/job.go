@@ -1,0 +1,170 @@
+package record
+
+import (
+	"time"
+
+	"github.com/stint-run/stint/orchestrator/internal/admission"
+	"github.com/stint-run/stint/orchestrator/internal/budget"
+	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// storedJob has the fields of a storedTask that are a job's.
+type storedJob struct {
+	Machines []storedMachine `json:"machines,omitempty"`
+	Launches int             `json:"launches,omitempty"`
+	LastGone int             `json:"last_gone,omitempty"`
+	Search   storedSearch    `json:"search,omitzero"`
+	Slot     *admission.Slot `json:"slot,omitempty"`
+	Ticket   *storedTicket   `json:"ticket,omitempty"`
+	Member   *storedMember   `json:"member,omitempty"`
+	Rollback *storedRollback `json:"rollback,omitempty"`
+	Requests storedRequests  `json:"requests,omitzero"`
+	Measures storedMeasures  `json:"measures,omitzero"`
+	Ran      time.Duration   `json:"ran,omitempty"`
+	storedSetbacks
+}
+
+type storedSearch struct {
+	Refused        []storedRefusal `json:"refused,omitempty"`
+	Rounds         int             `json:"rounds,omitempty"`
+	Repeats        int             `json:"repeats,omitempty"`
+	NextAt         time.Time       `json:"next_at,omitzero"`
+	MarketFailures int             `json:"failures,omitempty"`
+	Avoid          string          `json:"left,omitempty"`
+	Detail         string          `json:"detail,omitempty"`
+	Since          time.Time       `json:"since,omitzero"`
+	Reviewing      bool            `json:"reviewing,omitempty"`
+	ForDeadline    bool            `json:"urgent,omitempty"`
+	Blocked        bool            `json:"cramped,omitempty"`
+}
+
+type storedRefusal struct {
+	Pool   string      `json:"pool"`
+	Region string      `json:"region"`
+	Reason task.Reason `json:"reason"`
+}
+
+type storedTicket struct {
+	Line  string           `json:"line"`
+	Wants []admission.Slot `json:"wants"`
+}
+
+type storedMember struct {
+	Upload string      `json:"upload,omitempty"`
+	Share  storedShare `json:"purse,omitzero"`
+}
+
+type storedShare struct {
+	Limit float64 `json:"share,omitempty"`
+	Grant int     `json:"grant,omitempty"`
+	Need  float64 `json:"need,omitempty"`
+	Last  bool    `json:"last,omitempty"`
+}
+
+type storedRollback struct {
+	Attempt int `json:"attempt"`
+	storedFailure
+}
+
+type storedRequests struct {
+	Asked    int    `json:"asked"`
+	Answered int    `json:"answered"`
+	Number   int    `json:"number,omitempty"`
+	Failure  string `json:"failure,omitempty"`
+}
+
+type storedMeasures struct {
+	Boot         time.Duration `json:"boot,omitempty"`
+	Setup        time.Duration `json:"setup,omitempty"`
+	Unsaved      time.Duration `json:"unsaved,omitempty"`
+	Uploaded     int64         `json:"uploaded,omitempty"`
+	UploadedOver time.Duration `json:"over,omitempty"`
+}
+
+type storedSetbacks struct {
+	Retries     int `json:"retries,omitempty"`
+	FailedBoots int `json:"boot_failures,omitempty"`
+	Losses      int `json:"losses,omitempty"`
+}
+
+func storeJob(j *lifecycle.Job) storedJob {
+	s := storedJob{
+		Launches:       j.Launches,
+		LastGone:       j.LastGone,
+		Search:         storeSearch(&j.Search),
+		Slot:           j.Quota.Slot,
+		Ticket:         (*storedTicket)(j.Quota.Ticket),
+		Requests:       storedRequests(j.Requests),
+		Measures:       storedMeasures(j.Measures),
+		Ran:            j.Ran,
+		storedSetbacks: storedSetbacks(j.Setbacks),
+	}
+	for _, m := range j.Machines {
+		s.Machines = append(s.Machines, storeMachine(m, j.AttemptOn(m)))
+	}
+	if j.Member != nil {
+		s.Member = &storedMember{Upload: j.Member.Upload, Share: storedShare(j.Member.Share)}
+	}
+	if j.Rollback != nil {
+		s.Rollback = &storedRollback{j.Rollback.Attempt, storedFailure(j.Rollback.Failure)}
+	}
+	return s
+}
+
+func loadJob(s *storedJob) *lifecycle.Job {
+	j := &lifecycle.Job{
+		Launches: s.Launches,
+		LastGone: s.LastGone,
+		Search:   loadSearch(&s.Search),
+		Quota:    lifecycle.QuotaClaim{Slot: s.Slot, Ticket: (*lifecycle.Ticket)(s.Ticket)},
+		Ran:      s.Ran,
+		Measures: lifecycle.Measures(s.Measures),
+		Setbacks: lifecycle.Setbacks(s.storedSetbacks),
+		Requests: lifecycle.CheckpointRequests(s.Requests),
+	}
+	j.Machines, j.Attempts = loadMachines(s.Machines)
+	if s.Member != nil {
+		j.Member = &lifecycle.Member{Upload: s.Member.Upload, Share: budget.Share(s.Member.Share)}
+	}
+	if s.Rollback != nil {
+		j.Rollback = &lifecycle.Rollback{Attempt: s.Rollback.Attempt, Failure: lifecycle.Failure(s.Rollback.storedFailure)}
+	}
+	return j
+}
+
+func storeSearch(s *lifecycle.Search) storedSearch {
+	return storedSearch{
+		Refused:        convert(s.Refused, func(r lifecycle.Refusal) storedRefusal { return storedRefusal(r) }),
+		Rounds:         s.Rounds,
+		Repeats:        s.Repeats,
+		NextAt:         s.NextAt,
+		MarketFailures: s.MarketFailures,
+		Avoid:          s.Avoid,
+		Detail:         s.Detail,
+		Since:          s.Since,
+		Reviewing:      s.Mode == lifecycle.Reviewing,
+		ForDeadline:    s.ForDeadline,
+		Blocked:        s.Mode == lifecycle.BlockedByOwnMachine,
+	}
+}
+
+func loadSearch(s *storedSearch) lifecycle.Search {
+	search := lifecycle.Search{
+		ForDeadline:    s.ForDeadline,
+		Since:          s.Since,
+		NextAt:         s.NextAt,
+		Refused:        convert(s.Refused, func(r storedRefusal) lifecycle.Refusal { return lifecycle.Refusal(r) }),
+		Detail:         s.Detail,
+		Rounds:         s.Rounds,
+		Repeats:        s.Repeats,
+		MarketFailures: s.MarketFailures,
+		Avoid:          s.Avoid,
+	}
+	if s.Blocked {
+		search.Mode = lifecycle.BlockedByOwnMachine
+	} else if s.Reviewing {
+		search.Mode = lifecycle.Reviewing
+	}
+	return search
+}

@@ -1,0 +1,104 @@
+package record
+
+import (
+	"time"
+
+	"github.com/stint-run/stint/orchestrator/internal/admission"
+	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
+	"github.com/stint-run/stint/orchestrator/internal/placement"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// The kinds of record, each with what its id is. docs/formats.md describes them.
+var (
+	Tasks   = &Kind[lifecycle.Task]{"task", newCodec(storeTask, loadTask)}         // the task's id
+	Specs   = &Kind[Spec]{"spec", plainCodec[Spec]()}                              // the task's UID
+	Uploads = &Kind[Upload]{"upload", plainCodec[Upload]()}                        // the client's choice
+	Healths = &Kind[placement.Health]{"health", newCodec(storeHealth, loadHealth)} // a region
+	Ledgers = &Kind[admission.Ledger]{"ledger", newCodec(storeLedger, loadLedger)} // a quota's name
+	Tickets = &Kind[Ticket]{"ticket", plainCodec[Ticket]()}                        // the task's UID and its line
+	Gates   = &Kind[Gate]{"gate", plainCodec[Gate]()}                              // the id that is waited for
+	Probes  = &Kind[Probe]{"probe", plainCodec[Probe]()}                           // "gateway"
+)
+
+// These are stored in streams or sent on a queue, and never rewritten.
+var (
+	Events  = plainCodec[task.Event]()
+	Waiters = plainCodec[Waiter]()
+	Signals = plainCodec[Signal]()
+)
+
+// Spec is a task as it was accepted. It is written once.
+type Spec struct {
+	Spec       task.Spec `json:"spec"`
+	SearchPath string    `json:"search_path,omitempty"`
+	// ManifestFormat is the newest that the submitter reads. A task that was Queued has no submitter to ask.
+	ManifestFormat int  `json:"manifest_format,omitempty"`
+	Queued         bool `json:"queued,omitempty"`
+}
+
+// Upload tracks a workdir and secrets that a client hands over.
+type Upload struct {
+	// Secrets are the names of those that it holds.
+	Secrets []string `json:"secrets,omitempty"`
+	// Closed is true once a task has claimed the upload, or the sweep has.
+	Closed bool   `json:"closed,omitempty"`
+	Task   string `json:"task,omitempty"`
+	// Shared is true for a workdir that any number of tasks may have. Users counts those that have not expired.
+	Shared bool `json:"shared,omitempty"`
+	Users  int  `json:"users,omitempty"`
+}
+
+// Ticket is a task in a quota's queue.
+type Ticket struct {
+	Task  string           `json:"task"`
+	Wants []admission.Slot `json:"wants"`
+}
+
+// Gate leads to the tasks that wait for an id.
+type Gate struct {
+	// Stream has Count entries, each of them a Waiter.
+	Stream string `json:"stream,omitempty"`
+	Count  int    `json:"count,omitempty"`
+	// Retired are earlier streams that are yet to be deleted.
+	Retired []string `json:"retired,omitempty"`
+}
+
+// Waiter is a task that waits at a gate.
+type Waiter struct {
+	ID  string `json:"id"`
+	UID string `json:"uid"`
+}
+
+// Probe is when the gateway last proved that it can write.
+type Probe struct {
+	At time.Time `json:"at"`
+}
+
+// Signal is a message that the engine sends to itself. It is a task's timer,
+// a member's word to its array, or word that a quota's queue may move.
+type Signal struct {
+	Task string    `json:"task"`
+	At   time.Time `json:"at"`
+	// Member, unless nil, is the index of the member of Task that has news.
+	Member *int `json:"member,omitempty"`
+	// PutOff marks a signal that stands for the redelivery of another.
+	PutOff bool   `json:"put_off,omitempty"`
+	Quota  string `json:"quota,omitempty"`
+}
+
+type storedHealth struct {
+	Trouble map[string]time.Time       `json:"pools"`
+	Lives   map[string]placement.Lives `json:"lives,omitempty"`
+}
+
+func storeHealth(h *placement.Health) storedHealth { return storedHealth(*h) }
+func loadHealth(h *storedHealth) placement.Health  { return placement.Health(*h) }
+
+type storedLedger struct {
+	Used  []admission.Use `json:"used,omitempty"`
+	Lines map[string]int  `json:"lines,omitempty"`
+}
+
+func storeLedger(l *admission.Ledger) storedLedger { return storedLedger(*l) }
+func loadLedger(l *storedLedger) admission.Ledger  { return admission.Ledger(*l) }

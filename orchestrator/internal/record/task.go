@@ -1,0 +1,209 @@
+package record
+
+import (
+	"time"
+
+	"github.com/stint-run/stint/orchestrator/internal/budget"
+	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// storedTask is format 1 of a task. It is flat, and the same for jobs and arrays. The first release
+// reads it too, so a deployment can be rolled back. The fields mean what they do in the package lifecycle.
+type storedTask struct {
+	Status task.Status  `json:"status"`
+	UID    string       `json:"uid"`
+	Origin storedOrigin `json:"origin,omitzero"`
+	Rules  storedRules  `json:"rules,omitzero"`
+	storedJob
+	Array *storedArray `json:"array,omitempty"`
+
+	Awaits  storedAwaits  `json:"awaits,omitzero"`
+	Waiters storedWaiters `json:"waiters,omitzero"`
+
+	Checkpoints []storedCheckpoint  `json:"checkpoints,omitempty"`
+	Trusted     int                 `json:"trusted,omitempty"`
+	Dropped     int                 `json:"dropped,omitempty"`
+	Garbage     storedGarbage       `json:"garbage,omitzero"`
+	Announced   storedAnnouncements `json:"told,omitzero"`
+	Borrowers   []storedLink        `json:"borrowers,omitempty"`
+	storedBill
+
+	StopReason  task.Reason `json:"ending,omitempty"`
+	LastEventAt time.Time   `json:"last_event_at"`
+	WakeAt      time.Time   `json:"wake_at"`
+}
+
+type storedOrigin struct {
+	Upload       string   `json:"upload,omitempty"`
+	HasSecrets   bool     `json:"has_secrets,omitempty"`
+	RejectedBody string   `json:"rejected_body,omitempty"`
+	Borrowed     []string `json:"borrowed,omitempty"`
+	SharedUpload string   `json:"shared_upload,omitempty"`
+	ResumedAt    *int     `json:"resumed_at,omitempty"`
+}
+
+type storedRules struct {
+	Timeout         time.Duration  `json:"timeout"`
+	Retry           task.Retry     `json:"retry,omitzero"`
+	Grace           *task.Duration `json:"grace,omitempty"`
+	Keep            int            `json:"keep,omitempty"`
+	FinishOnNotice  bool           `json:"finish_on_notice,omitempty"`
+	Announce        bool           `json:"announce,omitempty"`
+	Priority        int            `json:"priority,omitempty"`
+	Estimate        time.Duration  `json:"estimate,omitempty"`
+	Budget          float64        `json:"budget,omitempty"`
+	Auto            bool           `json:"auto,omitempty"`
+	FallbackAfter   time.Duration  `json:"fallback_after,omitempty"`
+	CheckpointEvery time.Duration  `json:"checkpoint_every,omitempty"`
+	InCluster       bool           `json:"in_cluster,omitempty"`
+}
+
+type storedAwaits struct {
+	Tasks     []storedAwait `json:"tasks,omitempty"`
+	MissingAt time.Time     `json:"missing_at,omitzero"`
+	Overdue   bool          `json:"overdue,omitempty"`
+}
+
+type storedAwait struct {
+	ID      string `json:"id"`
+	Checked bool   `json:"checked,omitempty"`
+	Found   bool   `json:"found,omitempty"`
+}
+
+type storedWaiters struct {
+	Pending  bool `json:"owed,omitempty"`
+	Notified int  `json:"told,omitempty"`
+}
+
+type storedCheckpoint struct {
+	Number int                 `json:"number"`
+	Key    string              `json:"key"`
+	SHA256 string              `json:"sha256"`
+	Work   time.Duration       `json:"work,omitempty"`
+	Bytes  int64               `json:"bytes,omitempty"`
+	Files  int                 `json:"files,omitempty"`
+	At     int64               `json:"at,omitempty"`
+	Kind   task.CheckpointKind `json:"kind,omitempty"`
+	Caught []string            `json:"caught,omitempty"`
+}
+
+type storedGarbage struct {
+	Made   int       `json:"made,omitempty"`
+	Pruned int       `json:"pruned,omitempty"`
+	NextAt time.Time `json:"next_at,omitzero"`
+}
+
+type storedAnnouncements struct {
+	Preemptions int       `json:"preemptions,omitempty"`
+	Finished    bool      `json:"finished,omitempty"`
+	RetryAt     time.Time `json:"next_at,omitzero"`
+}
+
+type storedLink struct {
+	ID  string `json:"id"`
+	UID string `json:"uid"`
+}
+
+type storedBill struct {
+	Spent         float64 `json:"spent,omitempty"`
+	SpentOnDemand float64 `json:"spent_on_demand,omitempty"`
+	Warned        bool    `json:"warned,omitempty"`
+}
+
+type storedFailure struct {
+	Reason   task.Reason `json:"reason"`
+	ExitCode *int        `json:"exit_code,omitempty"`
+	Message  string      `json:"message"`
+}
+
+// convert returns nil for no items.
+func convert[From, To any](items []From, one func(From) To) []To {
+	if len(items) == 0 {
+		return nil
+	}
+	converted := make([]To, len(items))
+	for i, item := range items {
+		converted[i] = one(item)
+	}
+	return converted
+}
+
+func storeTask(t *lifecycle.Task) storedTask {
+	s := storedTask{
+		Status:      t.Status,
+		UID:         t.UID,
+		Origin:      storedOrigin(t.Origin),
+		Rules:       storedRules(t.Rules),
+		Awaits:      storedAwaits{convert(t.Awaits.Tasks, storeAwait), t.Awaits.MissingAt, t.Awaits.Overdue},
+		Waiters:     storedWaiters(t.Chores.Waiters),
+		Checkpoints: convert(t.Checkpoints.Kept, func(c lifecycle.Checkpoint) storedCheckpoint { return storedCheckpoint(c) }),
+		Trusted:     t.Checkpoints.Trusted,
+		Dropped:     t.Checkpoints.Dropped,
+		Garbage:     storedGarbage(t.Chores.Garbage),
+		Announced:   storedAnnouncements(t.Chores.Announced),
+		Borrowers:   convert(t.Borrowers, func(l lifecycle.Link) storedLink { return storedLink(l) }),
+		storedBill:  storedBill(t.Bill),
+		StopReason:  t.StopReason,
+		LastEventAt: t.LastEventAt,
+		WakeAt:      t.WakeAt,
+	}
+	if t.Array != nil {
+		s.Array = storeArray(t.Array)
+	} else {
+		s.storedJob = storeJob(t.Job)
+	}
+	return s
+}
+
+func loadTask(s *storedTask) lifecycle.Task {
+	t := lifecycle.Task{
+		Status: s.Status,
+		UID:    s.UID,
+		Origin: lifecycle.Origin(s.Origin),
+		Rules:  lifecycle.Rules(s.Rules),
+		Checkpoints: lifecycle.Checkpoints{
+			Kept:    convert(s.Checkpoints, func(c storedCheckpoint) lifecycle.Checkpoint { return lifecycle.Checkpoint(c) }),
+			Trusted: s.Trusted,
+			Dropped: s.Dropped,
+		},
+		Awaits:     lifecycle.Awaits{Tasks: convert(s.Awaits.Tasks, loadAwait), MissingAt: s.Awaits.MissingAt, Overdue: s.Awaits.Overdue},
+		Bill:       budget.Bill(s.storedBill),
+		StopReason: s.StopReason,
+		Chores: lifecycle.Chores{
+			Garbage:   lifecycle.Garbage(s.Garbage),
+			Announced: lifecycle.Announcements(s.Announced),
+			Waiters:   lifecycle.Waiters(s.Waiters),
+		},
+		Borrowers:   convert(s.Borrowers, func(l storedLink) lifecycle.Link { return lifecycle.Link(l) }),
+		LastEventAt: s.LastEventAt,
+		WakeAt:      s.WakeAt,
+	}
+	if s.Array != nil {
+		t.Array = loadArray(s.Array)
+	} else {
+		t.Job = loadJob(&s.storedJob)
+	}
+	return t
+}
+
+func storeAwait(a lifecycle.Await) storedAwait {
+	return storedAwait{
+		ID:      a.ID,
+		Checked: a.State == lifecycle.Missing || a.State == lifecycle.Found,
+		Found:   a.State == lifecycle.Found || a.State == lifecycle.Stale,
+	}
+}
+
+func loadAwait(s storedAwait) lifecycle.Await {
+	a := lifecycle.Await{ID: s.ID, State: lifecycle.Unchecked}
+	switch {
+	case s.Checked && s.Found:
+		a.State = lifecycle.Found
+	case s.Checked:
+		a.State = lifecycle.Missing
+	case s.Found:
+		a.State = lifecycle.Stale
+	}
+	return a
+}

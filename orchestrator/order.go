@@ -1,0 +1,25 @@
+package orchestrator
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// listingOrder is a task's key in listings, which run from the greatest key down: newest first,
+// with an array's members right after their array and in the order of their indexes.
+func listingOrder(t *lifecycle.Task) string {
+	submitted := t.Status.SubmittedAt.UnixMilli()
+	if arrayUID, index, isMember := lifecycle.SplitUID(t.UID); isMember {
+		return fmt.Sprintf("%012x+%s-%06d", submitted, arrayUID, task.MaxMembers-index)
+	}
+	return fmt.Sprintf("%012x-%s", submitted, t.UID)
+}
+
+// pastMembers takes a member's listingOrder, and returns a key that comes after all the members of its array.
+func pastMembers(order string) (key string, isMember bool) {
+	key, _, _ = strings.Cut(order, "-")
+	return key, strings.Contains(key, "+")
+}

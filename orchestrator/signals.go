@@ -1,0 +1,67 @@
+package orchestrator
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/orchestrator/internal/lifecycle"
+	"github.com/stint-run/stint/orchestrator/internal/record"
+)
+
+func (e *Engine) send(ctx context.Context, signal record.Signal, delay time.Duration) error {
+	return e.d.Signals.Send(ctx, record.Signals.Encode(signal), delay)
+}
+
+func (e *Engine) sendTimer(ctx context.Context, id string, at time.Time) error {
+	return e.send(ctx, record.Signal{Task: id, At: at}, max(at.Sub(e.now()), 0))
+}
+
+// Signal handles a message of the signal queue. After an error, the message must be delivered again.
+func (e *Engine) Signal(ctx context.Context, message port.Message) error {
+	signal, err := record.Signals.Decode(message.Body)
+	switch {
+	case errors.Is(err, record.ErrNewerFormat):
+		return err // a newer function will take it
+	case signal.Quota != "":
+		return e.admitNext(ctx, signal.Quota)
+	case signal.Task == "":
+		e.d.Log.Warn("dropping a signal that is no timer", "message", message.ID, "error", err)
+		return nil
+	}
+	v, err := e.visit(ctx, signal.Task)
+	if err != nil {
+		return ignoreNotFound(err)
+	}
+	if signal.Member != nil && v.task.HasLiveMember(*signal.Member) {
+		synced, err := v.syncMembers(ctx, []int{*signal.Member}, nil)
+		if err != nil {
+			return err
+		}
+		return v.drive(ctx, synced, message.Redelivered)
+	}
+	// A timer comes early if the queue can't wait long enough, and is then sent on.
+	// A redelivery may stand for a function that committed a timer and died before it had sent it.
+	cameEarly := signal.At.Equal(v.task.WakeAt) && signal.At.After(e.now())
+	return ignoreNotFound(v.drive(ctx, lifecycle.Tick{}, cameEarly || message.Redelivered || signal.PutOff))
+}
+
+// Notice handles the cloud's news of a machine. After an error, the news should be
+// delivered again. If it is not, the machine's silence tells the same later.
+func (e *Engine) Notice(ctx context.Context, notice port.Notice) error {
+	owner := &notice.Machine.Owner
+	if owner.Task == "" {
+		stored, err := e.readSpec(ctx, owner.UID)
+		if err != nil {
+			return ignoreNotFound(err)
+		}
+		owner.Task = stored.Spec.ID
+	}
+	v, err := e.visitOwner(ctx, *owner)
+	if err == nil {
+		// This may be a redelivery too, so the task's timer is sent once more.
+		err = v.drive(ctx, lifecycle.Noticed(notice), true)
+	}
+	return ignoreNotFound(err)
+}
