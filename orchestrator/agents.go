@@ -91,7 +91,9 @@ func (a agents) Heartbeat(ctx context.Context, owner port.Owner, beat agentapi.H
 	return a.applyForOrders(ctx, owner, lifecycle.Heartbeat{
 		Launch:      owner.Launch,
 		TakenIn:     (*time.Duration)(beat.TakenIn),
+		Shutdown:    beat.Shutdown,
 		Ran:         time.Duration(beat.Ran),
+		Unstopped:   beat.Unstopped,
 		ScriptEnded: beat.ScriptEnded,
 		SaveFailure: (*lifecycle.SaveFailure)(beat.Failure),
 		Fetching:    beat.Fetching,
@@ -117,6 +119,7 @@ func (a agents) Finish(ctx context.Context, owner port.Owner, finish agentapi.Fi
 	return a.applyForOrders(ctx, owner, lifecycle.Finish{
 		Launch:      owner.Launch,
 		Stopped:     finish.Stopped,
+		Shutdown:    finish.Shutdown,
 		ExitCode:    finish.ExitCode,
 		Failure:     finish.Failure,
 		Message:     finish.Message,

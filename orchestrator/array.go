@@ -40,7 +40,11 @@ func (v *visit) syncMembers(ctx context.Context, indexes []int, cursor *int) (li
 		}
 		synced.Next = append(synced.Next, candidate)
 	}
-	return synced, nil
+	var err error
+	if synced.EndsRound() {
+		synced.Deadlocked, err = v.findDeadlock(ctx, &after)
+	}
+	return synced, err
 }
 
 func (v *visit) candidate(ctx context.Context, index int) (lifecycle.Candidate, error) {

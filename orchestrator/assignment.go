@@ -1,6 +1,7 @@
 package orchestrator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,7 +41,7 @@ func (v *visit) assignment(ctx context.Context, a *lifecycle.Attempt, launch int
 	}
 	work.Secrets, err = v.secrets(ctx, spec)
 	if errors.Is(err, port.ErrNotFound) || errors.Is(err, port.ErrDenied) || errors.Is(err, port.ErrInvalid) {
-		err = v.answer(ctx, lifecycle.Unrunnable{Reason: task.ReasonSecret, Why: err.Error()})
+		err = cmp.Or(v.answer(ctx, lifecycle.SecretUnreadable{Launch: launch, Why: err.Error()}), err)
 	}
 	if err != nil {
 		return nil, err

@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"github.com/stint-run/stint/internal/spec/derive"
+	"github.com/stint-run/stint/orchestrator/internal/array"
 	"github.com/stint-run/stint/orchestrator/internal/record"
 )
 
@@ -50,17 +52,30 @@ func (v *visit) findCycle(ctx context.Context) ([]string, error) {
 	return nil, nil
 }
 
-// awaitedBy returns the ids that a task waits for. A member that is not made waits for its array, if that is waiting itself.
-func (e *Engine) awaitedBy(ctx context.Context, id string) (ids []string, err error) {
+func (e *Engine) awaitedBy(ctx context.Context, id string) ([]string, error) {
 	v, err := e.locate(ctx, id)
 	if err != nil {
 		return nil, ignoreNotFound(err)
 	}
+	return v.awaitedIDs(), nil
+}
+
+// awaitedIDs returns the ids that a task waits for. An array also waits for its members, of which only those
+// that are waiting themselves are returned. A member that is not made waits for its array, if that waits to begin.
+func (v *visit) awaitedIDs() (ids []string) {
 	if v.isUnmade() && len(v.unmadeOf.Awaits.Tasks) > 0 {
-		return []string{v.unmadeOf.Status.ID}, nil
+		return []string{v.unmadeOf.Status.ID}
 	}
 	for _, a := range v.task.Awaits.Tasks {
 		ids = append(ids, a.ID)
 	}
-	return ids, nil
+	if v.task.Array == nil {
+		return ids
+	}
+	for _, member := range v.task.Array.Live {
+		if member.Wait == array.WaitsForTasks || member.Wait == array.Parked {
+			ids = append(ids, derive.MemberID(v.id(), member.Index))
+		}
+	}
+	return ids
 }

@@ -52,8 +52,7 @@ func (e *Engine) checkTimers(ctx context.Context) error {
 
 func (e *Engine) checkDeadLetters(ctx context.Context) error {
 	s := &sweep{Engine: e, dryRun: true}
-	s.deadLetters(ctx, e.d.Intake, nil)
-	s.deadLetters(ctx, e.d.Signals, nil)
+	s.redriveDeadLetters(ctx)
 	if s.report.DeadLetters > 0 {
 		return fmt.Errorf("%s could not be handled", english.Plural(s.report.DeadLetters, "message", ""))
 	}

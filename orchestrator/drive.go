@@ -85,7 +85,10 @@ func (v *visit) doChores(ctx context.Context) (lifecycle.Input, error) {
 }
 
 func (v *visit) announce(ctx context.Context) lifecycle.Input {
-	err := v.d.Announcer.Announce(ctx, v.task.News(), v.task.Status)
+	status, err := v.statusToShow(ctx, v.task)
+	if err == nil {
+		err = v.d.Announcer.Announce(ctx, v.task.News(), status)
+	}
 	v.logFailure("announce", err)
 	return lifecycle.Announced{News: v.task.News(), Before: v.task.Chores.Announced, Failed: err != nil}
 }
@@ -106,6 +109,8 @@ func (v *visit) launch(ctx context.Context, m *machine.Machine) (lifecycle.Input
 		Needs:   port.NeedsOf(spec),
 		Boot:    port.Boot{GatewayURL: v.d.GatewayURL, Token: agentapi.Token(v.d.Key, ref.Owner), StopAt: m.StopAt},
 		AskedAt: m.AskedAt,
+
+		HasDeadline: v.task.Status.DeadlineAt != nil,
 	})
 	launched := lifecycle.Launched{Ref: ref, Machine: made, Err: err}
 	if !errors.Is(err, port.ErrNoCapacity) {
@@ -122,6 +127,11 @@ func (v *visit) inspect(ctx context.Context, m *machine.Machine) lifecycle.Input
 	v.logFailure("describe", ignoreNotFound(seen.Err))
 	if seen.Machine.State != port.Ended && m.IsSilent(v.now(), v.d.Timing) {
 		seen.GatewayWorks = v.d.ProbeGateway(ctx) == nil
+	}
+	if seen.GatewayWorks && v.task.NeedsCensus(m, v.now(), v.d.Timing) {
+		var err error
+		seen.RegionIsSilent, err = v.regionIsSilent(ctx, m.Pool.Region)
+		v.logFailure("census", err)
 	}
 	return seen
 }

@@ -9,16 +9,48 @@ import (
 	"github.com/stint-run/stint/orchestrator/internal/record"
 )
 
+// deleteExpired deletes what wakeOverdue has set aside, and then works through the backlog that it skipped.
+func (s *sweep) deleteExpired(ctx context.Context) {
+	s.deleteSetAside(ctx)
+	if s.skipped == nil || s.outOfTime() {
+		return
+	}
+	for key, err := range s.dueKeys(ctx, *s.skipped) {
+		if !s.goesOn(err) {
+			return
+		}
+		s.wakeOrSetAside(ctx, key.Key)
+		s.deleteSetAside(ctx)
+	}
+}
+
+func (s *sweep) deleteSetAside(ctx context.Context) {
+	for ; len(s.expired) > 0 && !s.outOfTime(); s.expired = s.expired[1:] {
+		switch key := s.expired[0]; key.Kind {
+		case record.Tasks.Name:
+			s.note(s.expireTask(ctx, key.ID))
+		case record.Gates.Name:
+			s.do(nil, func() error { return s.dropGate(ctx, key.ID) })
+		case record.Uploads.Name:
+			s.do(&s.report.UploadsDeleted, func() error { return s.dropUpload(ctx, key.ID) })
+		}
+	}
+}
+
 // expireTask deletes a task that is past its retention, unless another task still needs its data.
-func (s *sweep) expireTask(ctx context.Context, v *visit) error {
-	needed, err := v.isNeeded(ctx)
+func (s *sweep) expireTask(ctx context.Context, id string) error {
+	v, err := s.visit(ctx, id)
+	if err != nil || !v.isDue() {
+		return ignoreNotFound(err)
+	}
+	needed, expiredBorrowers, err := s.isNeeded(ctx, v)
 	if err == nil && !needed && !s.dryRun && v.task.Array != nil {
 		needed, err = s.expireMembers(ctx, v)
 	}
 	switch {
 	case err != nil:
 	case needed:
-		s.do(new(0), func() error { return v.step(ctx, lifecycle.PostponeExpiry{}) })
+		s.do(nil, func() error { return v.step(ctx, lifecycle.PostponeExpiry{Expired: expiredBorrowers}) })
 	case !s.outOfTime():
 		s.do(&s.report.TasksDeleted, func() error { return v.delete(ctx) })
 	}
@@ -50,7 +82,7 @@ func (s *sweep) expireMember(ctx context.Context, v *visit, index int) (needed b
 		return false, nil
 	}
 	if err == nil {
-		needed, err = m.isNeeded(ctx)
+		needed, _, err = s.isNeeded(ctx, m)
 	}
 	if needed || err != nil {
 		return needed, err
@@ -59,22 +91,36 @@ func (s *sweep) expireMember(ctx context.Context, v *visit, index int) (needed b
 	return false, m.delete(ctx)
 }
 
-// isNeeded reports whether a task that was resumed from this one is still there, or one that waited for it has not ended.
-func (v *visit) isNeeded(ctx context.Context) (bool, error) {
-	if !v.task.IsDone() {
-		return true, nil
+// isNeeded reports whether a task that was resumed from this one is still there, or a live task has or will have it as an input.
+func (s *sweep) isNeeded(ctx context.Context, v *visit) (needed bool, expiredBorrowers []lifecycle.Link, err error) {
+	expiredBorrowers, err = v.expiredBorrowers(ctx)
+	if err != nil {
+		return false, nil, err
 	}
-	for _, link := range v.task.Borrowers {
-		_, err := v.visitLinked(ctx, link)
-		if !errors.Is(err, port.ErrNotFound) {
-			return err == nil, err
-		}
+	futureInputs, err := s.inputsToCome(ctx)
+	if err != nil {
+		return false, nil, err
+	}
+	if !v.task.IsDone() || len(expiredBorrowers) < len(v.task.Borrowers) || futureInputs[v.id()] {
+		return true, expiredBorrowers, nil
 	}
 	gate, err := record.Gates.GetOrNew(ctx, v.d.Store, v.id())
-	if err != nil {
-		return false, err
+	if err == nil {
+		needed, err = v.hasLiveWaiter(ctx, gate.Value)
 	}
-	return v.hasLiveWaiter(ctx, gate.Value)
+	return needed, expiredBorrowers, err
+}
+
+func (v *visit) expiredBorrowers(ctx context.Context) (expired []lifecycle.Link, err error) {
+	for _, link := range v.task.Borrowers {
+		_, err := v.visitLinked(ctx, link)
+		if errors.Is(err, port.ErrNotFound) {
+			expired = append(expired, link)
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	return expired, nil
 }
 
 // delete removes a task with all that is its own. The task's record goes last, so that after a failure a later sweep finishes the job.

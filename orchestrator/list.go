@@ -3,6 +3,7 @@ package orchestrator
 import (
 	"context"
 	"strings"
+	"time"
 
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/internal/protocol/userapi"
@@ -19,6 +20,7 @@ const (
 func (u users) List(ctx context.Context, query userapi.TaskQuery) (userapi.TaskPage, error) {
 	page := userapi.TaskPage{Tasks: []task.Status{}, Next: query.Cursor}
 	size, search := 0, strings.ToLower(query.Search)
+	statuses := statusReader{u.Engine, map[string]*time.Time{}}
 	for range maxListReads {
 		listing := port.Listing{Kind: record.Tasks.Name, Group: string(query.State), Before: page.Next, Limit: query.Limit}
 		if search != "" {
@@ -39,7 +41,11 @@ func (u users) List(ctx context.Context, query userapi.TaskQuery) (userapi.TaskP
 				return page, err
 			}
 			if mentions(t.Status, search) {
-				page.Tasks = append(page.Tasks, t.Status)
+				status, err := statuses.statusToShow(ctx, &t)
+				if err != nil {
+					return page, err
+				}
+				page.Tasks = append(page.Tasks, status)
 				size += len(listed.Data)
 			}
 			if len(page.Tasks) == query.Limit || size > maxPageBytes {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strconv"
+	"time"
 
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/internal/protocol/userapi"
@@ -37,6 +38,46 @@ func (v *visit) unmadeMember(index int) *visit {
 	m := v.visitEntry(record.Entry[lifecycle.Task]{Value: v.task.Unmade(index)})
 	m.unmadeOf = v.task
 	return m
+}
+
+// arrayOf returns the array of a member.
+func (e *Engine) arrayOf(ctx context.Context, member *lifecycle.Task) (*lifecycle.Task, error) {
+	arrayUID, _, _ := lifecycle.SplitUID(member.UID)
+	v, err := e.visitLinked(ctx, lifecycle.Link{ID: member.Status.MemberOf, UID: arrayUID})
+	if err != nil {
+		return nil, err
+	}
+	return v.task, nil
+}
+
+// expiresWithArray reports whether a task is a finished member, whose own record does not know when it expires.
+func expiresWithArray(t *lifecycle.Task) bool { return t.Member() != nil && t.IsFinal() }
+
+// statusToShow returns a task's status as users see it.
+func (e *Engine) statusToShow(ctx context.Context, t *lifecycle.Task) (task.Status, error) {
+	return statusReader{e, map[string]*time.Time{}}.statusToShow(ctx, t)
+}
+
+// statusReader is for showing many tasks. It reads each array only once.
+type statusReader struct {
+	*Engine
+	arrayExpiries map[string]*time.Time
+}
+
+func (r statusReader) statusToShow(ctx context.Context, t *lifecycle.Task) (task.Status, error) {
+	status := t.Status
+	if !expiresWithArray(t) {
+		return status, nil
+	}
+	if _, known := r.arrayExpiries[status.MemberOf]; !known {
+		array, err := r.arrayOf(ctx, t)
+		if err != nil {
+			return status, ignoreNotFound(err) // if the array has just been deleted, then so has the member
+		}
+		r.arrayExpiries[status.MemberOf] = array.Status.ExpiresAt
+	}
+	status.ExpiresAt = r.arrayExpiries[status.MemberOf]
+	return status, nil
 }
 
 // locate is like visit, but also finds a member that is not made.
@@ -96,7 +137,11 @@ func (u users) Members(ctx context.Context, id string, from, limit int) (userapi
 	bytesEach := len(record.Tasks.Encode(v.task.Unmade(0))) + roomForMessage
 	members, next, err := v.members(ctx, from, min(limit, max(maxPageBytes/bytesEach, 1)))
 	for _, m := range members {
-		page.Tasks = append(page.Tasks, m.task.Status)
+		status := m.task.Status
+		if expiresWithArray(m.task) {
+			status.ExpiresAt = v.task.Status.ExpiresAt
+		}
+		page.Tasks = append(page.Tasks, status)
 	}
 	if next > 0 {
 		page.Next = strconv.Itoa(next)

@@ -106,12 +106,14 @@ func (e *Engine) create(ctx context.Context, s userapi.Submission) (*visit, erro
 		writes = append(writes, share)
 	}
 	if s.Resume != "" {
-		resumed, loan, err := e.borrow(ctx, s, uid)
+		loan, err := e.prepareResume(ctx, s, &submitted)
 		if err != nil {
 			return nil, err
 		}
-		submitted.Resumes = resumed
 		writes = append(writes, loan)
+	}
+	if membersHaveOwnInputs(s.Spec) {
+		writes = append(writes, newReader(lifecycle.Link{ID: s.Spec.ID, UID: uid}))
 	}
 	v, err := e.begin(ctx, submitted, writes...)
 	v.cachedSpec = &spec.Value

@@ -1,6 +1,7 @@
 package orchestrator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,25 +13,21 @@ import (
 	"github.com/stint-run/stint/orchestrator/internal/record"
 )
 
-// Sweep finishes what lost messages and dead functions left. A target runs it
-// every five minutes. Its work grows with what is live or due, not with what is stored.
+// Sweep finishes what lost messages and dead functions have left undone. A target runs it
+// every five minutes. Its work grows with what is live or due, and not with what is stored.
 func (e *Engine) Sweep(ctx context.Context) error {
 	_, err := users{e}.Sweep(ctx, false)
 	return err
 }
 
+// Sweep runs jobs that are independent of each other: one that fails or runs out of time stops no other.
 func (u users) Sweep(ctx context.Context, dryRun bool) (userapi.SweepReport, error) {
 	s := &sweep{Engine: u.Engine, dryRun: dryRun}
-	if deadline, ok := ctx.Deadline(); ok {
-		s.deleteBy = s.now().Add(time.Until(deadline) / 2)
+	// Each of the jobs that keep tasks safe may take half of the time that is left. Deleting gets the rest.
+	for _, job := range []func(context.Context){s.wakeOverdue, s.releaseOrphans, s.deleteNodePools, s.redriveDeadLetters} {
+		s.run(ctx, job, 0.5)
 	}
-	if err := s.due(ctx); err != nil {
-		return s.report, fmt.Errorf("the store can't be read, so the sweep stops: %w", err)
-	}
-	s.orphans(ctx)
-	s.nodePools(ctx)
-	s.deadLetters(ctx, u.d.Intake, u.Intake)
-	s.deadLetters(ctx, u.d.Signals, u.Signal)
+	s.run(ctx, s.deleteExpired, 1)
 	if s.failures > 0 {
 		return s.report, fmt.Errorf("%d of the sweep's steps failed; the first: %w", s.failures, s.firstFailure)
 	}
@@ -40,136 +37,192 @@ func (u users) Sweep(ctx context.Context, dryRun bool) (userapi.SweepReport, err
 type sweep struct {
 	*Engine
 	dryRun bool
-	// deleteBy, unless zero, keeps many expired tasks from taking the time of live ones.
-	deleteBy     time.Time
+	// stopBy, unless zero, is when the job that runs should begin no more work.
+	stopBy time.Time
+	// expired are the records that wakeOverdue found and left to deleteExpired.
+	expired []port.Key
+	// skipped, unless nil, is the part of the due index that wakeOverdue left unread, because it is a backlog.
+	skipped *dueRange
+	// futureInputs is nil until inputsToCome has worked it out.
+	futureInputs map[string]bool
+
 	report       userapi.SweepReport
 	failures     int
 	firstFailure error
 }
 
-// note lets the sweep go on past one item's failure.
+// dueRange is a part of the due index.
+type dueRange struct {
+	after port.DueKey
+	until time.Time
+}
+
+// run gives a job a share of the time that is left. The job is asked to stop a while before its context ends.
+func (s *sweep) run(ctx context.Context, job func(context.Context), share float64) {
+	if deadline, limited := ctx.Deadline(); limited {
+		allowed := time.Duration(share * float64(time.Until(deadline)))
+		s.stopBy = s.now().Add(allowed * 3 / 4)
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, allowed)
+		defer cancel()
+	}
+	job(ctx)
+}
+
+func (s *sweep) outOfTime() bool { return !s.stopBy.IsZero() && s.now().After(s.stopBy) }
+
+// note lets the sweep go on past the failure of one item.
 func (s *sweep) note(err error) {
 	if err != nil {
-		if s.failures++; s.failures == 1 {
-			s.firstFailure = err
-		}
+		s.failures++
+		s.firstFailure = cmp.Or(s.firstFailure, err)
 	}
 }
 
-// do counts a deed, and does it unless this is a dry run.
-func (s *sweep) do(counter *int, deed func() error) {
-	*counter++
+// do counts a change, and makes it unless this is a dry run. The counter may be nil.
+func (s *sweep) do(counter *int, change func() error) {
+	if counter != nil {
+		*counter++
+	}
 	if !s.dryRun {
-		s.note(deed())
+		s.note(change())
 	}
 }
 
-func (s *sweep) due(ctx context.Context) error {
-	for key, err := range s.dueKeys(ctx, s.now()) {
-		switch {
-		case err != nil:
-			return err
-		case key.Kind == record.Tasks.Name:
-			s.dueTask(ctx, key.ID)
-		case key.Kind == record.Ledgers.Name:
-			s.do(new(0), func() error { return s.triggerAdmission(ctx, key.ID, 0) })
-		case key.Kind == record.Gates.Name && !s.outOfTime():
-			s.do(new(0), func() error { return s.dropGate(ctx, key.ID) })
-		case key.Kind == record.Uploads.Name:
-			s.do(&s.report.UploadsDeleted, func() error { return s.dropUpload(ctx, key.ID) })
-		}
-	}
-	return nil
-}
-
-// dueKeys pages through the due index. An error is its last item.
-func (e *Engine) dueKeys(ctx context.Context, until time.Time) iter.Seq2[port.Key, error] {
+// dueKeys pages through a part of the due index. If there is an error, that is its last item.
+func (e *Engine) dueKeys(ctx context.Context, part dueRange) iter.Seq2[port.DueKey, error] {
 	const pageSize = 256
-	return func(yield func(port.Key, error) bool) {
-		for after := (port.DueKey{}); ; {
-			page, err := e.d.Store.Due(ctx, until, after, pageSize)
+	return func(yield func(port.DueKey, error) bool) {
+		for after := part.after; ; {
+			page, err := e.d.Store.Due(ctx, part.until, after, pageSize)
 			if err != nil {
-				yield(port.Key{}, err)
+				yield(port.DueKey{}, err)
 				return
 			}
-			for _, after = range page {
-				if !yield(after.Key, nil) {
+			for _, key := range page {
+				if !yield(key, nil) {
 					return
 				}
 			}
 			if len(page) < pageSize {
 				return
 			}
+			after = page[len(page)-1]
 		}
 	}
 }
 
-// Busy reports whether any task is live, or has a machine or tidying left.
-func (e *Engine) Busy(ctx context.Context) (bool, error) {
-	// No live task's timer is further off than this.
-	for key, err := range e.dueKeys(ctx, e.now().Add(e.d.Timing.Boot+e.d.Timing.Prune+e.d.Timing.Missing)) {
-		if err != nil {
-			return false, err
+// wakeOverdue makes up for lost timers and signals.
+//
+// The due index holds expiries too, oldest first. If a backlog of those stands at its front, the job skips
+// to the timers that were due lately. The tasks with older timers are found by their machines, or by deleteExpired.
+func (s *sweep) wakeOverdue(ctx context.Context) {
+	const backlog = 200
+	now := s.now()
+	lately := now.Add(-neglect)
+	for key, err := range s.dueKeys(ctx, dueRange{until: now}) {
+		if !s.goesOn(err) {
+			return
 		}
-		if key.Kind == record.Ledgers.Name { // tasks in its queue have no timers
-			return true, nil
-		} else if key.Kind != record.Tasks.Name {
-			continue
-		}
-		v, err := e.visit(ctx, key.ID)
-		if ignoreNotFound(err) != nil || err == nil && !v.task.IsDone() {
-			return err == nil, err
+		s.wakeOrSetAside(ctx, key.Key)
+		if len(s.expired) >= backlog && key.Due.Before(lately) {
+			s.skipped = &dueRange{after: key, until: lately}
+			break
 		}
 	}
-	return false, nil
-}
-
-func (s *sweep) outOfTime() bool { return !s.deleteBy.IsZero() && s.now().After(s.deleteBy) }
-
-func (s *sweep) dueTask(ctx context.Context, id string) {
-	v, err := s.visit(ctx, id)
-	switch {
-	case err != nil:
-		s.note(ignoreNotFound(err))
-	case v.task.WakeAt.After(s.now()), v.task.WakeAt.IsZero(): // the index was stale
-	case v.task.IsDone() && s.outOfTime(): // it is left to the next sweep
-	case v.task.IsDone():
-		s.note(s.expireTask(ctx, v))
-	default:
-		s.do(&s.report.TasksWoken, func() error { return s.sendTimer(ctx, id, v.task.WakeAt) })
+	if s.skipped == nil {
+		return
+	}
+	for _, quota := range s.d.Quotas {
+		s.do(nil, func() error { return s.triggerAdmission(ctx, quota.Name, 0) })
+	}
+	for key, err := range s.dueKeys(ctx, dueRange{after: port.DueKey{Due: lately}, until: now}) {
+		if !s.goesOn(err) {
+			return
+		}
+		s.wakeOrSetAside(ctx, key.Key)
 	}
 }
 
-// orphans lists first and reads each owner afterwards. A machine is recorded before
-// it is asked for, so one that its owner does not know by then is not wanted.
-func (s *sweep) orphans(ctx context.Context) {
+// goesOn reports whether to go on through the due index, after a read that gave this error.
+func (s *sweep) goesOn(err error) bool {
+	if err != nil {
+		s.note(fmt.Errorf("the due index can't be read: %w", err))
+	}
+	return err == nil && !s.outOfTime()
+}
+
+func (s *sweep) wakeOrSetAside(ctx context.Context, key port.Key) {
+	switch key.Kind {
+	case record.Ledgers.Name:
+		s.do(nil, func() error { return s.triggerAdmission(ctx, key.ID, 0) })
+	case record.Tasks.Name:
+		v, err := s.visit(ctx, key.ID)
+		switch {
+		case err != nil:
+			s.note(ignoreNotFound(err))
+		case v.task.IsDone():
+			s.expired = append(s.expired, key)
+		default:
+			s.wakeIfOverdue(ctx, v)
+		}
+	case record.Gates.Name, record.Uploads.Name:
+		s.expired = append(s.expired, key)
+	}
+}
+
+// isDue goes by the task's record, since the index may be stale.
+func (v *visit) isDue() bool { return !v.task.WakeAt.IsZero() && !v.task.WakeAt.After(v.now()) }
+
+func (s *sweep) wakeIfOverdue(ctx context.Context, v *visit) {
+	if v.isDue() {
+		s.do(&s.report.TasksWoken, func() error { return s.sendTimer(ctx, v.id(), v.task.WakeAt) })
+	}
+}
+
+// releaseOrphans lists the machines first and reads their owners afterwards. A machine is
+// recorded before it is asked for, so one that its owner does not know by then is not wanted.
+func (s *sweep) releaseOrphans(ctx context.Context) {
 	machines, err := s.d.Compute.List(ctx)
 	s.note(err)
-	var unwanted []port.Ref
-	for _, machine := range machines {
-		v, err := s.visit(ctx, machine.Owner.Task)
-		if ignoreNotFound(err) != nil {
+	var orphans []port.Ref
+	// Each sweep begins at another machine, in case the time never suffices for all.
+	start := int(s.now().Unix())
+	for i := 0; i < len(machines) && !s.outOfTime(); i++ {
+		machine := machines[(start+i)%len(machines)]
+		v, err := s.visitOwner(ctx, machine.Owner)
+		switch {
+		case ignoreNotFound(err) != nil:
 			s.note(err)
-		} else if err != nil || v.task.UID != machine.Owner.UID || v.task.Machine(machine.Owner.Launch) == nil {
-			unwanted = append(unwanted, machine.Ref)
+		case err != nil || v.task.Machine(machine.Owner.Launch) == nil:
+			orphans = append(orphans, machine.Ref)
+		case s.skipped != nil && v.task.WakeAt.Before(s.skipped.until):
+			s.wakeIfOverdue(ctx, v)
 		}
 	}
-	if s.report.MachinesReleased = len(unwanted); len(unwanted) > 0 && !s.dryRun {
-		s.note(s.d.Compute.Release(ctx, unwanted...))
+	s.report.MachinesReleased = len(orphans)
+	if len(orphans) > 0 {
+		s.do(nil, func() error { return s.d.Compute.Release(ctx, orphans...) })
 	}
 }
 
-func (s *sweep) nodePools(ctx context.Context) {
+func (s *sweep) deleteNodePools(ctx context.Context) {
 	if s.d.SweepNodePools != nil {
-		var err error
-		s.report.NodePoolsDeleted, err = s.d.SweepNodePools(ctx, s.dryRun)
+		deleted, err := s.d.SweepNodePools(ctx, s.dryRun)
+		s.report.NodePoolsDeleted = deleted
 		s.note(err)
 	}
 }
 
+func (s *sweep) redriveDeadLetters(ctx context.Context) {
+	s.redrive(ctx, s.d.Intake, s.Intake)
+	s.redrive(ctx, s.d.Signals, s.Signal)
+}
+
+// errDryRun leaves a dead letter where it is.
 var errDryRun = errors.New("dry run")
 
-func (s *sweep) deadLetters(ctx context.Context, queue port.Queue, handle port.Handler) {
+func (s *sweep) redrive(ctx context.Context, queue port.Queue, handle port.Handler) {
 	s.note(queue.Redrive(ctx, func(ctx context.Context, message port.Message) error {
 		err := errDryRun
 		message.Redelivered = true
@@ -179,4 +232,25 @@ func (s *sweep) deadLetters(ctx context.Context, queue port.Queue, handle port.H
 		})
 		return err
 	}))
+}
+
+// Busy reports whether any task is live, or has a machine or chores left.
+func (e *Engine) Busy(ctx context.Context) (bool, error) {
+	// On the local target, no live task's timer is further off than this.
+	horizon := e.now().Add(e.d.Timing.Boot + e.d.Timing.Prune + e.d.Timing.Missing)
+	for due, err := range e.dueKeys(ctx, dueRange{until: horizon}) {
+		if err != nil {
+			return false, err
+		}
+		switch due.Key.Kind {
+		case record.Ledgers.Name: // tasks wait in its queue, and those have no timers
+			return true, nil
+		case record.Tasks.Name:
+			v, err := e.visit(ctx, due.Key.ID)
+			if ignoreNotFound(err) != nil || err == nil && !v.task.IsDone() {
+				return err == nil, err
+			}
+		}
+	}
+	return false, nil
 }

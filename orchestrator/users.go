@@ -41,7 +41,7 @@ func (u users) Status(ctx context.Context, id string) (task.Status, error) {
 	if err != nil {
 		return task.Status{}, err
 	}
-	return v.task.Status, nil
+	return u.statusToShow(ctx, v.task)
 }
 
 func (u users) Events(ctx context.Context, id string, after, limit int) (userapi.EventPage, error) {
@@ -89,8 +89,10 @@ func (u users) Cancel(ctx context.Context, id string) (task.Status, error) {
 	if err != nil {
 		return task.Status{}, err
 	}
-	err = v.answer(ctx, lifecycle.Cancel{})
-	return v.task.Status, err
+	if err := v.answer(ctx, lifecycle.Cancel{}); err != nil {
+		return v.task.Status, err
+	}
+	return u.statusToShow(ctx, v.task)
 }
 
 // Preempt, on an array, takes the machine of one member, and returns that one's status.
@@ -112,5 +114,5 @@ func (u users) Preempt(ctx context.Context, id string, drill userapi.Drill) (tas
 	} else if err != nil {
 		return task.Status{}, err
 	}
-	return target.task.Status, nil
+	return u.statusToShow(ctx, target.task)
 }

@@ -310,7 +310,7 @@ func TestAShutdownInTheStartupScriptIsNoFailureAndAFailuresLogsAreKept(t *testin
 	_, first := l.started()
 	OK(t, first.Shutdown())
 	status := l.endsAs(id, task.StateFailed)
-	Equal(t, fmt.Sprint(status.Reason, *status.ExitCode, status.Preemptions), "exit_code3 1")
+	Equal(t, fmt.Sprint(status.Reason, *status.ExitCode, status.Preemptions), "exit_code3 0")
 	Equal(t, strings.HasSuffix(l.stint("logs", id), "\n99999\n100000\n"), true)
 }
 

@@ -36,6 +36,8 @@ type Host struct {
 	Freezer bool
 	// Notices brings the time that is left before the machine is taken away.
 	Notices <-chan time.Duration
+	// Shutdowns brings the time that is left when the machine begins to shut down, which the script itself may have caused.
+	Shutdowns <-chan time.Duration
 	// SignalsScript, unless nil, reports whether the machine has begun a shutdown that sends SIGTERM to a script, in a container or not.
 	SignalsScript func(contained bool) bool
 	// Nudges asks for a heartbeat now.
@@ -167,15 +169,22 @@ func (a *agent) objectsOf(source string) *transfer.Client {
 
 func (a *agent) watchNotices(ctx context.Context, stopAt time.Time) {
 	nearStop := time.After(time.Until(stopAt) - min(ownNotice, time.Until(stopAt)/2))
+	hadNotice := false
 	for {
 		var left time.Duration
+		isShutdown := false
 		select {
 		case <-ctx.Done():
 			return
 		case left = <-a.host.Notices:
 		case <-nearStop:
 			left = time.Until(stopAt)
+		case left = <-a.host.Shutdowns:
+			isShutdown = true
 		}
+		// A cloud shuts down the machines that it takes back, so its notice explains a shutdown, whichever comes first.
+		hadNotice = hadNotice || !isShutdown
+		a.tell(func(news *agentapi.Heartbeat) { news.Shutdown = !hadNotice })
 		a.stop.notice(left)
 		signal(a.beatNow)
 	}

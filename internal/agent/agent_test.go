@@ -11,6 +11,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -175,6 +176,43 @@ func TestAScriptThatDiesJustBeforeTheNoticeWasPreempted(t *testing.T) {
 	status := Must(b.run())
 	Equal(t, status.Preemptions, 1)
 	Equal(t, status.Reason, task.ReasonPreempted)
+}
+
+func TestAShutdownIsAPreemptionOnlyWithTheCloudsNotice(t *testing.T) {
+	for want, withNotice := range map[task.Reason]bool{task.ReasonLost: false, task.ReasonPreempted: true} {
+		t.Run(string(want), func(t *testing.T) {
+			b := newBench(t, task.Spec{Script: "echo x > ../running; sleep 600"})
+			OK(t, syscall.Mkfifo(b.workdir+"/../running", 0o600))
+			notices, shutdowns := make(chan time.Duration), make(chan time.Duration)
+			b.host.Notices, b.host.Shutdowns = notices, shutdowns
+			go func() {
+				Must(os.ReadFile(b.workdir + "/../running"))
+				shutdowns <- time.Minute
+				if withNotice {
+					notices <- time.Minute
+				}
+			}()
+			status := Must(b.run())
+			Equal(t, status.Reason, want)
+			Equal(t, status.Checkpoints, 1)
+		})
+	}
+}
+
+func TestHeartbeatsTellOfAScriptThatHasEndedUnstopped(t *testing.T) {
+	b := newBench(t, task.Spec{Script: "touch result"})
+	told := make(chan struct{})
+	tell := sync.OnceFunc(func() { close(told) })
+	b.front = func(r *http.Request) int {
+		if r.URL.Path == agentapi.HeartbeatPath && peek[agentapi.Heartbeat](r).Unstopped {
+			tell()
+		}
+		if r.URL.Path == agentapi.FinishPath {
+			Receive(t, told)
+		}
+		return 0
+	}
+	Equal(t, Must(b.run()).State, task.StateSucceeded)
 }
 
 func TestAWrongTokenIsRefused(t *testing.T) {

@@ -72,6 +72,7 @@ func (a *agent) attempt(ctx context.Context, work *agentapi.Assignment) error {
 	}
 	t.noteFullDisk()
 	t.flushLogs(ctx)
+	t.result.Shutdown = a.report().Shutdown
 	_, err = call[agentapi.Orders](ctx, a, agentapi.FinishPath, t.result)
 	if wire.Is(err, wire.CodeOver) {
 		return nil // an earlier try came through
@@ -83,7 +84,8 @@ func (a *agent) attempt(ctx context.Context, work *agentapi.Assignment) error {
 func (t *attempt) run(ctx context.Context) error {
 	var start agentapi.Start
 	var err error
-	if t.workdir, err = t.host.Workdir(t.work.UID); err == nil {
+	t.workdir, err = t.host.Workdir(t.work.UID)
+	if err == nil {
 		start, err = t.saver.restore(t.stop.asked)
 	}
 	if t.result.Stopped = t.stop.why(); t.result.Stopped != "" || err != nil {
@@ -121,7 +123,8 @@ func (t *attempt) run(ctx context.Context) error {
 func (t *attempt) stopClock() {
 	t.result.Ran = task.Duration(t.clock.set(func(s *clockState) { s.running = false }))
 	t.result.Worked = task.Duration(t.worked())
-	t.tell(func(news *agentapi.Heartbeat) { news.ScriptEnded = true })
+	unstopped := t.stop.why() == ""
+	t.tell(func(news *agentapi.Heartbeat) { news.ScriptEnded, news.Unstopped = true, unstopped })
 }
 
 func (t *attempt) succeeded() bool {

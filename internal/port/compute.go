@@ -133,6 +133,8 @@ type Launch struct {
 	Boot  Boot
 	// AskedAt is the time of the first try, for a cloud that takes a time limit as a duration.
 	AskedAt time.Time
+	// HasDeadline asks an adapter that paces its launches to let this one go before others.
+	HasDeadline bool
 }
 
 // Ref finds a machine. ID is empty if the launch's answer was never seen.

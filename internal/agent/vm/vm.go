@@ -46,16 +46,18 @@ func Run(ctx context.Context, root string, settings boot.Settings, watch Watcher
 	go watch(ctx, notices)
 	shutdown, stop := signal.NotifyContext(ctx, syscall.SIGTERM)
 	defer stop()
-	left := shutdownNotice
+	// SIGTERM tells a VM's agent that the system is going down, for whatever reason. A pod gets it only when it is evicted.
+	shutdowns := make(chan time.Duration, 1)
+	onSIGTERM, left := shutdowns, shutdownNotice
 	if settings.Pod {
-		left = boot.PodNotice - time.Second
+		onSIGTERM, left = notices, boot.PodNotice-time.Second
 		if err := findDriver(gkeDriver); err != nil {
 			return err
 		}
 	}
 	context.AfterFunc(shutdown, func() {
 		select {
-		case notices <- left:
+		case onSIGTERM <- left:
 		case <-ctx.Done():
 		}
 	})
@@ -74,6 +76,7 @@ func Run(ctx context.Context, root string, settings boot.Settings, watch Watcher
 		Dedicated:  !settings.Pod,
 		Freezer:    !settings.Pod,
 		Notices:    notices,
+		Shutdowns:  shutdowns,
 		// systemd signals only the agent of its service, but all that is in a container.
 		SignalsScript: func(contained bool) bool { return contained && shutdown.Err() != nil },
 		Log:           log,

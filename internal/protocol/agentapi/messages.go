@@ -142,10 +142,14 @@ type Start struct {
 type Heartbeat struct {
 	// TakenIn is set once the machine has had its notice.
 	TakenIn *task.Duration `json:"taken_in,omitempty"`
+	// Shutdown is true if that notice is the machine's own shutdown, and the cloud has given none.
+	Shutdown bool `json:"shutdown,omitempty"`
 	// Ran is how long the scripts have run, by a clock that stands still while the
 	// machine sleeps. ScriptEnded is true once the agent only saves what is left.
 	Ran         task.Duration `json:"ran,omitempty"`
 	ScriptEnded bool          `json:"script_ended,omitempty"`
+	// Unstopped is true if the script ended before the agent had any order to stop it, so that what is saved is its result.
+	Unstopped bool `json:"unstopped,omitempty"`
 	// Failure describes the last checkpoint, if it failed.
 	Failure *SaveFailure `json:"failure,omitempty"`
 	// Fetching is set while an input takes a while.
@@ -208,6 +212,8 @@ type Finish struct {
 	// Stopped is set if the script was stopped. Its exit code then means nothing.
 	Stopped  port.StopCause `json:"stopped,omitempty"`
 	ExitCode *int           `json:"exit_code,omitempty"`
+	// Shutdown is true if the script was stopped as preempted because the machine shut down, and the cloud has given no notice.
+	Shutdown bool `json:"shutdown,omitempty"`
 	// Failure is set if something other than the script's exit code fails the task.
 	Failure task.Reason   `json:"failure,omitempty"`
 	Message string        `json:"message,omitempty"`

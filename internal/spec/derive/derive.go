@@ -69,12 +69,28 @@ func ClientSecrets(spec task.Spec) []string {
 // SourceTask returns the id of the task whose outputs an input is, if it is that.
 func SourceTask(input task.Input) (string, bool) { return strings.CutPrefix(input.From.URL, "task:") }
 
+// SourceTasks returns the ids of the tasks whose outputs are a spec's inputs.
+func SourceTasks(spec task.Spec) (ids []string) {
+	for _, input := range spec.Inputs {
+		if id, isTask := SourceTask(input); isTask {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+// VariesByMember reports whether an input of an array names another task for each member.
+func VariesByMember(input task.Input) bool {
+	id, isTask := SourceTask(input)
+	return isTask && strings.Contains(id, "${")
+}
+
 // Awaited returns the ids that must succeed before a task, sorted. Those that differ
 // between an array's members are left to the members.
 func Awaited(spec task.Spec) []string {
 	ids := slices.Clone(spec.After)
 	for _, input := range spec.Inputs {
-		if id, ok := SourceTask(input); ok && !strings.Contains(id, "${") {
+		if id, isTask := SourceTask(input); isTask && !VariesByMember(input) {
 			ids = append(ids, id)
 		}
 	}

@@ -30,6 +30,8 @@ type agent struct {
 	takenAt                  time.Time
 	stop                     port.StopCause
 	off, scriptEnded         bool
+	// unstopped is true if the script ended by itself, and shuttingDown if takenAt is not the cloud's notice.
+	unstopped, shuttingDown bool
 
 	// before is the work that it restored.
 	ran, before time.Duration
@@ -50,6 +52,7 @@ func (w *world) launched(vm *fake.VM) {
 	a := &agent{world: w, vm: vm, job: w.jobsByID[vm.Owner.Task]}
 	w.agents[vm.ID] = a
 	w.checkLaunch(a)
+	a.shareRegionsOutage()
 	for _, mishap := range []struct {
 		chance float64
 		befall func()
@@ -59,6 +62,7 @@ func (w *world) launched(vm *fake.VM) {
 		{w.crash, func() { a.note("machine crashed", vm.ID); a.end(0) }},
 		{w.cutOff, a.loseNetwork},
 		{w.reboot, a.restart},
+		{w.shutdown, a.shutDown},
 	} {
 		if w.chance(mishap.chance) {
 			w.after(w.Cloud.Deciding+w.anyMoment(), mishap.befall)
@@ -83,7 +87,8 @@ func (a *agent) alive() bool { return a.now.Before(a.vm.EndsAt) }
 
 // end has the machine go, and the cloud say so, which it does not always.
 func (a *agent) end(in time.Duration) {
-	if a.vm.End(a.now.Add(in)); a.chance(0.7) {
+	a.vm.End(a.now.Add(in))
+	if a.chance(0.7) {
 		a.after(in, func() { a.notify(port.Notice{Machine: a.vm.Seen(a.now)}) })
 	}
 }
@@ -95,24 +100,51 @@ func (a *agent) preempt(in time.Duration) {
 	}
 	a.note(fmt.Sprint("preempted with notice of ", in), a.vm.ID)
 	a.vm.Preempted = true
-	if a.end(in); in == 0 {
+	a.end(in)
+	if in == 0 {
 		return
 	}
 	if a.chance(0.8) {
 		a.notify(port.Notice{Machine: a.vm.Seen(a.now), TakenAt: a.vm.EndsAt})
 	}
 	if a.chance(0.8) {
-		a.takenAt, a.stop = a.vm.EndsAt, cmp.Or(a.stop, port.CausePreempted)
+		a.takenAt, a.stop, a.shuttingDown = a.vm.EndsAt, cmp.Or(a.stop, port.CausePreempted), false
 		a.spawn(a.upTo(5*time.Second), a.beat)
 	}
 }
 
 func (a *agent) loseNetwork() {
 	a.note("cut off", a.vm.ID)
-	a.cutOffUntil = a.now.Add(a.upTo(oneOf(&a.scheduler, time.Minute, 15*time.Minute)))
-	if a.unwellUntil != never {
-		a.unwellUntil = a.cutOffUntil.Add(time.Minute) // its first calls may still be on the way
+	a.stayCutOff(a.now.Add(a.upTo(oneOf(&a.scheduler, time.Minute, 15*time.Minute))))
+}
+
+func (a *agent) shareRegionsOutage() {
+	if until := a.offlineUntil[a.vm.Pool.Region]; until.After(a.now) {
+		a.stayCutOff(until)
 	}
+}
+
+func (a *agent) stayCutOff(until time.Time) {
+	if until.After(a.cutOffUntil) {
+		a.cutOffUntil = until
+	}
+	// Its first calls may be on the way for a while.
+	if recovered := a.cutOffUntil.Add(time.Minute); recovered.After(a.unwellUntil) {
+		a.unwellUntil = recovered
+	}
+}
+
+// shutDown is what follows when a script runs reboot.
+func (a *agent) shutDown() {
+	if a.work == nil || a.off || !a.takenAt.IsZero() {
+		return
+	}
+	a.note("shut down", a.vm.ID)
+	a.job.restarts++
+	a.takenAt, a.stop, a.shuttingDown = a.now.Add(90*time.Second), cmp.Or(a.stop, port.CausePreempted), true
+	a.unwellUntil = never
+	a.end(90 * time.Second)
+	a.spawn(0, a.beat)
 }
 
 func (a *agent) restart() {
@@ -120,6 +152,7 @@ func (a *agent) restart() {
 		return
 	}
 	a.note("rebooted", a.vm.ID)
+	a.job.restarts++
 	a.off, a.unwellUntil = true, never
 	second := &agent{world: a.world, vm: a.vm, job: a.job}
 	a.spawn(a.upTo(time.Minute), func() {
@@ -151,13 +184,14 @@ func call[Answer, Request any](a *agent, path string, request Request) (answer A
 
 // powerOff does not always end the machine: on some clouds it is billed until it is deleted.
 func (a *agent) powerOff() {
-	if a.off = true; a.chance(0.3) {
+	a.off = true
+	if a.chance(0.3) {
 		a.end(a.upTo(30 * time.Second))
 	}
 }
 
 func (a *agent) beat() {
-	news := agentapi.Heartbeat{Ran: task.Duration(a.ran), ScriptEnded: a.scriptEnded}
+	news := agentapi.Heartbeat{Ran: task.Duration(a.ran), ScriptEnded: a.scriptEnded, Unstopped: a.unstopped, Shutdown: a.shuttingDown}
 	if !a.takenAt.IsZero() {
 		news.TakenIn = new(task.Duration(max(a.takenAt.Sub(a.now), 0)))
 	}
@@ -174,15 +208,17 @@ func (a *agent) live() {
 	a.greeted = true
 	for pause := time.Second; a.work == nil; pause = min(2*pause, a.timing.Heartbeat/2) {
 		welcome, ok := call[agentapi.Welcome](a, agentapi.HelloPath, agentapi.Hello{Boot: "first"})
-		if a.work = welcome.Assignment; !ok {
+		a.work = welcome.Assignment
+		if !ok {
 			return
-		} else if a.work == nil {
+		}
+		if a.work == nil {
 			a.sleep(pause)
 		}
 	}
 	a.pry()
 	if result, ok := a.attemptWork(); ok {
-		a.scriptEnded = true
+		a.scriptEnded, result.Shutdown = true, a.shuttingDown
 		if _, ok := call[agentapi.Orders](a, agentapi.FinishPath, result); ok {
 			a.powerOff()
 		}
@@ -211,10 +247,14 @@ func (a *agent) attemptWork() (result agentapi.Finish, ok bool) {
 	}
 	began, lastSave := a.now, a.now
 	a.before = done
+	if a.job.reboots {
+		a.shutDown()
+	}
 	for a.stop = cmp.Or(a.stop, orders.Stop); done < a.job.work && a.stop == "" && a.alive() && !a.off; {
 		a.sleep(min(5*time.Second, a.job.work-done))
 		a.ran = a.now.Sub(began)
-		if done = min(a.before+a.now.Sub(began), a.job.work); done < a.job.work && a.now.Sub(began) >= time.Duration(orders.TimeLeft) {
+		done = min(a.before+a.now.Sub(began), a.job.work)
+		if done < a.job.work && a.now.Sub(began) >= time.Duration(orders.TimeLeft) {
 			a.stop = cmp.Or(a.stop, port.CauseTimeout)
 		} else if a.job.saveEvery > 0 && a.now.Sub(lastSave) >= a.job.saveEvery {
 			a.checkpoint(done)
@@ -223,7 +263,8 @@ func (a *agent) attemptWork() (result agentapi.Finish, ok bool) {
 	}
 	// A trainer that is stopped saves, and leaves with 0.
 	result = agentapi.Finish{Stopped: a.stop, ExitCode: new(0), Ran: task.Duration(a.now.Sub(began))}
-	if a.scriptEnded = true; a.stop == "" {
+	a.scriptEnded, a.unstopped = true, a.stop == ""
+	if a.unstopped {
 		result.ExitCode = &a.job.code
 	} else {
 		a.sleep(a.upTo(oneOf(&a.scheduler, time.Second, 40*time.Second)))
@@ -271,7 +312,8 @@ func (w *world) writeManifest(s *save) (sum string) {
 func (a *agent) restore() bool {
 	for _, c := range a.work.Checkpoints {
 		s := a.saves[c.Key]
-		if s.damaged = s.damaged || a.chance(a.damage); !s.damaged {
+		s.damaged = s.damaged || a.chance(a.damage)
+		if !s.damaged {
 			a.parent = s
 			return true
 		}
@@ -292,10 +334,12 @@ func (a *agent) upload(done time.Duration) (*agentapi.Saved, *save) {
 		saved.Caught, saved.Cut = []string{"state"}, a.stop != ""
 	}
 	a.writePack(s)
-	if a.sleep(a.upTo(8 * time.Second)); !a.alive() {
+	a.sleep(a.upTo(8 * time.Second))
+	if !a.alive() {
 		return nil, nil
 	}
-	if saved.SHA256 = a.writeManifest(s); a.parent != nil {
+	saved.SHA256 = a.writeManifest(s)
+	if a.parent != nil {
 		saved.Parent = a.parent.prefix + "0"
 	}
 	return saved, s

@@ -66,6 +66,9 @@ func (w *world) around(call string, do func() error) error {
 	case w.chance(w.throttled) || call == "compute.Launch" && w.overLaunchRate():
 		w.note("throttled", call)
 		return port.ErrThrottled
+	case call == "secrets.Get" && w.chance(w.secretDenied):
+		w.note("secret denied", "")
+		return port.ErrDenied
 	case (call == "store.Commit" || call == "compute.Launch" || call == "queue.Send") && w.chance(w.lateEffect):
 		w.note("late effect", call)
 		w.after(w.upTo(20*time.Second), func() { _ = do() })
@@ -181,7 +184,8 @@ func (w *world) send(queue *fake.Queue, handle port.Handler, message port.Messag
 			message.Redelivered = true
 			w.sleep(30 * time.Second)
 		}
-		if w.note("dead letter", ""); queue != nil {
+		w.note("dead letter", "")
+		if queue != nil {
 			queue.Dead = append(queue.Dead, message)
 		}
 	})

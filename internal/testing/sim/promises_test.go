@@ -22,6 +22,8 @@ type stored struct {
 		State        task.State         `json:"state"`
 		Reason       task.Reason        `json:"reason"`
 		Attempts     int                `json:"attempts"`
+		Newer        bool               `json:"newer"`
+		Checkpoints  int                `json:"checkpoints"`
 		Preemptions  int                `json:"preemptions"`
 		LiveMachines int                `json:"live_machines"`
 		Members      map[task.State]int `json:"members"`
@@ -48,7 +50,7 @@ type history struct {
 	writer             *agent
 	startedAt          time.Time
 	ran                time.Duration // at most
-	failures           int
+	failures, restarts int
 	madeAt, finishedAt time.Time
 	announced          map[port.News]int
 }
@@ -84,7 +86,8 @@ func (w *world) checkTask(record port.Record, events []port.Event) int {
 		j.madeAt = w.now
 	}
 	if j.array != nil {
-		if j.spec.BudgetUSD = j.Rules.Budget; was.UID == "" {
+		j.spec.BudgetUSD = j.Rules.Budget
+		if was.UID == "" {
 			w.pending++
 		}
 	}
@@ -93,6 +96,9 @@ func (w *world) checkTask(record port.Record, events []port.Event) int {
 		if !slices.Contains(j.recorded, m.Launch) {
 			j.recorded = append(j.recorded, m.Launch)
 		}
+	}
+	if was.Status.Newer && !j.Status.Newer {
+		w.fail("%s lost a field that a newer release had written", j.spec.ID)
 	}
 	w.checkEvents(j, was, events)
 	w.checkCheckpoints(j, was)
@@ -115,12 +121,21 @@ func (w *world) checkTask(record port.Record, events []port.Event) int {
 	return len(events)
 }
 
+// remedies are parts of the messages of events that are rare, and that a run must meet.
+var remedies = []string{"lends its slot", "silent too", "keeps its saved work", "gives up its place", "its turn has come in the array"}
+
 func (w *world) checkEvents(j *job, was stored, events []port.Event) {
 	finalEvents := 0
 	for i, raw := range events {
 		var e task.Event
 		Must(0, json.Unmarshal(raw.Data, &e))
-		if w.note(string(e.Type), j.spec.ID+" "+e.MachineID+" "+e.Message); e.Seq != was.Status.Seq+i+1 || raw.Seq != e.Seq {
+		w.note(string(e.Type), j.spec.ID+" "+e.MachineID+" "+e.Message)
+		for _, remedy := range remedies {
+			if strings.Contains(e.Message, remedy) {
+				w.tally[remedy]++
+			}
+		}
+		if e.Seq != was.Status.Seq+i+1 || raw.Seq != e.Seq {
 			w.fail("promise 5: event %d of %s follows %d", e.Seq, j.spec.ID, was.Status.Seq+i)
 		}
 		if task.State(e.Type).Final() {
@@ -173,6 +188,7 @@ func (w *world) checkMachineEvent(j *job, a *agent, e task.Event) {
 			j.endGrace(a.attempt, e.Time.Add(w.timing.Handover))
 		}
 		a.over = a.over || a.work == nil && e.Reason == "" // it was not needed after all
+		a.over = a.over || e.Reason == task.ReasonSecret
 	case task.EventCheckpointed:
 		if a != j.writer || a.over {
 			w.fail("promise 3: %s committed a checkpoint of %s without the lease", a.vm.ID, j.spec.ID)
@@ -181,7 +197,8 @@ func (w *world) checkMachineEvent(j *job, a *agent, e task.Event) {
 		if a.over {
 			w.fail("promise 3: %s reported a result of %s without the lease", a.vm.ID, j.spec.ID)
 		}
-		if a.over = true; e.ExitCode != nil && *e.ExitCode != 0 {
+		a.over = true
+		if e.ExitCode != nil && *e.ExitCode != 0 {
 			j.failures++
 		}
 	case task.EventPreempted:
@@ -190,7 +207,8 @@ func (w *world) checkMachineEvent(j *job, a *agent, e task.Event) {
 		}
 	case task.EventLost:
 		outOfGrace := a.mayLoseLease() || j.cancelled()
-		if a.over = true; a.healthy() && !outOfGrace {
+		a.over = true
+		if a.healthy() && !outOfGrace {
 			w.fail("a healthy machine, %s of %s, was given up: %s", a.vm.ID, j.spec.ID, e.Message)
 		}
 	case task.EventReleased:
@@ -212,7 +230,8 @@ func (a *agent) mayLoseLease() bool {
 
 func (w *world) checkLaunch(a *agent) {
 	w.checkRoom(a.job)
-	if a.job.machines = append(a.job.machines, a); !slices.Contains(a.job.recorded, a.vm.Owner.Launch) {
+	a.job.machines = append(a.job.machines, a)
+	if !slices.Contains(a.job.recorded, a.vm.Owner.Launch) {
 		w.fail("promise 2: %s of %s was asked for before it was recorded", a.vm.ID, a.job.spec.ID)
 	}
 }
@@ -231,10 +250,12 @@ func (w *world) checkRelease(a *agent) {
 
 func (w *world) checkAnnouncement(news port.News, status task.Status) {
 	j := w.jobsByID[status.ID]
-	if w.note("announced", string(news)); j.announced == nil {
+	w.note("announced", string(news))
+	if j.announced == nil {
 		j.announced = map[port.News]int{}
 	}
-	if j.announced[news]++; status.Seq > j.Status.Seq || news == port.Finished && (!status.State.Final() || status.State != j.Status.State) {
+	j.announced[news]++
+	if status.Seq > j.Status.Seq || news == port.Finished && (!status.State.Final() || status.State != j.Status.State) {
 		w.fail("%s was announced as %s before that was committed", status.ID, status.State)
 	}
 }
@@ -302,15 +323,17 @@ func (w *world) checkOutcome(j *job) {
 	w.tally["ended "+outcome]++
 	if justified := map[string]bool{
 		"succeeded ":          finished && j.code == 0,
-		"cancelled cancelled": j.cancelled(),
+		"cancelled cancelled": j.cancelled() || j.array != nil && j.array.Status.Reason == task.ReasonNoPool,
 		"failed dependency":   w.letDown(j),
 		"rejected invalid":    j.bad,
 		"failed exit_code":    finished && j.code != 0 && j.failures > j.spec.Retry.Max,
 		"failed timeout":      j.writer != nil && ran >= time.Duration(j.spec.WithDefaults().Timeout),
 		"failed budget":       j.outOfMoney(w.now) || j.array != nil && j.array.Status.Reason == task.ReasonBudget,
 		"failed restore":      damaged,
-		"failed boot":         unwell >= 3,
-		"failed lost":         unwell >= 10,
+		"failed boot":         unwell >= 3 && j.Status.Checkpoints == 0,
+		"failed secret":       w.tally["secret denied"] > 0 && j.Status.Checkpoints == 0,
+		"rejected no_pool":    w.mayFindNoPool(j),
+		"failed lost":         unwell >= 10 || j.restarts >= 3,
 	}[outcome]; !justified {
 		w.fail("promise 1: %s ended as %s, which is not true", j.spec.ID, outcome)
 	}
@@ -330,6 +353,8 @@ func (w *world) checkEnded(calmSince time.Time) {
 			w.fail("promise 1: %s was cancelled, and ended as %s", j.spec.ID, j.Status.State)
 		case j.spec.BudgetUSD > 0 && j.costAlone() > j.spec.BudgetUSD:
 			w.fail("%s cost $%.3f, and its budget was $%.2f", j.spec.ID, j.costAlone(), j.spec.BudgetUSD)
+		case j.reboots && j.restarts > 10:
+			w.fail("%s was let reboot %d machines", j.spec.ID, j.restarts)
 		case j.Status.LiveMachines > 0:
 			w.fail("promise 2: %s still waits for a machine to go", j.spec.ID)
 		case j.announced[port.Finished] == 0 || j.announced[port.Preempted] < j.Status.Preemptions && len(j.members) == 0:
@@ -355,7 +380,11 @@ func (w *world) checkEnded(calmSince time.Time) {
 }
 
 func (w *world) checkExpired() {
-	if objects, records := len(w.Bucket.Keys())+len(w.Secrets), w.Store.Len("task")+w.Store.Len("spec")+w.Store.Len("upload")+w.Store.Len("gate"); objects+records > 0 {
+	objects, records := len(w.Bucket.Keys())+len(w.Secrets), 0
+	for _, kind := range []string{"task", "spec", "upload", "gate"} {
+		records += w.Store.Len(kind)
+	}
+	if objects+records > 0 {
 		w.fail("%d objects and %d records outlive their tasks", objects, records)
 	}
 }

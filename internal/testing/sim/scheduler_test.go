@@ -93,7 +93,8 @@ func (s *scheduler) newThread() *thread {
 		}()
 		for t.yield = yield; ; {
 			t.work()
-			if s.idle = append(s.idle, t); !yield(struct{}{}) {
+			s.idle = append(s.idle, t)
+			if !yield(struct{}{}) {
 				return
 			}
 		}
@@ -109,7 +110,8 @@ func (s *scheduler) newThread() *thread {
 
 func (s *scheduler) sleep(d time.Duration) {
 	t := s.current
-	if s.after(d, t.resume); !t.yield(struct{}{}) {
+	s.after(d, t.resume)
+	if !t.yield(struct{}{}) {
 		panic(worldEnded{})
 	}
 }

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -21,6 +22,8 @@ type job struct {
 	// saveEvery is 0 for a script that is only saved when it stops.
 	saveEvery time.Duration
 	bad       bool
+	// reboots is true for a script that begins by rebooting its machine.
+	reboots bool
 	// array is the job that this one is a member of.
 	array   *job
 	members []*job
@@ -46,6 +49,8 @@ func (w *world) newJob(i int, crowd bool) {
 		w.steer(j)
 	case w.chance(0.05):
 		j.spec.Timeout = task.Duration(time.Second + w.upTo(2*time.Minute).Round(time.Second))
+	case w.chance(0.01):
+		j.reboots = true
 	case w.Float64() < 0.05:
 		j.code, j.spec.Retry.Max = 3, w.IntN(3)
 	}
@@ -65,10 +70,23 @@ func (w *world) newJob(i int, crowd bool) {
 		for w.chance(w.drill) {
 			w.spawn(w.anyMoment(), func() { w.drillJob(j) })
 		}
+		if w.chance(w.newerFields) {
+			w.after(w.anyMoment(), func() { w.addNewerField(j) })
+		}
 		if len(j.members) > 0 && w.chance(w.cancel) {
 			w.spawn(w.anyMoment(), func() { w.cancelJob(oneOf(&w.scheduler, j.members...)) })
 		}
 	})
+}
+
+// addNewerField rewrites a task's record as a function of a later release would, during an upgrade or before a rollback.
+func (w *world) addNewerField(j *job) {
+	record, err := w.Store.Get(ctx, port.Key{Kind: "task", ID: j.spec.ID})
+	if err == nil {
+		w.note("newer field", j.spec.ID)
+		record.Data = bytes.Replace(record.Data, []byte(`"status":{`), []byte(`"status":{"newer":true,`), 1)
+		Must(0, w.Store.Commit(ctx, port.Commit{Writes: []port.Write{{Record: record}}}))
+	}
 }
 
 // steer gives a job a deadline, a fallback or a budget, and enough work for them to matter.
@@ -92,7 +110,8 @@ func (w *world) anyMoment() time.Duration {
 
 func (w *world) submit(j *job) {
 	path := "/v1/tasks"
-	switch j.bad = w.chance(w.badMessage); {
+	j.bad = w.chance(w.badMessage)
+	switch {
 	case j.bad:
 		w.send(w.Intake, w.engine.Intake, port.Message{ID: j.spec.ID, Body: []byte(`{"script": `)}, 0)
 		return

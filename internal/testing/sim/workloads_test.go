@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -21,10 +22,11 @@ type team struct{ machines, cpus, onDemand int }
 
 func (w *world) quotas() []port.Quota {
 	w.team = team{2 + w.IntN(6), 16 + 8*w.IntN(6), 1 + w.IntN(2)}
+	w.teamMachines = w.team.machines
 	w.Cloud.Offered[2].Type, w.Cloud.Offered[2].CPUs = "l", 16
 	return []port.Quota{
 		{Name: port.DefaultQuota, Limits: []port.Limit{{Machines: new(5000)}}},
-		{Name: "team", Limits: []port.Limit{{Machines: &w.team.machines, CPUs: &w.team.cpus}, {Provisioning: task.OnDemand, Machines: &w.team.onDemand}}},
+		{Name: "team", Limits: []port.Limit{{Machines: &w.teamMachines, CPUs: &w.team.cpus}, {Provisioning: task.OnDemand, Machines: &w.team.onDemand}}},
 	}
 }
 
@@ -54,17 +56,57 @@ func (w *world) relate(j *job) {
 		j.work, j.spec.BudgetUSD = j.work*4, 0.2+float64(w.IntN(200))/100
 	}
 	for index := range j.spec.Array.Count {
-		member := &job{spec: j.spec, work: j.work, code: j.code, saveEvery: j.saveEvery, graceEnds: map[int]time.Time{}, array: j}
+		member := &job{spec: j.spec, work: j.work, code: j.code, reboots: j.reboots, saveEvery: j.saveEvery, graceEnds: map[int]time.Time{}, array: j}
 		member.spec.ID, member.spec.Array = fmt.Sprint(j.spec.ID, "-", index), nil
 		j.members, w.jobs, w.jobsByID[member.spec.ID] = append(j.members, member), append(w.jobs, member), member
 	}
+	if w.chance(0.4) {
+		w.chainMembers(j)
+	}
+}
+
+// chainMembers gives each member an input of its own: the result of a task of its own, or of a member that comes before
+// it in a random order. In place of such a member it may name a task that waits for that member.
+func (w *world) chainMembers(j *job) {
+	addTask := func(id string, after ...string) string {
+		helper := &job{spec: task.Spec{ID: id, Script: "x", After: after}, work: time.Second, graceEnds: map[int]time.Time{}}
+		w.jobs, w.jobsByID[id] = append(w.jobs, helper), helper
+		w.pending++
+		w.spawn(w.upTo(arrivals/2), func() { w.submit(helper) })
+		return id
+	}
+	sources := []string{addTask(j.spec.ID + "source")}
+	from := make([]string, len(j.members))
+	for _, index := range w.Perm(len(j.members)) {
+		member := j.members[index]
+		from[index] = oneOf(&w.scheduler, sources...)
+		if w.chance(0.3) {
+			from[index] = addTask(fmt.Sprint(j.spec.ID, "between", index), from[index])
+		}
+		member.spec.Inputs = append(slices.Clip(j.spec.Inputs), task.Input{From: task.Remote{URL: "task:" + from[index]}, To: "own"})
+		sources = append(sources, member.spec.ID)
+	}
+	j.spec.Array.Count, j.spec.Array.Matrix = 0, map[string][]string{"FROM": from}
+	j.spec.Inputs = append(slices.Clip(j.spec.Inputs), task.Input{From: task.Remote{URL: "task:${FROM}"}, To: "own"})
+}
+
+// mayFindNoPool reports whether every pool has refused for good, and neither the job nor any other member of its array has run.
+func (w *world) mayFindNoPool(j *job) bool {
+	family := []*job{j}
+	if j.array != nil {
+		family = j.array.members
+	}
+	hasRun := func(j *job) bool { return j.writer != nil && j.startedAt.Before(w.refusedAt) }
+	return !w.refusedAt.IsZero() && !slices.ContainsFunc(slices.Concat(family, j.members), hasRun)
 }
 
 func (j *job) cancelled() bool { return j.cancelAsked || j.array != nil && j.array.cancelAsked }
 
 func (j *job) awaits() (ids []string) {
 	for _, input := range j.spec.Inputs {
-		ids = append(ids, input.From.URL[len("task:"):])
+		if input.From.URL != "task:${FROM}" {
+			ids = append(ids, input.From.URL[len("task:"):])
+		}
 	}
 	return append(ids, j.spec.After...)
 }
@@ -109,7 +151,7 @@ func (w *world) letDown(j *job) bool {
 		if other != nil && other.UID == "" && other.array != nil {
 			other = other.array
 		}
-		overdue := j.madeAt.Add(w.timing.Missing - time.Minute)
+		overdue := cmp.Or(j.array, j).madeAt.Add(w.timing.Missing - time.Minute)
 		if other == nil || other.UID == "" || other.array == nil && other.madeAt.After(overdue) || other.array != nil && other.array.madeAt.After(overdue) {
 			if w.now.After(overdue) {
 				return true
@@ -141,11 +183,14 @@ func (w *world) checkArrayOutcome(j *job) {
 	case j.Status.State == task.StateCancelled:
 		justified = j.cancelAsked
 	case j.Status.Reason == task.ReasonDependency:
-		justified = w.letDown(j)
+		justified = justified || w.letDown(j)
+	case j.Status.Reason == task.ReasonNoPool:
+		justified = w.mayFindNoPool(j)
 	case j.Status.Reason == task.ReasonBudget: // what is left pays for no boot and stop of the dearest machine
 		justified = j.spec.BudgetUSD > 0 && cost+1 >= j.spec.BudgetUSD
 	}
-	if w.tally["array "+string(j.Status.State)+" "+string(j.Status.Reason)]++; !justified {
+	w.tally["array "+string(j.Status.State)+" "+string(j.Status.Reason)]++
+	if !justified {
 		w.fail("promise 1: the array %s ended as %s %s with the members %v, which is not true", j.spec.ID, j.Status.State, j.Status.Reason, counts)
 	}
 }
@@ -158,7 +203,8 @@ func (w *world) checkNoSlotLeaked() {
 			Lines map[string]int `json:"lines"`
 		}
 		if record, err := w.Store.Get(ctx, port.Key{Kind: "ledger", ID: quota}); err == nil {
-			if Must(0, json.Unmarshal(record.Data, &ledger)); len(ledger.Used)+len(ledger.Lines)+w.Store.Len("ticket") > 0 {
+			Must(0, json.Unmarshal(record.Data, &ledger))
+			if len(ledger.Used)+len(ledger.Lines)+w.Store.Len("ticket") > 0 {
 				w.fail("the quota %s has leaked a slot or a ticket: %s", quota, record.Data)
 			}
 		}
@@ -172,7 +218,8 @@ func (a *agent) fetchInputs() bool {
 		if !ok {
 			return false
 		}
-		if a.note("input fetched", ""); len(page.Sources) != max(len(a.jobsByID[input.Task].members), 1) {
+		a.note("input fetched", "")
+		if len(page.Sources) != max(len(a.jobsByID[input.Task].members), 1) {
 			a.fail("%s was given %d results of %s", a.vm.ID, len(page.Sources), input.Task)
 		}
 		for i, source := range page.Sources {

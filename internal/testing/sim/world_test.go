@@ -2,10 +2,12 @@ package sim
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"hash"
 	"hash/fnv"
 	"io"
+	"maps"
 	"math/rand/v2"
 	"net/http"
 	"time"
@@ -35,14 +37,14 @@ const (
 // faults holds the chance of each. A world has only some, so that none masks another in all.
 type faults struct {
 	// Of each call to a port.
-	throttled, lostAnswer, lateEffect, death, stall, stale float64
+	throttled, lostAnswer, lateEffect, death, stall, stale, secretDenied float64
 	// Of each message or request.
 	repeated, delayed, lostTimer, deadLettered float64
 	// Of each machine.
-	notice, noNotice, neverBoots, cutOff, crash, reboot, damage, halfWritten, nosy float64
+	notice, noNotice, neverBoots, cutOff, crash, reboot, shutdown, damage, halfWritten, nosy float64
 	// Of each task.
-	cancel, drill, badMessage float64
-	skew                      time.Duration
+	cancel, drill, badMessage, newerFields float64
+	skew                                   time.Duration
 }
 
 // world is one seed's deployment, cloud, users and agents.
@@ -60,14 +62,20 @@ type world struct {
 	launchEvery    time.Duration
 	launchesFreeAt time.Time
 	messages       int
+	// offlineUntil holds, by region, when its machines can reach the gateway again.
+	offlineUntil map[string]time.Time
+	// refusedAt is when the account last began to refuse every launch, or the team's quota was lowered to 0.
+	refusedAt time.Time
 
-	team      team
-	jobs      []*job
-	jobsByID  map[string]*job
-	jobsByUID map[string]*job
-	agents    map[string]*agent // by machine id
-	saves     map[string]*save  // by manifest key
-	pending   int               // submissions whose task has not ended
+	team team
+	// teamMachines is the limit that the engine is given, which is the team's or 0.
+	teamMachines int
+	jobs         []*job
+	jobsByID     map[string]*job
+	jobsByUID    map[string]*job
+	agents       map[string]*agent // by machine id
+	saves        map[string]*save  // by manifest key
+	pending      int               // submissions whose task has not ended
 
 	violation string
 	tally     tally
@@ -82,7 +90,7 @@ func newWorld(seed uint64, trace io.Writer) *world {
 	w := &world{
 		scheduler: scheduler{Rand: rand.New(rand.NewPCG(seed, 0)), now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)},
 		jobsByID:  map[string]*job{}, jobsByUID: map[string]*job{}, agents: map[string]*agent{}, saves: map[string]*save{},
-		tally: tally{}, digest: fnv.New64a(), trace: trace,
+		offlineUntil: map[string]time.Time{}, tally: tally{}, digest: fnv.New64a(), trace: trace,
 	}
 	w.drawFaults()
 	w.Deployment = fake.NewDeployment(func() time.Time { return w.now }, zones...)
@@ -110,8 +118,8 @@ func (w *world) drawFaults() {
 		chances []*float64
 	}{
 		{0.04, []*float64{&w.throttled, &w.lostAnswer, &w.lateEffect, &w.death, &w.stall}},
-		{0.1, []*float64{&w.lostTimer, &w.deadLettered, &w.neverBoots, &w.cutOff, &w.crash, &w.reboot, &w.nosy, &w.badMessage}},
-		{0.3, []*float64{&w.stale, &w.repeated, &w.delayed, &w.notice, &w.noNotice, &w.damage, &w.halfWritten, &w.cancel, &w.drill}},
+		{0.1, []*float64{&w.lostTimer, &w.deadLettered, &w.neverBoots, &w.cutOff, &w.crash, &w.reboot, &w.shutdown, &w.nosy, &w.badMessage, &w.newerFields}},
+		{0.3, []*float64{&w.stale, &w.repeated, &w.delayed, &w.notice, &w.noNotice, &w.damage, &w.halfWritten, &w.cancel, &w.drill, &w.secretDenied}},
 	} {
 		for _, chance := range f.chances {
 			if w.chance(0.6) {
@@ -131,7 +139,13 @@ func (w *world) run(tasks int) {
 		}
 	}()
 	w.plan(tasks)
-	broken := func() bool { return w.violation != "" }
+	broken := func() bool {
+		// A task takes some hundreds of turns. Messages that cause each other for ever would take all.
+		if w.added > 1_000_000+5000*tasks {
+			w.fail("the world does not come to rest")
+		}
+		return w.violation != ""
+	}
 	w.runUntil(w.now.Add(stormy), broken)
 	calmSince := w.now
 	w.faults = faults{}
@@ -163,12 +177,24 @@ func (w *world) plan(tasks int) {
 	}
 	if !crowd && w.chance(0.4) {
 		at := w.upTo(arrivals)
-		w.after(at, func() { w.Cloud.NoSpot = true; w.note("no spot", "") })
+		w.after(at, func() {
+			w.Cloud.NoSpot = true
+			w.note("no spot", "")
+		})
 		w.after(at+w.upTo(10*time.Minute), func() { w.Cloud.NoSpot = false })
+	}
+	if w.chance(0.25) {
+		w.networkOutage(w.upTo(arrivals), oneOf(&w.scheduler, "east-", "west-"))
+	}
+	if !crowd && w.chance(0.2) {
+		w.refuseAll(w.upTo(arrivals))
 	}
 	if !crowd && w.chance(0.25) {
 		part, at := oneOf(&w.scheduler, "functions", "gateway", "store"), w.upTo(arrivals)
-		w.after(at, func() { w.down = part; w.note("outage of the "+part, "") })
+		w.after(at, func() {
+			w.down = part
+			w.note("outage of the "+part, "")
+		})
 		w.after(at+time.Hour, func() {
 			w.down = ""
 			for _, a := range w.agents {
@@ -192,6 +218,38 @@ func (w *world) zoneOutage(at time.Duration, zone string, refusal error, takesMa
 		}
 	})
 	w.after(at+w.upTo(15*time.Minute), func() { delete(w.Cloud.Refuse, zone) })
+}
+
+// networkOutage cuts a region's machines off, while the functions still reach the gateway.
+func (w *world) networkOutage(at time.Duration, region string) {
+	w.after(at, func() {
+		w.note("network outage", region)
+		w.offlineUntil[region] = w.now.Add(w.upTo(oneOf(&w.scheduler, 10*time.Minute, 70*time.Minute)))
+		for _, a := range w.agents {
+			a.shareRegionsOutage()
+		}
+	})
+}
+
+// refuseAll has the account deny every launch for a while, or lowers the team's quota to 0.
+func (w *world) refuseAll(at time.Duration) {
+	denies := w.chance(0.5)
+	w.after(at, func() {
+		w.refusedAt = w.now
+		if !denies {
+			w.note("quota of 0", "")
+			w.teamMachines = 0
+			return
+		}
+		w.note("launches denied", "")
+		for _, zone := range zones {
+			w.Cloud.Refuse[zone] = port.ErrDenied
+		}
+	})
+	w.after(at+w.upTo(3*time.Minute), func() {
+		w.teamMachines = w.team.machines
+		maps.DeleteFunc(w.Cloud.Refuse, func(_ string, refusal error) bool { return errors.Is(refusal, port.ErrDenied) })
+	})
 }
 
 func (w *world) sweepAfter(d time.Duration) {

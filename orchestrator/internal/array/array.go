@@ -47,8 +47,8 @@ type Member struct {
 	Cost         float64
 	OnDemandCost float64
 	Share        budget.Share
-	// PendingOrder is true until the member has heard of its new Share, or that the array is ending.
-	PendingOrder bool
+	Wait         Wait
+	Order        Order
 }
 
 // Failure is how a task ended, if it did not succeed.
@@ -117,9 +117,6 @@ func (a *Array) Remove(index int) {
 	}
 }
 
-// Vacancies is how many more members may be made now, as far as the window goes.
-func (a *Array) Vacancies() int { return min(a.Window-len(a.Live), a.Size-a.Made) }
-
 // Unsuccessful counts the members that have ended in any other way than success.
 func (a *Array) Unsuccessful() int {
 	return a.Ended[task.StateFailed] + a.Ended[task.StateRejected] + a.Ended[task.StateCancelled]
@@ -127,14 +124,14 @@ func (a *Array) Unsuccessful() int {
 
 // HasPendingOrders reports whether any member has yet to hear from the array.
 func (a *Array) HasPendingOrders() bool {
-	return slices.ContainsFunc(a.Live, func(m Member) bool { return m.PendingOrder })
+	return slices.ContainsFunc(a.Live, func(m Member) bool { return m.Order != NoOrder })
 }
 
 // ToRead returns the members to read now: those with a pending order, or else the next part of a round that is due.
 // For a part of a round, cursor is where the round goes on, or 0 at its end. Otherwise it is nil.
 func (a *Array) ToRead(now time.Time) (indexes []int, cursor *int) {
 	for _, m := range a.Live {
-		if m.PendingOrder && len(indexes) < maxReads {
+		if m.Order != NoOrder && len(indexes) < maxReads {
 			indexes = append(indexes, m.Index)
 		}
 	}

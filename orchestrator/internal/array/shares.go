@@ -24,7 +24,7 @@ func (a *Array) Affordable(left float64) int {
 		return 0
 	}
 	count := int(min(max(a.unshared(left), 0)/max(a.LastNeed, budget.Least), float64(a.Size)))
-	if len(a.Live) == 0 {
+	if a.count(Member.holdsPlace) == 0 {
 		return max(count, 1) // with too little money, this member is the one that ends the array
 	}
 	return count
@@ -40,12 +40,7 @@ func (a *Array) FirstShare(left float64) budget.Share {
 // GrantRequests gives each member that asks for money enough to get on. If that is not there,
 // the member waits for as long as another runs and may leave some. Then it gets what is left.
 func (a *Array) GrantRequests(left float64) {
-	asking := 0
-	for _, m := range a.Live {
-		if m.needsBudget() {
-			asking++
-		}
-	}
+	asking, holders := a.count(Member.needsBudget), a.count(Member.holdsPlace)
 	for i := range a.Live {
 		m := &a.Live[i]
 		if !m.needsBudget() {
@@ -53,12 +48,22 @@ func (a *Array) GrantRequests(left float64) {
 		}
 		unshared := a.unshared(left)
 		tooLittle := unshared < m.Share.Need
-		if tooLittle && asking < len(a.Live) {
+		if tooLittle && asking < holders {
+			a.reclaimIdleShares()
 			return
 		}
 		more := min(max(m.Share.Need, unshared/float64(asking)), unshared)
 		m.Share = budget.Share{Limit: m.Share.Limit + max(more, budget.Least), Grant: m.Share.Grant + 1, Last: tooLittle}
-		m.PendingOrder = true
+		m.Order = Update
 		asking--
+	}
+}
+
+// reclaimIdleShares parks the members that wait for other tasks, if all the rest wait for money.
+// They may be waiting for each other.
+func (a *Array) reclaimIdleShares() {
+	isAtWork := func(m Member) bool { return m.holdsPlace() && !m.needsBudget() && m.Wait != WaitsForTasks }
+	if !slices.ContainsFunc(a.Live, isAtWork) {
+		a.OrderAll(WaitsForTasks, Park)
 	}
 }

@@ -2,7 +2,7 @@ package lifecycle
 
 import (
 	"cmp"
-	"fmt"
+	"slices"
 	"time"
 
 	"github.com/stint-run/stint/internal/spec/derive"
@@ -34,14 +34,28 @@ func (t *Task) syncAt() time.Time {
 func (t *Task) OrderFor(index int) Input {
 	member := t.Array.Member(index)
 	switch {
-	case member == nil || !member.PendingOrder:
+	case member == nil || member.Order == array.NoOrder:
 		return nil
+	case member.Order == array.GiveUp, t.StopReason == task.ReasonNoPool && member.Wait == array.WaitsForPool:
+		return giveUp{}
 	case t.StopReason == task.ReasonBudget:
 		return budgetExhausted{}
 	case t.StopReason != "":
 		return Cancel{}
+	case member.Order == array.Park:
+		return park{}
+	case member.Order == array.Unpark:
+		return unpark{}
 	}
 	return shareGranted(member.Share)
+}
+
+// Blockers returns the members that keep all other members of the array from running, and themselves wait for other tasks.
+func (t *Task) Blockers() []int {
+	if t.IsFinal() || t.StopReason != "" || t.MembersToMake() > 0 {
+		return nil
+	}
+	return t.Array.Blockers()
 }
 
 // MembersToMake returns how many members the array is to make now.
@@ -79,7 +93,12 @@ type MembersSynced struct {
 	// Window, unless 0, is the array's window from now on.
 	Window int
 	Next   []Candidate
+	// Deadlocked are the Blockers, if each of them was found to wait for a member that they block.
+	Deadlocked []int
 }
+
+// EndsRound reports whether all live members have now been read.
+func (in MembersSynced) EndsRound() bool { return in.Cursor != nil && *in.Cursor == 0 }
 
 func (in MembersSynced) apply(s *step) error {
 	if s.IsFinal() {
@@ -93,11 +112,17 @@ func (in MembersSynced) apply(s *step) error {
 	if in.Cursor != nil {
 		s.Array.Poll.Cursor = *in.Cursor
 	}
-	if in.Cursor != nil && *in.Cursor == 0 {
+	if in.EndsRound() {
 		s.Array.Poll.At = s.now.Add(s.timing.Poll)
 	}
-	if s.StopReason == "" {
-		s.Array.GrantRequests(s.budgetLeft())
+	if s.StopReason != "" {
+		return nil
+	}
+	s.Array.OfferPlaces()
+	s.Array.GrantRequests(s.budgetLeft())
+	p.giveUpIfNoPool(in.EndsRound())
+	if len(in.Deadlocked) > 0 && slices.Equal(in.Deadlocked, s.Blockers()) {
+		p.breakDeadlock()
 	}
 	for _, candidate := range in.Next {
 		if candidate.Index == s.Array.Made && s.MembersToMake() > 0 {
@@ -105,6 +130,30 @@ func (in MembersSynced) apply(s *step) error {
 		}
 	}
 	return nil
+}
+
+// nothingHasRun reports whether no member has had a machine, and none is on its way to one.
+func (p arrayStep) nothingHasRun() bool {
+	return p.Status.Attempts == 0 && p.Status.StartedAt == nil && p.Array.AllWait()
+}
+
+// giveUpIfNoPool begins to reject an array that no pool can serve. It acts only on a fresh reading of all live members.
+func (p arrayStep) giveUpIfNoPool(allAreFresh bool) {
+	switch {
+	case !p.Array.Has(array.WaitsForPool) || !p.nothingHasRun() || p.Array.HasPendingOrders():
+	case allAreFresh:
+		p.Array.OrderAll(array.WaitsForPool, array.GiveUp)
+	default:
+		p.Array.Poll.At = p.now
+	}
+}
+
+func (p arrayStep) breakDeadlock() {
+	if p.Array.IsFullOfParked() {
+		p.stop(task.ReasonDependency)
+	} else {
+		p.Array.OrderAll(array.WaitsForTasks, array.Park)
+	}
 }
 
 // noteMember takes in the state of a member that was read.
@@ -131,16 +180,24 @@ func (p arrayStep) noteMember(member *Task) {
 	live.State = status.State
 	live.Cost = *cmp.Or(status.CostUSD, new(0.0))
 	live.OnDemandCost = *cmp.Or(status.OnDemandCostUSD, new(0.0))
-	share := member.Member().Share
-	switch {
-	case p.StopReason != "":
-		live.PendingOrder = live.PendingOrder && !p.knowsOfStop(member)
-	case share.Grant == live.Share.Grant:
-		live.PendingOrder = false
-		if share.Need > 0 { // it has no machine, so it gives back what it has not spent
-			live.Share.Need, live.Share.Limit = share.Need, member.Bill.Spent
-			p.Array.LastNeed = share.Need
+	if p.StopReason != "" {
+		live.Wait = member.wait()
+		if p.knowsOfStop(member) {
+			live.Order = array.NoOrder
 		}
+		return
+	}
+	live.NoteWait(member.wait())
+	share := member.Member().Share
+	if share.Grant != live.Share.Grant {
+		return // the member has yet to hear of its last grant
+	}
+	if live.Order == array.Update {
+		live.Order = array.NoOrder
+	}
+	if share.Need > 0 { // it has no machine, so it gives back what it has not spent
+		live.Share.Need, live.Share.Limit = share.Need, member.Bill.Spent
+		p.Array.LastNeed = share.Need
 	}
 }
 
@@ -152,42 +209,12 @@ func (p arrayStep) knowsOfStop(member *Task) bool {
 	return p.StopReason == task.ReasonBudget && member.StopReason != "" && member.Member().Share.Last
 }
 
-// countEndedMember adds a member that is over to the array's totals.
-func (p arrayStep) countEndedMember(member *Task) {
-	status := member.Status
-	p.Bill.Add(member.Bill.Spent, member.Bill.SpentOnDemand)
-	p.Status.Attempts += status.Attempts
-	p.Status.Checkpoints += status.Checkpoints
-	p.Status.Preemptions += status.Preemptions
-	p.Chores.Announced.Preemptions = p.Status.Preemptions // the member has announced its own
-	for _, warning := range status.Warnings[:min(len(status.Warnings), maxWarnings-len(p.Status.Warnings))] {
-		warning = status.ID + ": " + warning
-		p.emit(task.EventWarning, "%s", warning)
-		p.keepWarning(warning)
-	}
-	p.countResult(status.ID, status.State, Failure{Reason: status.Reason, ExitCode: status.ExitCode, Message: status.Message})
-	if p.StopReason == "" && (status.Reason == task.ReasonBudget || status.Reason == task.ReasonNoPool) {
-		p.stop(status.Reason) // the other members would fare no better
-	}
-}
-
-// countResult counts a member's final state. The first failure decides how the array ends, and the first few have events.
-func (p arrayStep) countResult(id string, state task.State, failure Failure) {
-	p.Array.Ended[state]++
-	if state == task.StateSucceeded || p.StopReason != "" {
-		return
-	}
-	failure.Message = id + ": " + failure.Message
-	p.Array.Failure = cmp.Or(p.Array.Failure, &failure)
-	if p.Array.Unsuccessful() <= maxFailureEvents {
-		e := p.emit(task.EventMemberFailed, "%s", failure.Message)
-		e.Reason, e.ExitCode = failure.Reason, failure.ExitCode
-	}
-}
-
 func (p arrayStep) makeMember(c Candidate) {
 	var share budget.Share
-	if p.Rules.Budget > 0 {
+	isParked := p.awaitsLaterMember(c)
+	if p.Rules.Budget > 0 && isParked {
+		share.Limit = budget.Least
+	} else if p.Rules.Budget > 0 {
 		share = p.Array.FirstShare(p.budgetLeft())
 	}
 	p.Array.Made++
@@ -196,7 +223,7 @@ func (p arrayStep) makeMember(c Candidate) {
 		p.countResult(derive.MemberID(p.Status.ID, c.Index), task.StateRejected, failure)
 		return
 	}
-	made := Step(Task{}, madeByArray{p.Task, c, share}, p.now, p.timing)
+	made := Step(Task{}, madeByArray{p.Task, c, share, isParked}, p.now, p.timing)
 	p.out.Members = append(p.out.Members, made)
 	if made.Task.IsOver() {
 		p.countEndedMember(&made.Task)
@@ -205,75 +232,22 @@ func (p arrayStep) makeMember(c Candidate) {
 	if len(p.Array.Live) == 0 {
 		p.Array.Poll.At = p.now.Add(p.timing.Poll)
 	}
-	p.Array.Live = append(p.Array.Live, array.Member{Index: c.Index, State: made.Task.Status.State, Share: share})
+	p.Array.Live = append(p.Array.Live, array.Member{Index: c.Index, State: made.Task.Status.State, Share: share, Wait: made.Task.wait()})
+}
+
+// awaitsLaterMember reports whether a candidate waits for a member that is made after it. It is then parked from the start.
+func (p arrayStep) awaitsLaterMember(c Candidate) bool {
+	return slices.ContainsFunc(c.Awaits, func(id string) bool {
+		arrayID, index, mayBeMember := derive.SplitMemberID(id)
+		return mayBeMember && arrayID == p.Status.ID && index > c.Index && index < p.Array.Size
+	})
 }
 
 func (p arrayStep) stopMembers() {
 	for i := range p.Array.Live {
-		p.Array.Live[i].PendingOrder = true
+		p.Array.Live[i].Order = array.Update
 	}
 	if len(p.Array.Live) > 0 {
 		p.enter(p.Status.State, p.StopReason, p.emit(task.EventStopping, "stopping its members (%s)", p.StopReason))
 	}
-}
-
-// concludeFromMembers gives its verdict to an array that has no live member and will make no more.
-func (p arrayStep) concludeFromMembers() {
-	size, succeeded, failure := p.Array.Size, p.Array.Ended[task.StateSucceeded], p.Array.Failure
-	switch {
-	case p.StopReason == task.ReasonBudget:
-		p.conclude(task.StateFailed, task.ReasonBudget,
-			"stopped within its budget: %s of %s is spent, and %d of %d members have succeeded; `stint resume` goes on with the rest",
-			budget.Dollars(p.Bill.Spent), budget.Dollars(p.Rules.Budget), succeeded, size)
-	case p.StopReason == task.ReasonNoPool && p.Status.Attempts == 0:
-		p.conclude(task.StateRejected, task.ReasonNoPool, "%s", failure.Message)
-	case failure != nil:
-		p.Status.ExitCode = failure.ExitCode
-		p.conclude(task.StateFailed, failure.Reason, "%d of %d members did not succeed; the first was %s", size-succeeded, size, failure.Message)
-	default:
-		p.Status.ExitCode = new(0)
-		p.conclude(task.StateSucceeded, "", "all %d members succeeded", size)
-	}
-}
-
-// costs returns what the status shows: the bill, and the cost of each live member when it was last read.
-func (p arrayStep) costs() (cost, onDemand float64) {
-	cost, onDemand = p.Bill.Spent, p.Bill.SpentOnDemand
-	for _, member := range p.Array.Live {
-		cost += member.Cost
-		onDemand += member.OnDemandCost
-	}
-	return cost, onDemand
-}
-
-// budgetWarningAt is now if the members together have spent most of the budget. An array learns of costs only from its members.
-func (p arrayStep) budgetWarningAt() time.Time {
-	if p.Rules.Budget == 0 || p.Bill.Warned || p.Status.CostUSD == nil {
-		return time.Time{}
-	}
-	if spent, _ := p.costs(); spent < budget.WarnAt*p.Rules.Budget {
-		return time.Time{}
-	}
-	return p.now
-}
-
-func (p arrayStep) warnOfBudget() {
-	spent, _ := p.costs()
-	p.warnOfSpending(spent)
-}
-
-func (p arrayStep) deriveStatus() {
-	p.showCosts(p.costs())
-	p.Status.Members = p.Array.Counts(p.stateOfUnmade())
-	if p.Status.State == task.StateRunning && p.StopReason == "" {
-		p.Status.Message = fmt.Sprintf("%d of %d members have ended", p.Array.Made-len(p.Array.Live), p.Array.Size)
-	}
-}
-
-// MembersDeleted says how many members of an expired array have been deleted.
-type MembersDeleted int
-
-func (in MembersDeleted) apply(s *step) error {
-	s.Array.Expiry = array.Expiry{Begun: true, Deleted: max(s.Array.Expiry.Deleted, int(in))}
-	return nil
 }

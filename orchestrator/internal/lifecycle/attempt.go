@@ -62,7 +62,7 @@ const (
 	DrainToStop
 	// DrainToMove makes way for another machine.
 	DrainToMove
-	// DrainForPreemption is for a machine that is being taken away.
+	// DrainForPreemption is for a machine that is being taken away, or is shutting down.
 	DrainForPreemption
 )
 

@@ -25,5 +25,22 @@ func (s *step) afterBackoff(tries int) time.Time { return s.now.Add(s.Backoff(tr
 
 // callLater puts off the next call to the cloud about a machine.
 func (j jobStep) callLater(m *machine.Machine) {
-	m.NextCall = machine.NextCall{At: j.afterBackoff(m.NextCall.Tries), Tries: m.NextCall.Tries + 1}
+	pause := j.Backoff(m.NextCall.Tries, j.timing)
+	if m.NeedsLaunchCall() {
+		pause = j.hurryForDeadline(pause)
+	}
+	m.NextCall = machine.NextCall{At: j.now.Add(pause), Tries: m.NextCall.Tries + 1}
+}
+
+// hurryForDeadline shortens the pause before a launch is tried again, by how little time the job can spare.
+// When a zone is lost and the cloud throttles the launches of all its tasks, those with deadlines then get through first.
+func (j jobStep) hurryForDeadline(pause time.Duration) time.Duration {
+	if j.Status.DeadlineAt == nil {
+		return pause
+	}
+	// Under throttling most tries fail, so the spare time must last for many.
+	const tries = 200
+	spare := j.Status.DeadlineAt.Sub(j.now) - j.workLeft() - j.usualBoot()
+	shortest := pause / maxBackoff // this keeps the jitter
+	return min(pause, max(spare/tries, shortest, j.timing.Retry/2))
 }

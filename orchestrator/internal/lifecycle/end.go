@@ -30,7 +30,7 @@ func (s *step) endIsDue() bool {
 	case s.Array != nil:
 		return len(s.Array.Live) == 0 && (s.StopReason != "" || s.Array.Made == s.Array.Size)
 	}
-	return s.Holder() == nil && (s.StopReason != "" || s.Job.Ran >= s.Rules.Timeout)
+	return s.Holder() == nil && (s.StopReason != "" || s.Job.Ran >= s.Rules.Timeout || s.Job.restartedTooOften())
 }
 
 // decideEnd is the only place where a task gets its final state.
@@ -43,6 +43,8 @@ func (s *step) decideEnd() {
 		s.conclude(task.StateCancelled, task.ReasonCancelled, "cancelled")
 	case s.Array != nil:
 		arrayStep{s}.concludeFromMembers()
+	case s.Job.restartedTooOften():
+		s.asJob().concludeForRestarts()
 	case s.StopReason == task.ReasonBudget:
 		s.asJob().concludeOrGoOnAfterBudgetStop()
 	default:
@@ -71,15 +73,4 @@ func (s *step) end(v verdict) {
 	for _, m := range j.Machines {
 		j.release(m)
 	}
-}
-
-// Unrunnable ends a task for which something that it needs is gone for good.
-type Unrunnable struct {
-	Reason task.Reason
-	Why    string
-}
-
-func (in Unrunnable) apply(s *step) error {
-	s.conclude(task.StateFailed, in.Reason, "%s", in.Why)
-	return ErrOver
 }

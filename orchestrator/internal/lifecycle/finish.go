@@ -16,7 +16,9 @@ import (
 type Finish struct {
 	Launch int
 	// Stopped is set if Stint stopped the script. Its exit code then means nothing.
-	Stopped  port.StopCause
+	Stopped port.StopCause
+	// Shutdown is true if what stopped it as preempted was the machine's own shutdown.
+	Shutdown bool
 	ExitCode *int
 	// Failure is set if something other than the script's exit code fails the attempt.
 	Failure task.Reason
@@ -53,7 +55,9 @@ func (in Finish) apply(s *step) error {
 	for _, warning := range in.Warnings[:min(len(in.Warnings), maxWarnings)] {
 		j.warn(a, warning)
 	}
-	if in.Stopped == port.CausePreempted {
+	if in.Stopped == port.CausePreempted && in.Shutdown {
+		j.noteShutdown(m, j.now)
+	} else if in.Stopped == port.CausePreempted {
 		j.noteStoppedByNotice(m)
 	}
 	j.endAttempt(a, j.believableRunningTime(a, in.Ran))
@@ -64,7 +68,7 @@ func (in Finish) apply(s *step) error {
 
 	// A machine that is shutting down fails scripts in ways that are not their fault.
 	ranOnAfterNotice := j.Rules.FinishOnNotice && in.ExitCode != nil
-	interrupted := in.Stopped != "" || m.Reclaim == machine.Preempted && !ranOnAfterNotice
+	interrupted := in.Stopped != "" || m.Reclaim >= machine.ShuttingDown && !ranOnAfterNotice
 	j.judgeResult(a, in, interrupted, exited)
 	if interrupted && in.Saved != nil && in.Saved.Cut {
 		j.rollBackAfterCut(a)

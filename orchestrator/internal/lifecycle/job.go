@@ -41,6 +41,10 @@ type Setbacks struct {
 	FailedBoots int
 	// Losses counts the machines that were lost, since the last checkpoint.
 	Losses int
+	// Restarts counts the machines that shut down or restarted by themselves.
+	Restarts int
+	// Pauses counts the times that the job has waited for a fault to be mended, since the script last started.
+	Pauses int
 }
 
 func (j *Job) clone() *Job {

@@ -65,7 +65,7 @@ func (in Hello) apply(s *step) error {
 		return err
 	}
 	if m.BootID != "" && m.BootID != in.BootID {
-		j.lose(m, "the machine restarted")
+		j.noteRestart(m)
 		return ErrOver
 	}
 	m.BootID, m.Revision = in.BootID, in.Revision
@@ -115,6 +115,7 @@ func (in Start) apply(s *step) error {
 	}
 	from := j.Checkpoints.newest()
 	a.advance(Running, j.now)
+	j.Setbacks.Pauses = 0
 	a.Restored, a.RestoredUnclean = from.Number, !from.isClean()
 	j.Status.Fetching = nil
 	if !j.isShown(m) {
@@ -147,9 +148,13 @@ type Heartbeat struct {
 	Launch int
 	// TakenIn, unless nil, is the time that is left after the machine's notice.
 	TakenIn *time.Duration
+	// Shutdown is true if that notice is the machine's own shutdown, and the cloud has given none.
+	Shutdown bool
 	// Ran is how long the scripts have run, by a clock that stands still while the machine sleeps.
 	Ran         time.Duration
 	ScriptEnded bool
+	// Unstopped is true if the script ended before its agent had any order to stop it.
+	Unstopped bool
 	// SaveFailure describes the last checkpoint, if it failed.
 	SaveFailure *SaveFailure
 	// Fetching is set while an input takes a while.
@@ -168,8 +173,13 @@ func (in Heartbeat) apply(s *step) error {
 	j.noteSaveFailure(a, in.SaveFailure)
 	j.noteFetching(a, in.Fetching)
 	j.noteRunningTime(a, in)
-	if in.TakenIn != nil {
+	switch {
+	case in.TakenIn != nil && in.Shutdown:
+		j.noteShutdown(m, j.now.Add(*in.TakenIn))
+	case in.TakenIn != nil:
 		j.noteAgentsNotice(m, j.now.Add(*in.TakenIn))
+	case in.Unstopped && a.Phase == Saving:
+		j.callOffMove(a)
 	}
 	if a.Phase == Ended || j.endIsDue() {
 		return ErrOver

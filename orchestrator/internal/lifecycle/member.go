@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/stint-run/stint/internal/spec/derive"
+	"github.com/stint-run/stint/orchestrator/internal/array"
 	"github.com/stint-run/stint/orchestrator/internal/budget"
 	"github.com/stint-run/stint/shared/task"
 )
@@ -14,6 +15,8 @@ type Member struct {
 	// Upload is the array's, which holds the secrets.
 	Upload string
 	Share  budget.Share
+	// Parked is true while the member has no place in its array's window. See the package array.
+	Parked bool
 }
 
 // Member returns nil unless the task is a member of an array.
@@ -80,12 +83,13 @@ func (t *Task) newMember(index int) Task {
 type madeByArray struct {
 	array *Task
 	Candidate
-	share budget.Share
+	share    budget.Share
+	isParked bool
 }
 
 func (in madeByArray) apply(s *step) error {
 	*s.Task = in.array.newMember(in.Index)
-	s.Member().Share = in.share
+	s.Member().Share, s.Member().Parked = in.share, in.isParked
 	s.Rules.Budget = in.share.Limit
 	if in.Resumes != nil {
 		s.inherit(in.Resumes)
@@ -104,10 +108,64 @@ func (in madeByArray) apply(s *step) error {
 	return nil
 }
 
+// wait returns what a member waits for, as far as its array must know.
+func (t *Task) wait() array.Wait {
+	isParked, awaitsTasks := t.Member().Parked, len(t.Awaits.Tasks) > 0
+	switch {
+	case isParked && awaitsTasks:
+		return array.Parked
+	case isParked:
+		return array.WaitsForPlace
+	case awaitsTasks:
+		return array.WaitsForTasks
+	case t.Job.Search.Mode == Hopeless:
+		return array.WaitsForPool
+	}
+	return array.NoWait
+}
+
 // HasNewsForArray reports whether the task is a member that has changed in a way that its array must act on.
 func (t *Task) HasNewsForArray(before *Task) bool {
 	if t.Member() == nil {
 		return false
 	}
-	return t.IsOver() && !before.IsOver() || t.NeedsBudget() && !before.NeedsBudget()
+	wait := t.wait()
+	waitsForArray := wait != before.wait() && (wait == array.WaitsForPool || wait == array.WaitsForPlace)
+	return waitsForArray || t.IsOver() && !before.IsOver() || t.NeedsBudget() && !before.NeedsBudget()
+}
+
+// park is an array's order to give up the member's place and share, if it still waits for other tasks.
+type park struct{}
+
+func (park) apply(s *step) error {
+	if s.wait() != array.WaitsForTasks {
+		return nil
+	}
+	member := s.Member()
+	member.Parked = true
+	s.Rules.Budget = min(s.Rules.Budget, budget.Least)
+	member.Share = budget.Share{Limit: s.Rules.Budget, Grant: member.Share.Grant}
+	s.emit(task.EventWaiting, "while it waits, it gives up its place in the array to other members")
+	return nil
+}
+
+// unpark is an array's word that a member has a place again.
+type unpark struct{}
+
+func (unpark) apply(s *step) error {
+	if s.wait() == array.WaitsForPlace && !s.IsFinal() {
+		s.Member().Parked = false
+		s.enter(task.StateQueued, "", s.emit(task.EventAdmitted, "its turn has come in the array"))
+	}
+	return nil
+}
+
+// giveUp is an array's word that no other member has found a pool either.
+type giveUp struct{}
+
+func (giveUp) apply(s *step) error {
+	if s.wait() == array.WaitsForPool {
+		s.asJob().rejectForNoPool()
+	}
+	return nil
 }

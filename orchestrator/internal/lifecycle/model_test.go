@@ -34,6 +34,9 @@ type model struct {
 	tasks map[string]*lifecycle.Task
 	// room is nil if machines are not counted.
 	room *admission.Room
+	// awaits holds what each member waits for, and syncs holds earlier readings of members, which may be applied late.
+	awaits [][]string
+	syncs  []lifecycle.Input
 	// overspent is true once a machine has been billed past its stop time, which arbitrary inputs can bring about.
 	overspent bool
 }
@@ -53,6 +56,7 @@ func begin(t *rapid.T) *model {
 		Array:     pick(m, nil, nil, &task.Array{Count: 3, MaxParallel: pick(m, 0, 1, 2)}),
 	}
 	spec.Scheduling.Provisioning = pick(m, "", task.Auto)
+	m.awaits = pick(m, [][]string{nil, nil, nil}, [][]string{{"t-2"}, {"t-0"}, nil}, [][]string{{"first"}, {"first"}, {"t-1"}})
 	submitted := lifecycle.Submitted{Spec: spec.WithDefaults(), UID: "uid"}
 	if limit := pick(m, 0, 1, 2); limit > 0 {
 		m.room = &admission.Room{Quota: port.Quota{Name: "q", Limits: []port.Limit{{Machines: &limit}}}}
@@ -126,9 +130,9 @@ func (m *model) checkTimer(t *lifecycle.Task) {
 		m.require(t, !t.WakeAt.IsZero(), "something falls due, and there is no timer")
 		m.require(t, !at.Before(t.WakeAt) || !t.WakeAt.After(m.now), "something falls due before the timer")
 	}
-	waitsForAnother := t.Ticket() != nil || t.NeedsBudget() || len(t.Awaits.Tasks) > 0
-	hasTimer := !t.WakeAt.IsZero() && t.WakeAt.Sub(m.now) <= 6*timing.Review
-	m.require(t, t.IsDone() || waitsForAnother || hasTimer, "a live task has no timer within half an hour")
+	waitsForAnother := t.Ticket() != nil || t.NeedsBudget() || len(t.Awaits.Tasks) > 0 || t.Member() != nil && t.Member().Parked
+	hasTimer := !t.WakeAt.IsZero() && t.WakeAt.Sub(m.now) <= 4*time.Hour
+	m.require(t, t.IsDone() || waitsForAnother || hasTimer, "a live task has no timer within four hours")
 }
 
 func (m *model) checkJob(before, t *lifecycle.Task) {
@@ -174,7 +178,13 @@ func (m *model) checkArray(t *lifecycle.Task) {
 		counted += count
 	}
 	m.require(t, counted == a.Size, "the counts of members do not add up to the array's size")
-	m.require(t, len(a.Live) <= a.Window, "more members are live than the window allows")
+	placed := 0
+	for index := range a.Made {
+		if member := m.member(index); !member.IsOver() && !member.Member().Parked {
+			placed++
+		}
+	}
+	m.require(t, placed <= a.Window, "more members have a place than the window allows")
 	m.require(t, a.Made == 0 || len(t.Awaits.Tasks) == 0, "a member was made before the array's dependencies had succeeded")
 	for _, live := range a.Live {
 		shared += live.Share.Limit

@@ -51,17 +51,44 @@ func (j jobStep) decideMove(holder, next *Attempt) {
 	switch {
 	case !holder.hasStarted() && toOnDemand:
 		j.cutShort(holder)
-	case holder.hasStarted() && j.isStillWorthMoving(toOnDemand):
+	case holder.Phase == Running && j.isStillWorthMoving(toOnDemand):
 		if toOnDemand {
 			j.Measures.Unsaved = max(j.Measures.Unsaved, j.unsavedWork())
 		}
 		j.makeWay(holder, task.ReasonMoved, fmt.Sprintf("to go on as attempt %d in %s", next.Number, m.Pool.Zone))
 	default:
-		j.emitAbout(m, task.EventStopping, "attempt %d is not needed after all; attempt %d goes on", next.Number, holder.Number)
-		j.release(m)
+		j.dismiss(m, holder)
 		holder.FailedMoves++
 		j.Search.NextAt = j.now.Add(j.timing.Review)
 	}
+}
+
+// dismiss releases a machine that was to take over from the holder.
+func (j jobStep) dismiss(m *machine.Machine, holder *Attempt) {
+	if next := j.AttemptOn(m); next != nil {
+		j.emitAbout(m, task.EventStopping, "attempt %d is not needed after all; attempt %d goes on", next.Number, holder.Number)
+	}
+	j.release(m)
+}
+
+// callOffMove is for a script that ended before the order to move reached it. Its agent is
+// uploading the result, which may take much longer than a move allows.
+func (j jobStep) callOffMove(holder *Attempt) {
+	if holder.Drain.Reason != DrainToMove || j.StopReason != "" {
+		return
+	}
+	for _, m := range j.Machines {
+		if j.isStandby(m) {
+			j.dismiss(m, holder)
+		}
+	}
+	holder.Drain = Drain{}
+	m := j.machineOf(holder)
+	if !j.isShown(m) {
+		j.show(m)
+	}
+	e := j.emitAbout(m, task.EventWaiting, "the move is called off, since the script has ended; waiting for attempt %d to save", holder.Number)
+	j.enter(task.StateRunning, "", e)
 }
 
 func (j jobStep) isStillWorthMoving(toOnDemand bool) bool {

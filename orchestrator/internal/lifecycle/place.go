@@ -24,7 +24,7 @@ const (
 // placeAt is when to read the market next, or zero. A job reads it when it has no machine,
 // to look for a better machine than the one it has, or because its deadline needs on-demand.
 func (j jobStep) placeAt() (at time.Time) {
-	if j.IsFinal() || j.StopReason != "" || len(j.Machines) >= maxMachines || j.waitsToBeWoken() {
+	if j.IsFinal() || j.StopReason != "" || j.restartedTooOften() || len(j.Machines) >= maxMachines || j.waitsToBeWoken() {
 		return at
 	}
 	nextRound := times.Latest(j.Search.NextAt, j.atOnce())
@@ -46,7 +46,8 @@ func (j jobStep) placeAt() (at time.Time) {
 
 // waitsToBeWoken reports whether the job wants no machine until another task, its array or its quota wakes it.
 func (j jobStep) waitsToBeWoken() bool {
-	return len(j.Awaits.Tasks) > 0 || j.NeedsBudget() || j.Quota.Ticket != nil && !j.Rules.Auto
+	isParked := j.Member != nil && j.Member.Parked
+	return len(j.Awaits.Tasks) > 0 || isParked || j.NeedsBudget() || j.Quota.Ticket != nil && !j.Rules.Auto
 }
 
 // Offered answers the action Place.
@@ -64,10 +65,19 @@ func (in Offered) apply(s *step) error {
 		return nil
 	}
 	j.beginRound()
+	if !j.lendSlotInRound(in.Room) {
+		j.place(in)
+		j.lendSlotAfterRound(in.Room)
+	}
+	return nil
+}
+
+// place requests a machine in the best pool that is left, or else sets the time to look again.
+func (j jobStep) place(in Offered) {
 	// A part of the market is used only if the rest stays away. Otherwise a moment's error could buy on-demand.
 	if in.Err != nil && (len(in.Market.Pools) == 0 || j.Search.MarketFailures < quietFailures-1) {
 		j.marketFailed(in.Err)
-		return nil
+		return
 	}
 	if steady := j.steady(); steady != nil {
 		j.reprice(j.machineOf(steady), in.Market.Pools)
@@ -80,14 +90,13 @@ func (in Offered) apply(s *step) error {
 	j.Quota.Ticket = nil
 	if len(options) == 0 {
 		j.noPoolLeft(in.Market.Pools)
-		return nil
+		return
 	}
 	if best, fits := j.claimSlot(in.Room, options); fits {
 		j.requestMachine(best)
 	} else {
 		j.waitForQuota(in.Room, options)
 	}
-	return nil
 }
 
 func (j jobStep) requestMachine(option placement.Option) {
@@ -135,6 +144,8 @@ func (j jobStep) options(market placement.Market, most int) []placement.Option {
 	wanted, steady := j.wanted(), j.steady()
 	switch {
 	case wanted == nil:
+	case steady != nil && steady.Phase == Saving: // there is nothing left to move
+		return nil
 	case work.Haste == placement.Urgent && steady == nil: // a spot machine is still on its way
 		work.Held = &placement.Held{Pool: wanted.Pool}
 	case work.Haste != placement.Urgent && (steady == nil || j.standby() != nil || !j.mayMoveForPrice(steady)):

@@ -2,7 +2,6 @@ package lifecycle
 
 import (
 	"cmp"
-	"strings"
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
@@ -24,7 +23,7 @@ func (in Noticed) apply(s *step) error {
 		j.observe(m, in.Machine)
 	default:
 		j.noteExists(m, in.Machine)
-		j.preempt(m, in.TakenAt, "the cloud gave notice")
+		j.preempt(m, in.TakenAt, preemption{why: "the cloud gave notice"})
 	}
 	return nil
 }
@@ -39,10 +38,14 @@ func (j jobStep) noteAtRisk(m *machine.Machine) {
 	j.emitAbout(m, task.EventAtRisk, "the cloud says that attempt %d in %s may soon be preempted; it goes on", j.attemptNumber(m), m.Pool.Zone)
 }
 
-const (
-	whyDrill        = "a drill"
-	whyAgentsNotice = "the machine had its notice"
-)
+// preemption is what takes a machine away.
+type preemption struct {
+	why string
+	// isDrill is true if the user asked for it. It then says nothing of the pool.
+	isDrill bool
+}
+
+var noticeToAgent = preemption{why: "the machine had its notice"}
 
 // noteAgentsNotice takes in a notice that an agent passes on. That is a preemption,
 // unless it is the notice of the machine's own stop time, and the next machine would fare no better.
@@ -55,7 +58,7 @@ func (j jobStep) noteAgentsNotice(m *machine.Machine, takenAt time.Time) {
 	case isOwnStopTime && a.Phase == Restoring && j.StopReason == "":
 		j.conclude(task.StateFailed, task.ReasonRestore, "the workdir was not restored within the machine's time limit")
 	default:
-		j.preempt(m, takenAt, whyAgentsNotice)
+		j.preempt(m, takenAt, noticeToAgent)
 	}
 }
 
@@ -65,7 +68,7 @@ func (j jobStep) noteStoppedByNotice(m *machine.Machine) {
 		j.StopReason = cmp.Or(j.StopReason, task.ReasonBudget) // the notice was of the stop time that the budget set
 	} else if m.Reclaim != machine.Preempted {
 		j.AttemptOn(m).drain(DrainForPreemption, j.now)
-		j.countPreemption(m, whyAgentsNotice)
+		j.countPreemption(m, noticeToAgent)
 	}
 }
 
@@ -89,16 +92,16 @@ func (in Drill) apply(s *step) error {
 	case a == nil:
 		return ErrNoMachine
 	case in.Hard:
-		j.preempt(j.machineOf(a), j.now, whyDrill+", with no notice")
+		j.preempt(j.machineOf(a), j.now, preemption{why: "a drill, with no notice", isDrill: true})
 	default:
-		j.preempt(j.machineOf(a), j.now.Add(j.timing.Notice), whyDrill)
+		j.preempt(j.machineOf(a), j.now.Add(j.timing.Notice), preemption{why: "a drill", isDrill: true})
 	}
 	return nil
 }
 
 // preempt begins the recovery from a preemption. An attempt that has work to save keeps the lease
 // until takenAt, while its replacement boots. Any other attempt ends at once.
-func (j jobStep) preempt(m *machine.Machine, takenAt time.Time, why string) {
+func (j jobStep) preempt(m *machine.Machine, takenAt time.Time, p preemption) {
 	if m.IsReleased() {
 		return
 	}
@@ -106,28 +109,35 @@ func (j jobStep) preempt(m *machine.Machine, takenAt time.Time, why string) {
 	wasDraining := a.isDraining()
 	a.drain(DrainForPreemption, takenAt)
 	if m.Reclaim != machine.Preempted {
-		j.countPreemption(m, why)
+		j.countPreemption(m, p)
 		j.nudge(a)
 	}
 	switch {
 	case a.hasStarted() && takenAt.After(j.now):
 	case wasDraining:
-		j.lose(m, why)
+		j.lose(m, p.why)
 	default:
 		j.cutShort(a)
 	}
 }
 
-func (j jobStep) countPreemption(m *machine.Machine, why string) {
+func (j jobStep) countPreemption(m *machine.Machine, p preemption) {
+	j.forgiveShutdown(m)
 	m.Reclaim = machine.Preempted
 	j.Status.Preemptions++
-	j.avoidPool(m)
-	if !strings.HasPrefix(why, whyDrill) {
+	j.Search.Avoid = m.Pool.Name()
+	if !p.isDrill {
+		j.reportTrouble(m)
 		j.reportLife(m, true)
 	}
-	e := j.emitAbout(m, task.EventPreempted, "attempt %d was preempted in %s: %s", j.attemptNumber(m), m.Pool.Zone, why)
-	e.Reason = task.ReasonPreempted
-	if j.steady() == nil { // otherwise the script runs on undisturbed, on another machine
-		j.enter(task.StateProvisioning, task.ReasonPreempted, e)
+	e := j.emitAbout(m, task.EventPreempted, "attempt %d was preempted in %s: %s", j.attemptNumber(m), m.Pool.Zone, p.why)
+	j.noteInterruption(task.ReasonPreempted, e)
+}
+
+// noteInterruption shows that the job needs a new machine, unless its script runs on undisturbed on another.
+func (j jobStep) noteInterruption(reason task.Reason, e *task.Event) {
+	e.Reason = reason
+	if j.steady() == nil {
+		j.enter(task.StateProvisioning, reason, e)
 	}
 }

@@ -3,6 +3,7 @@ package lifecycle_test
 import (
 	"errors"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -30,6 +31,9 @@ func (m *model) anyInput(t *lifecycle.Task) lifecycle.Input {
 	if t.Array != nil && t.Array.Made > 0 {
 		inputs = append(inputs, m.syncMembers(t, []int{rapid.IntRange(0, t.Array.Made-1).Draw(m.t, "member")}, nil))
 	}
+	if t.Array != nil && len(m.syncs) > 0 {
+		inputs = append(inputs, pick(m, m.syncs...))
+	}
 	if t.Ticket() != nil {
 		inputs = append(inputs, m.admitted(t))
 	}
@@ -49,7 +53,7 @@ func (m *model) anyWordOfTheCloud(launch int) []lifecycle.Input {
 		lifecycle.Launched{Ref: ref, Machine: seen, Err: launchErr},
 		lifecycle.Observed{
 			Launch: launch, Machine: seen, AskedAt: m.now,
-			Err: pick(m, nil, port.ErrNotFound, port.ErrThrottled), GatewayWorks: pick(m, false, true),
+			Err: pick(m, nil, port.ErrNotFound, port.ErrThrottled), GatewayWorks: pick(m, false, true), RegionIsSilent: pick(m, false, true),
 		},
 		lifecycle.Noticed{Machine: seen, TakenAt: pick(m, time.Time{}, m.now.Add(time.Minute))},
 	}
@@ -67,6 +71,8 @@ func (m *model) anyWordOfAnAgent(t *lifecycle.Task, launch int) []lifecycle.Inpu
 		lifecycle.Hello{Launch: launch, BootID: pick(m, "a", "a", "a", "b"), Revision: pick(m, 0, 1)},
 		lifecycle.Start{Launch: launch, Restored: saved.Parent},
 		lifecycle.Heartbeat{Launch: launch, TakenIn: pick(m, nil, nil, new(time.Minute)), ScriptEnded: pick(m, false, false, true)},
+		lifecycle.Heartbeat{Launch: launch, TakenIn: pick(m, nil, new(time.Minute)), Shutdown: true, ScriptEnded: true, Unstopped: true},
+		lifecycle.SecretUnreadable{Launch: launch},
 		lifecycle.Commit{Launch: launch, Saved: saved},
 		lifecycle.Finish{Launch: launch, ExitCode: new(pick(m, 0, 1)), Stopped: pick(m, "", "", port.CausePreempted), Saved: pick(m, &saved, nil)},
 	}
@@ -83,11 +89,15 @@ func (m *model) syncMembers(t *lifecycle.Task, indexes []int, cursor *int) lifec
 		if order := t.OrderFor(index); order != nil {
 			m.step(m.member(index), order)
 		}
-		synced.Seen = append(synced.Seen, m.member(index))
+		synced.Seen = append(synced.Seen, new(*m.member(index)))
 	}
 	for index := t.Array.Made; index < t.Array.Size; index++ {
-		synced.Next = append(synced.Next, lifecycle.Candidate{Index: index})
+		synced.Next = append(synced.Next, lifecycle.Candidate{Index: index, Awaits: m.awaits[index]})
 	}
+	if synced.EndsRound() {
+		synced.Deadlocked = t.Blockers() // parking a member is always safe, so the model need not prove a deadlock
+	}
+	m.syncs = append(m.syncs, synced)
 	return synced
 }
 
@@ -125,8 +135,7 @@ func (m *model) calmInput(t *lifecycle.Task) lifecycle.Input {
 	}
 	switch holder, wanted := t.Holder(), t.Wanted(); {
 	case len(t.Awaits.Tasks) > 0:
-		succeeded := lifecycle.Dependency{ID: t.Awaits.Tasks[0].ID, State: task.StateSucceeded}
-		return lifecycle.DependenciesChecked{Tasks: []lifecycle.Dependency{succeeded}}
+		return m.newsOf(t.Awaits.Tasks[0].ID)
 	case t.Ticket() != nil && m.room.Obstacle(nil, t.Ticket().Wants[0]) == "":
 		return m.admitted(t)
 	case holder != nil && holder.Phase == lifecycle.Restoring:
@@ -138,6 +147,18 @@ func (m *model) calmInput(t *lifecycle.Task) lifecycle.Input {
 		return lifecycle.Hello{Launch: wanted.Number, BootID: wanted.BootID}
 	}
 	return nil
+}
+
+// newsOf tells of the end of an awaited task, or returns nil. A task outside the model succeeds at once.
+func (m *model) newsOf(id string) lifecycle.Input {
+	dependency := lifecycle.Dependency{ID: id, State: task.StateSucceeded}
+	if strings.HasPrefix(id, "t-") {
+		if m.tasks[id] == nil || !m.tasks[id].IsFinal() {
+			return nil
+		}
+		dependency.State = m.tasks[id].Status.State
+	}
+	return lifecycle.DependenciesChecked{Tasks: []lifecycle.Dependency{dependency}}
 }
 
 // wander mixes what should happen with what may. It lets a script succeed only by chance, so that tasks live a while.
@@ -161,7 +182,7 @@ func (m *model) settle() {
 		if len(live) == 0 {
 			return
 		}
-		m.require(live[0], rounds < 600, "the task does not end")
+		m.require(live[len(live)-1], rounds < 600, "the task does not end")
 		if !m.stepCalmly(live) {
 			m.fireNextTimer(live)
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/stint-run/stint/orchestrator/internal/admission"
 	"github.com/stint-run/stint/orchestrator/internal/placement"
@@ -136,7 +137,10 @@ func (j jobStep) joinQueue(options []placement.Option, obstacle string) {
 	if obstacle == "" {
 		obstacle = "tasks before it in the queue come first, and may have reserved what is free"
 	}
-	if j.Status.State != task.StateQueued || j.Status.Reason != task.ReasonQuota {
+	j.Search.regainHope()
+	if j.Search.HasLent { // it takes turns for as long as it finds no machine, so those have no events
+		j.Status.Message = fmt.Sprintf("waiting for its turn in quota %s, to ask for a machine again: %s", j.Status.Quota, obstacle)
+	} else if j.Status.State != task.StateQueued || j.Status.Reason != task.ReasonQuota {
 		j.enter(task.StateQueued, task.ReasonQuota, j.emit(task.EventWaiting, "waiting for quota %s: %s", j.Status.Quota, obstacle))
 	}
 	// A job that leaves the provisioning to Stint looks again by itself, since what it wants changes with time.
@@ -162,12 +166,13 @@ func (in Admitted) apply(s *step) error {
 	if j.Quota.Ticket == nil || j.Quota.Ticket.Line != in.Line {
 		return nil
 	}
-	if in.Slot != nil {
-		if in.Room.Obstacle(nil, *in.Slot) != "" {
-			return ErrNoRoom
-		}
+	if in.Slot != nil && in.Room.Obstacle(nil, *in.Slot) != "" {
+		return ErrNoRoom
+	}
+	if in.Slot != nil && !j.Search.HasLent {
 		s.enter(task.StateQueued, "", s.emit(task.EventAdmitted, "its turn has come in quota %s", s.Status.Quota))
 	}
+	j.Search.RefusedAt = time.Time{}
 	j.Quota = QuotaClaim{Slot: in.Slot}
 	j.Search.NextAt = s.now
 	return nil

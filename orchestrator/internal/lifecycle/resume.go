@@ -1,30 +1,44 @@
 package lifecycle
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/stint-run/stint/orchestrator/internal/times"
 	"github.com/stint-run/stint/shared/task"
 )
 
-// These limits bound the record of a task that is resumed often, and of the last task in a long chain.
-const maxBorrowers, maxBorrowed = 100, 200
+const (
+	// MaxBorrowers bounds the record of a task that is resumed often.
+	MaxBorrowers = 100
+	// maxBorrowed bounds the record of the last task in a long chain.
+	maxBorrowed = 200
+)
 
 // Lend keeps a finished task's data for a task that is resumed from it.
-type Lend struct{ To Link }
+type Lend struct {
+	To Link
+	// Array is the task's array, if it is a member.
+	Array *Task
+	// Expired are borrowers that are known to be gone.
+	Expired []Link
+}
 
 func (in Lend) apply(s *step) error {
+	s.forgetBorrowers(in.Expired)
+	expiring := cmp.Or(in.Array, s.Task) // a member expires with its array
 	switch {
 	case !s.IsFinal():
 		return fmt.Errorf("it is %s, and only a finished task can be resumed", s.Status.State)
-	case s.Status.ExpiresAt.Sub(s.now) < min(s.timing.Settle, s.timing.Retention/2): // a sweep may be deleting it
-		return errors.New("it has expired, or is about to")
+	case expiring.IsFinal() && expiring.Status.ExpiresAt.Sub(s.now) < min(s.timing.Settle, s.timing.Retention/2):
+		return errors.New("it has expired, or is about to") // a sweep may be deleting it
 	case s.Array != nil && s.Array.Expiry.Begun:
 		return errors.New("its members have expired")
-	case len(s.Borrowers) >= maxBorrowers:
-		return fmt.Errorf("it has been resumed %d times, which is the limit", maxBorrowers)
+	case len(s.Borrowers) >= MaxBorrowers:
+		return fmt.Errorf("it has been resumed %d times, which is the limit", MaxBorrowers)
 	case len(s.Origin.Borrowed) >= maxBorrowed:
 		return errors.New("it ends too long a chain of resumed tasks; pull its workdir, and submit that")
 	}
@@ -32,15 +46,28 @@ func (in Lend) apply(s *step) error {
 	return nil
 }
 
-// PostponeExpiry keeps a finished task for a while longer, since another task still needs its data.
-type PostponeExpiry struct{}
+func (s *step) forgetBorrowers(expired []Link) {
+	s.Borrowers = slices.DeleteFunc(s.Borrowers, func(borrower Link) bool { return slices.Contains(expired, borrower) })
+}
 
-func (PostponeExpiry) apply(s *step) error {
+// PostponeExpiry keeps a finished task for a while longer, since another task still needs its data.
+type PostponeExpiry struct {
+	// Expired are borrowers that are known to be gone.
+	Expired []Link
+}
+
+func (in PostponeExpiry) apply(s *step) error {
+	s.forgetBorrowers(in.Expired)
 	if s.IsFinal() {
 		later := s.now.Add(min(s.timing.Retention, 24*time.Hour))
 		s.Status.ExpiresAt = new(times.Latest(*s.Status.ExpiresAt, later))
 	}
 	return nil
+}
+
+// HasBegunWork reports whether the task got past its dependencies, which shows that they had all succeeded.
+func (t *Task) HasBegunWork() bool {
+	return t.Status.Attempts > 0 || t.Member() != nil || t.Array != nil && t.Array.Made > 0
 }
 
 // inherit makes a checkpoint of another task this task's checkpoint 0.

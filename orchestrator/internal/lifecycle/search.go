@@ -32,6 +32,10 @@ type Search struct {
 	MarketFailures int
 	// Avoid is the pool that took or lost the last machine. It is tried last.
 	Avoid string
+	// RefusedAt is when the job first found no machine, since it last got its quota slot.
+	RefusedAt time.Time
+	// HasLent is true once the job has lent its quota slot in this search.
+	HasLent bool
 }
 
 // SearchMode is the situation that a search is in.
@@ -45,10 +49,17 @@ const (
 	Reviewing
 	// BlockedByOwnMachine means that the quota has no room until the job's old machines are gone.
 	BlockedByOwnMachine
+	// Hopeless means that the job is a member and that every pool has refused it for good.
+	// It goes on searching, and its array decides.
+	Hopeless
 )
 
-// slowestReview is the longest pause between two rounds, in units of Timing.Review.
-const slowestReview = 6
+const (
+	// slowestReview is the longest pause between two rounds, in units of Timing.Review.
+	slowestReview = 6
+	// roundsPerAmnesty is how often the pools that refused for good are asked again, since someone may have mended the account.
+	roundsPerAmnesty = 20
+)
 
 // Refusal is one pool's refusal of a launch.
 type Refusal struct {
@@ -109,19 +120,37 @@ func (j jobStep) beginRound() {
 	j.Search.ForDeadline = forDeadline
 }
 
-// endHopelessRound ends a round in which every pool refused for a reason that will not pass by itself. A job that
-// has had a machine is never given up: what ran once can run again when someone has mended the account.
+// endHopelessRound ends a round in which every pool refused for a reason that will not pass by itself.
+//
+// A job that has had a machine is never given up: what ran once can run again when someone has mended
+// the account. For the same reason a member leaves the verdict to its array, whose other members may have run.
 func (j jobStep) endHopelessRound(reason task.Reason, why string) {
-	if j.Status.Attempts == 0 && j.wanted() == nil {
-		j.conclude(task.StateRejected, task.ReasonNoPool, "no pool can serve this task: %s", j.Search.Detail)
+	neverRan := j.Status.Attempts == 0 && j.wanted() == nil
+	if neverRan && j.Member == nil {
+		j.rejectForNoPool()
 		return
 	}
 	j.Search.Refused = nil
 	j.endRound(reason, why)
+	if neverRan {
+		j.Search.Mode = Hopeless
+	}
+}
+
+func (j jobStep) rejectForNoPool() {
+	j.conclude(task.StateRejected, task.ReasonNoPool, "no pool can serve this task: %s", j.Search.Detail)
+}
+
+func (s *Search) regainHope() {
+	if s.Mode == Hopeless {
+		s.Mode = Seeking
+	}
 }
 
 // endRound tells why the job waits, and sets the time of the next round.
 func (j jobStep) endRound(reason task.Reason, why string) {
+	j.noteNoMachine()
+	j.Search.regainHope()
 	if j.wanted() == nil && (j.Status.State != task.StateQueued || j.Status.Reason != reason) {
 		j.enter(task.StateQueued, reason, j.emit(task.EventWaiting, "waiting for a machine, as %s", why))
 	}
@@ -129,12 +158,15 @@ func (j jobStep) endRound(reason task.Reason, why string) {
 	search.Refused = slices.DeleteFunc(search.Refused, Refusal.mayPass)
 	search.NextAt = j.afterBackoff(search.Rounds)
 	search.Rounds++
+	if search.Rounds%roundsPerAmnesty == 0 {
+		search.Refused = nil
+	}
 	haste := j.haste()
 	switch {
 	case haste != placement.Urgent && (search.Mode == Reviewing || haste == placement.Paced):
 		// A pool that has long been sold out tends to stay so, and is asked less often.
-		const roundsPerDoubling = 24
-		pause := max(j.now.Sub(search.Since)/roundsPerDoubling, j.timing.Review)
+		const partOfTimeWaited = 24
+		pause := max(j.now.Sub(search.Since)/partOfTimeWaited, j.timing.Review)
 		search.NextAt = j.now.Add(min(pause, slowestReview*j.timing.Review))
 		search.Avoid = ""
 	case haste == placement.Patient:
@@ -156,6 +188,7 @@ func (j jobStep) resumeSearch() {
 // noteRefusal takes in that the pool of a machine refused to launch it.
 func (j jobStep) noteRefusal(m *machine.Machine, reason task.Reason, detail string) {
 	j.Status.Refusals++
+	j.noteNoMachine()
 	j.Search.Refused = append(j.Search.Refused, Refusal{m.Pool.Name(), m.Pool.Region, reason})
 	if reason == j.Search.reasonToShow() {
 		j.Search.Detail = clip(m.Pool.Place()+": "+detail, maxMessageBytes)

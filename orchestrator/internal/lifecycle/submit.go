@@ -2,6 +2,7 @@ package lifecycle
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
@@ -22,8 +23,10 @@ type Submitted struct {
 	Files int
 	Bytes int64
 	// Resumes, unless nil, is the task whose checkpoint takes the place of a workdir.
-	Resumes  *Task
-	Announce bool
+	Resumes *Task
+	// KnownToHaveSucceeded are ids in the spec's after that need not be waited for.
+	KnownToHaveSucceeded []string
+	Announce             bool
 	// Quota is nil on a target that does not count machines.
 	Quota *port.Quota
 	// Rejected, unless empty, ends the task at once, and Why explains it.
@@ -56,7 +59,7 @@ func (in Submitted) apply(s *step) error {
 		s.conclude(task.StateRejected, in.Rejected, "%s", in.Why)
 		return nil
 	}
-	s.await(derive.Awaited(in.Spec))
+	s.await(slices.DeleteFunc(derive.Awaited(in.Spec), func(id string) bool { return slices.Contains(in.KnownToHaveSucceeded, id) }))
 	return nil
 }
 

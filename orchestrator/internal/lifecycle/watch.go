@@ -21,6 +21,8 @@ type Observed struct {
 	AskedAt time.Time
 	// GatewayWorks is true if the gateway was probed, and passed.
 	GatewayWorks bool
+	// RegionIsSilent is true if most machines in the region are silent too. It is only asked if NeedsCensus says so.
+	RegionIsSilent bool
 }
 
 func (in Observed) apply(s *step) error {
@@ -79,25 +81,10 @@ func (j jobStep) noteLateRefusal(m *machine.Machine, seen port.Machine) {
 	j.noteRefusal(m, cmp.Or(refusalReason(seen.Refusal), task.ReasonNoCapacity), seen.Refusal.Error())
 }
 
-// noteSilence counts a probe against a silent machine, and gives the machine up after enough of them.
-func (j jobStep) noteSilence(m *machine.Machine, in Observed) {
-	m.NoteProbe(in.GatewayWorks, j.now, j.timing)
-	a := j.AttemptOn(m)
-	switch {
-	case in.GatewayWorks && m.Probes == machine.ProbesToSuspect && a.holdsLease():
-		j.emitAbout(m, task.EventSuspect, "attempt %d in %s has missed its heartbeats", a.Number, m.Pool.Zone)
-	case m.Probes < machine.ProbesToLose:
-	case m.Phase() == machine.Booting:
-		j.lose(m, "no first heartbeat came within "+describe(m.BootLimit(j.timing)))
-	default:
-		j.lose(m, "it stayed silent while the gateway worked")
-	}
-}
-
 // noteGone takes in the cloud's word that a machine has ended, and bills the machine.
 func (j jobStep) noteGone(m *machine.Machine, seen port.Machine) {
 	if seen.Preempted {
-		j.preempt(m, j.now, describeTakeBack(m, seen))
+		j.noteTakenBack(m, seen)
 	}
 	if !m.IsReleased() {
 		j.noteUnexpectedEnd(m, seen)
@@ -122,11 +109,15 @@ func (j jobStep) noteGone(m *machine.Machine, seen port.Machine) {
 	m.Transition(machine.Ended, j.now, j.timing)
 }
 
-func describeTakeBack(m *machine.Machine, seen port.Machine) string {
-	if m.Pool.InCluster() {
-		return seen.Detail // a pod has many ways to go
+func (j jobStep) noteTakenBack(m *machine.Machine, seen port.Machine) {
+	switch {
+	case m.IsReleased():
+		j.forgiveShutdown(m)
+	case m.Pool.InCluster():
+		j.preempt(m, j.now, preemption{why: seen.Detail}) // a pod has many ways to go
+	default:
+		j.preempt(m, j.now, preemption{why: "the cloud took the machine back"})
 	}
-	return "the cloud took the machine back"
 }
 
 // noteUnexpectedEnd handles the end of a machine that was still wanted, and was not preempted.

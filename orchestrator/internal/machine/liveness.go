@@ -24,6 +24,8 @@ type Liveness struct {
 	HeardAt  time.Time
 	// Probes counts those that have passed since the agent was last heard.
 	Probes int
+	// VerdictHeld is true once an event has told that the machine is kept although it is silent.
+	VerdictHeld bool
 }
 
 // Silence is how long an agent may go without calling before its machine is probed.
@@ -48,6 +50,7 @@ func (m *Machine) Hear(now time.Time, timing port.Timing) {
 	if now.Sub(m.HeardAt) >= timing.Heartbeat/2 {
 		m.HeardAt = now
 		m.Probes = 0
+		m.VerdictHeld = false
 	}
 }
 
@@ -63,6 +66,9 @@ func (m *Machine) SilentAt(timing port.Timing) time.Time {
 func (m *Machine) IsSilent(now time.Time, timing port.Timing) bool {
 	return (m.phase == Booting || m.phase == Ready) && !m.SilentAt(timing).After(now)
 }
+
+// IsNearVerdict reports whether the next probe is one of the last two that lose the machine.
+func (m *Machine) IsNearVerdict() bool { return m.Probes >= ProbesToLose-2 }
 
 // NoteProbe counts a probe that passed, and sets the time of the next.
 //

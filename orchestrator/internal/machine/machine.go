@@ -67,6 +67,8 @@ const (
 	NotReclaimed Reclaim = iota
 	// AtRisk follows the cloud's hint that a preemption is likely.
 	AtRisk
+	// ShuttingDown means that the machine is going down, and that the cloud has given no notice.
+	ShuttingDown
 	Preempted
 )
 

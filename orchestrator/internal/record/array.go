@@ -1,6 +1,7 @@
 package record
 
 import (
+	"slices"
 	"time"
 
 	"github.com/stint-run/stint/orchestrator/internal/array"
@@ -28,6 +29,9 @@ type storedLive struct {
 	OnDemandCost float64     `json:"on_demand,omitempty"`
 	Share        storedShare `json:"purse,omitzero"`
 	PendingOrder bool        `json:"untold,omitempty"`
+	// Order names a pending order, unless it is array.Update.
+	Order string `json:"order,omitempty"`
+	Wait  string `json:"wait,omitempty"`
 }
 
 type storedPoll struct {
@@ -70,16 +74,27 @@ func loadArray(s *storedArray) *array.Array {
 	}
 }
 
+var (
+	waitNames = []string{
+		array.NoWait: "", array.WaitsForPool: "pool", array.WaitsForTasks: "tasks", array.Parked: "parked", array.WaitsForPlace: "place",
+	}
+	orderNames = []string{array.NoOrder: "", array.Update: "", array.Park: "park", array.Unpark: "unpark", array.GiveUp: "give_up"}
+)
+
 func storeLive(m array.Member) storedLive {
 	return storedLive{
-		Index: m.Index, State: m.State, Cost: m.Cost, OnDemandCost: m.OnDemandCost,
-		Share: storedShare(m.Share), PendingOrder: m.PendingOrder,
+		Index: m.Index, State: m.State, Cost: m.Cost, OnDemandCost: m.OnDemandCost, Share: storedShare(m.Share),
+		PendingOrder: m.Order != array.NoOrder, Order: orderNames[m.Order], Wait: waitNames[m.Wait],
 	}
 }
 
 func loadLive(s storedLive) array.Member {
-	return array.Member{
-		Index: s.Index, State: s.State, Cost: s.Cost, OnDemandCost: s.OnDemandCost,
-		Share: budget.Share(s.Share), PendingOrder: s.PendingOrder,
+	m := array.Member{
+		Index: s.Index, State: s.State, Cost: s.Cost, OnDemandCost: s.OnDemandCost, Share: budget.Share(s.Share),
+		Wait: array.Wait(max(slices.Index(waitNames, s.Wait), 0)),
 	}
+	if s.PendingOrder {
+		m.Order = max(array.Order(slices.Index(orderNames, s.Order)), array.Update)
+	}
+	return m
 }

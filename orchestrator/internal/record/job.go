@@ -37,6 +37,9 @@ type storedSearch struct {
 	Reviewing      bool            `json:"reviewing,omitempty"`
 	ForDeadline    bool            `json:"urgent,omitempty"`
 	Blocked        bool            `json:"cramped,omitempty"`
+	Hopeless       bool            `json:"hopeless,omitempty"`
+	RefusedAt      time.Time       `json:"refused_at,omitzero"`
+	HasLent        bool            `json:"has_lent,omitempty"`
 }
 
 type storedRefusal struct {
@@ -53,6 +56,7 @@ type storedTicket struct {
 type storedMember struct {
 	Upload string      `json:"upload,omitempty"`
 	Share  storedShare `json:"purse,omitzero"`
+	Parked bool        `json:"parked,omitempty"`
 }
 
 type storedShare struct {
@@ -86,6 +90,8 @@ type storedSetbacks struct {
 	Retries     int `json:"retries,omitempty"`
 	FailedBoots int `json:"boot_failures,omitempty"`
 	Losses      int `json:"losses,omitempty"`
+	Restarts    int `json:"restarts,omitempty"`
+	Pauses      int `json:"pauses,omitempty"`
 }
 
 func storeJob(j *lifecycle.Job) storedJob {
@@ -104,7 +110,7 @@ func storeJob(j *lifecycle.Job) storedJob {
 		s.Machines = append(s.Machines, storeMachine(m, j.AttemptOn(m)))
 	}
 	if j.Member != nil {
-		s.Member = &storedMember{Upload: j.Member.Upload, Share: storedShare(j.Member.Share)}
+		s.Member = &storedMember{Upload: j.Member.Upload, Share: storedShare(j.Member.Share), Parked: j.Member.Parked}
 	}
 	if j.Rollback != nil {
 		s.Rollback = &storedRollback{j.Rollback.Attempt, storedFailure(j.Rollback.Failure)}
@@ -125,7 +131,7 @@ func loadJob(s *storedJob) *lifecycle.Job {
 	}
 	j.Machines, j.Attempts = loadMachines(s.Machines)
 	if s.Member != nil {
-		j.Member = &lifecycle.Member{Upload: s.Member.Upload, Share: budget.Share(s.Member.Share)}
+		j.Member = &lifecycle.Member{Upload: s.Member.Upload, Share: budget.Share(s.Member.Share), Parked: s.Member.Parked}
 	}
 	if s.Rollback != nil {
 		j.Rollback = &lifecycle.Rollback{Attempt: s.Rollback.Attempt, Failure: lifecycle.Failure(s.Rollback.storedFailure)}
@@ -146,6 +152,9 @@ func storeSearch(s *lifecycle.Search) storedSearch {
 		Reviewing:      s.Mode == lifecycle.Reviewing,
 		ForDeadline:    s.ForDeadline,
 		Blocked:        s.Mode == lifecycle.BlockedByOwnMachine,
+		Hopeless:       s.Mode == lifecycle.Hopeless,
+		RefusedAt:      s.RefusedAt,
+		HasLent:        s.HasLent,
 	}
 }
 
@@ -160,10 +169,15 @@ func loadSearch(s *storedSearch) lifecycle.Search {
 		Repeats:        s.Repeats,
 		MarketFailures: s.MarketFailures,
 		Avoid:          s.Avoid,
+		RefusedAt:      s.RefusedAt,
+		HasLent:        s.HasLent,
 	}
-	if s.Blocked {
+	switch {
+	case s.Hopeless:
+		search.Mode = lifecycle.Hopeless
+	case s.Blocked:
 		search.Mode = lifecycle.BlockedByOwnMachine
-	} else if s.Reviewing {
+	case s.Reviewing:
 		search.Mode = lifecycle.Reviewing
 	}
 	return search

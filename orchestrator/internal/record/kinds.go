@@ -11,14 +11,16 @@ import (
 
 // The kinds of record, each with what its id is. docs/formats.md describes them.
 var (
-	Tasks   = &Kind[lifecycle.Task]{"task", newCodec(storeTask, loadTask)}         // the task's id
-	Specs   = &Kind[Spec]{"spec", plainCodec[Spec]()}                              // the task's UID
-	Uploads = &Kind[Upload]{"upload", plainCodec[Upload]()}                        // the client's choice
-	Healths = &Kind[placement.Health]{"health", newCodec(storeHealth, loadHealth)} // a region
-	Ledgers = &Kind[admission.Ledger]{"ledger", newCodec(storeLedger, loadLedger)} // a quota's name
-	Tickets = &Kind[Ticket]{"ticket", plainCodec[Ticket]()}                        // the task's UID and its line
-	Gates   = &Kind[Gate]{"gate", plainCodec[Gate]()}                              // the id that is waited for
-	Probes  = &Kind[Probe]{"probe", plainCodec[Probe]()}                           // "gateway"
+	Tasks    = &Kind[lifecycle.Task]{"task", newCodec(storeTask, loadTask)}         // the task's id
+	Specs    = &Kind[Spec]{"spec", plainCodec[Spec]()}                              // the task's UID
+	Uploads  = &Kind[Upload]{"upload", plainCodec[Upload]()}                        // the client's choice
+	Healths  = &Kind[placement.Health]{"health", newCodec(storeHealth, loadHealth)} // a region
+	Ledgers  = &Kind[admission.Ledger]{"ledger", newCodec(storeLedger, loadLedger)} // a quota's name
+	Tickets  = &Kind[Ticket]{"ticket", plainCodec[Ticket]()}                        // the task's UID and its line
+	Gates    = &Kind[Gate]{"gate", plainCodec[Gate]()}                              // the id that is waited for
+	Probes   = &Kind[Probe]{"probe", plainCodec[Probe]()}                           // "gateway"
+	Censuses = &Kind[Census]{"census", plainCodec[Census]()}                        // a region
+	Readers  = &Kind[Reader]{"reader", plainCodec[Reader]()}                        // an array's UID
 )
 
 // These are stored in streams or sent on a queue, and never rewritten.
@@ -73,6 +75,18 @@ type Waiter struct {
 // Probe is when the gateway last proved that it can write.
 type Probe struct {
 	At time.Time `json:"at"`
+}
+
+// Census counts a sample of the machines in a region whose agents have called before.
+type Census struct {
+	At     time.Time `json:"at"`
+	Silent int       `json:"silent"`
+	Heard  int       `json:"heard"`
+}
+
+// Reader lists an array whose members each have their own tasks as inputs.
+type Reader struct {
+	Task string `json:"task"`
 }
 
 // Signal is a message that the engine sends to itself. It is a task's timer,

@@ -22,8 +22,9 @@ type storedMachine struct {
 	storedLiveness
 	storedMeter
 	storedNextCall
-	AtRisk    bool `json:"at_risk,omitempty"`
-	Preempted bool `json:"preempted,omitempty"`
+	AtRisk       bool `json:"at_risk,omitempty"`
+	ShuttingDown bool `json:"shutting_down,omitempty"`
+	Preempted    bool `json:"preempted,omitempty"`
 	storedAttempt
 }
 
@@ -58,10 +59,11 @@ type storedInstance struct {
 }
 
 type storedLiveness struct {
-	BootID   string    `json:"boot,omitempty"`
-	Revision int       `json:"revision,omitempty"`
-	HeardAt  time.Time `json:"heard_at,omitzero"`
-	Probes   int       `json:"probes,omitempty"`
+	BootID      string    `json:"boot,omitempty"`
+	Revision    int       `json:"revision,omitempty"`
+	HeardAt     time.Time `json:"heard_at,omitzero"`
+	Probes      int       `json:"probes,omitempty"`
+	VerdictHeld bool      `json:"verdict_held,omitempty"`
 }
 
 type storedMeter struct {
@@ -111,6 +113,7 @@ func storeMachine(m *machine.Machine, a *lifecycle.Attempt) storedMachine {
 		storedMeter:    storedMeter(m.Meter),
 		storedNextCall: storedNextCall(m.NextCall),
 		AtRisk:         m.Reclaim == machine.AtRisk,
+		ShuttingDown:   m.Reclaim == machine.ShuttingDown,
 		Preempted:      m.Reclaim == machine.Preempted,
 	}
 	switch {
@@ -165,9 +168,12 @@ func (s *storedMachine) machine() *machine.Machine {
 	m.Liveness = machine.Liveness(s.storedLiveness)
 	m.Meter = machine.Meter(s.storedMeter)
 	m.NextCall = machine.NextCall(s.storedNextCall)
-	if s.Preempted {
+	switch {
+	case s.Preempted:
 		m.Reclaim = machine.Preempted
-	} else if s.AtRisk {
+	case s.ShuttingDown:
+		m.Reclaim = machine.ShuttingDown
+	case s.AtRisk:
 		m.Reclaim = machine.AtRisk
 	}
 	return m
@@ -220,7 +226,7 @@ func (s *storedMachine) attemptPhase() lifecycle.AttemptPhase {
 
 func (s *storedMachine) drainReason() lifecycle.DrainReason {
 	switch {
-	case s.Preempted:
+	case s.Preempted, s.ShuttingDown:
 		return lifecycle.DrainForPreemption
 	case s.Moving:
 		return lifecycle.DrainToMove

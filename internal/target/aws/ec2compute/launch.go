@@ -28,7 +28,7 @@ const leastMaxPrice = 0.001
 func (c *Compute) Launch(ctx context.Context, launch port.Launch) (port.Machine, error) {
 	request, err := c.request(ctx, launch)
 	if err == nil {
-		err = c.awaitTurn(ctx, launch.Pool.Region)
+		err = c.awaitTurn(ctx, launch)
 	}
 	if err != nil {
 		return port.Machine{}, catalog.NotAsked(err)

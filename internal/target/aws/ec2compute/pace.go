@@ -16,6 +16,8 @@ const (
 	launchEvery = time.Second / 2
 	// maxTurnWait is the longest that a function waits. A later turn is left to a timer.
 	maxTurnWait = 5 * time.Second
+	// A launch with a deadline may book a later turn, so it gets one even when all the others' turns are taken.
+	maxTurnWaitForDeadline = 15 * time.Second
 )
 
 // pace is a region's rate limit, shared by all functions through the store.
@@ -25,8 +27,8 @@ type pace struct {
 	FullAt time.Time `json:"full_at"`
 }
 
-func (c *Compute) awaitTurn(ctx context.Context, region string) error {
-	wait, err := c.takeTurn(ctx, region)
+func (c *Compute) awaitTurn(ctx context.Context, launch port.Launch) error {
+	wait, err := c.takeTurn(ctx, launch.Pool.Region, launch.HasDeadline)
 	if err != nil {
 		return err
 	}
@@ -39,7 +41,11 @@ func (c *Compute) awaitTurn(ctx context.Context, region string) error {
 }
 
 // takeTurn returns how long to wait before the launch.
-func (c *Compute) takeTurn(ctx context.Context, region string) (time.Duration, error) {
+func (c *Compute) takeTurn(ctx context.Context, region string, hasDeadline bool) (time.Duration, error) {
+	longestWait := maxTurnWait
+	if hasDeadline {
+		longestWait = maxTurnWaitForDeadline
+	}
 	c.pacing.Lock() // or the messages of one batch would conflict
 	defer c.pacing.Unlock()
 	key := port.Key{Kind: "pace", ID: region}
@@ -54,11 +60,12 @@ func (c *Compute) takeTurn(ctx context.Context, region string) (time.Duration, e
 		}
 		p.FullAt = p.FullAt.Add(launchEvery)
 		wait := p.FullAt.Sub(c.Now()) - launchBurst*launchEvery
-		if wait > maxTurnWait {
+		if wait > longestWait {
 			break
 		}
 		record.Key = key
-		if record.Data, err = json.Marshal(p); err == nil {
+		record.Data, err = json.Marshal(p)
+		if err == nil {
 			err = c.Store.Commit(ctx, port.Commit{Writes: []port.Write{{Record: record}}})
 		}
 		if !errors.Is(err, port.ErrConflict) {

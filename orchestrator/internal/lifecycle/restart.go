@@ -1,0 +1,69 @@
+package lifecycle
+
+import (
+	"time"
+
+	"github.com/stint-run/stint/orchestrator/internal/machine"
+	"github.com/stint-run/stint/shared/task"
+)
+
+// A machine that shuts down or restarts by itself is replaced, like one that is preempted. But the cause
+// is most likely the script, so the pool is not blamed, and the job does not go on in this way for ever.
+
+const (
+	maxRestarts = 3
+	// restartsForgivenAfter is how long a machine must have lived for its restart to start the count again.
+	restartsForgivenAfter = 6 * time.Hour
+)
+
+// noteShutdown takes in that a machine is shutting down, with no notice from the cloud. Its attempt may save until a time.
+func (j jobStep) noteShutdown(m *machine.Machine, by time.Time) {
+	if m.Reclaim >= machine.ShuttingDown {
+		return
+	}
+	a := j.AttemptOn(m)
+	a.drain(DrainForPreemption, by)
+	m.Reclaim = machine.ShuttingDown
+	j.countRestart(m)
+	j.noteInterruption(task.ReasonLost, j.emitAbout(m, task.EventStopping,
+		"the machine of attempt %d in %s is shutting down, and the cloud has given no notice", a.Number, m.Pool.Zone))
+	if !a.hasStarted() {
+		j.cutShort(a)
+	}
+}
+
+// noteRestart takes in that a machine has booted a second time. Its workdir is not trusted, so the machine is given up.
+func (j jobStep) noteRestart(m *machine.Machine) {
+	const why = "the machine restarted"
+	a := j.AttemptOn(m)
+	if a.isDraining() || !a.holdsLease() {
+		j.lose(m, why)
+		return
+	}
+	j.cutShort(a)
+	j.countRestart(m)
+	j.enter(task.StateProvisioning, task.ReasonLost, j.emitAbout(m, task.EventLost, "attempt %d in %s was lost: %s", a.Number, m.Pool.Zone, why))
+}
+
+func (j jobStep) countRestart(m *machine.Machine) {
+	if j.now.Sub(m.LaunchedAt) >= restartsForgivenAfter {
+		j.Setbacks.Restarts = 0
+	}
+	j.Setbacks.Restarts++
+	j.Search.Avoid = m.Pool.Name()
+}
+
+// forgiveShutdown is for a shutdown that turns out to have been a preemption.
+func (j jobStep) forgiveShutdown(m *machine.Machine) {
+	if m.Reclaim == machine.ShuttingDown {
+		j.Setbacks.Restarts = max(j.Setbacks.Restarts-1, 0)
+	}
+}
+
+func (j *Job) restartedTooOften() bool { return j.Setbacks.Restarts >= maxRestarts }
+
+func (j jobStep) concludeForRestarts() {
+	j.conclude(task.StateFailed, task.ReasonLost,
+		"%d machines were shut down or restarted, and not by the cloud; a script must not run reboot, shutdown or poweroff, "+
+			"so put what needs a reboot into the machine's image", j.Setbacks.Restarts)
+}
