@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [aws, chaos, gcp, install, kube, planted, s3, torch, web]
+  build-tags: [aws, chaos, gcp, install, kube, planted, s3, torch, upgrade, web]
 linters:
   default: standard
   enable: [bodyclose, copyloopvar, errorlint, gocritic, misspell, nolintlint, revive, rowserrcheck, unconvert, unparam, usestdlibvars]

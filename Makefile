@@ -31,9 +31,9 @@ TOFU ?= tofu
 TOFU_FLAGS ?=
 DIST ?= dist
 PLUGINS ?= $(HOME)/.terraform.d/plugins
-TAGS := aws,chaos,gcp,install,kube,planted,s3,torch,web
+TAGS := aws,chaos,gcp,install,kube,planted,s3,torch,upgrade,web
 
-.PHONY: build test test-s3 test-aws test-gcp test-kube test-web test-terraform test-install test-torch test-instants race sim planted chaos dist install-provider lint fuzz bench build-aws build-agents build-gcp $(ACCOUNT_GOALS)
+.PHONY: build test test-s3 test-aws test-gcp test-kube test-web test-terraform test-upgrade test-install test-torch test-instants race sim planted chaos dist install-provider lint fuzz bench build-aws build-agents build-gcp $(ACCOUNT_GOALS)
 
 build:
 	go build -o bin/stint ./cmd/stint
@@ -60,6 +60,10 @@ test-web:
 
 test-terraform:
 	PATH="$$(.ci/tools gcp):$$PATH" go -C infra/provider test -count 1 -parallel 4 .
+
+# The first release is built from the repository's history.
+test-upgrade:
+	go test -count 1 -tags upgrade -run TestUpgrade ./cmd/stint
 
 test-install:
 	go test -count 1 -timeout 30m -tags install -run TestInstall ./cmd/stint

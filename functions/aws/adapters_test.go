@@ -25,6 +25,7 @@ import (
 	"github.com/stint-run/stint/internal/target/aws/sqsqueue"
 	"github.com/stint-run/stint/internal/target/config"
 	. "github.com/stint-run/stint/internal/testing/testkit"
+	"github.com/stint-run/stint/internal/testing/upgrade"
 	"github.com/stint-run/stint/shared/task"
 )
 
@@ -244,4 +245,8 @@ func TestLaunchesKeepToEC2sRateAcrossFunctions(t *testing.T) {
 	if calls := len(a.front.Calls("ec2:RunInstances")); calls <= 5 || calls > 15 {
 		t.Errorf("%d of 24 launches reached EC2", calls)
 	}
+}
+
+func TestTasksOfTheFirstReleaseAreTakenOver(t *testing.T) {
+	upgrade.TakeOver(t, newAccount(t).function(settings.API, "api").ports.Store)
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/stint-run/stint/internal/target/gcp/gcptest"
 	"github.com/stint-run/stint/internal/target/gcp/queue"
 	. "github.com/stint-run/stint/internal/testing/testkit"
+	"github.com/stint-run/stint/internal/testing/upgrade"
 	"github.com/stint-run/stint/shared/task"
 )
 
@@ -246,4 +247,8 @@ func TestALostAnswerMakesOneMachineThoughGoogleForgetsTheRequest(t *testing.T) {
 	Equal(t, path.Base(instance.Zone), Must(compute.List(d.ctx))[0].Pool.Zone)
 	d.Stop(instance, true)
 	Equal(t, Must(compute.Describe(d.ctx, machine.Ref)).Preempted, true)
+}
+
+func TestTasksOfTheFirstReleaseAreTakenOver(t *testing.T) {
+	upgrade.TakeOver(t, newDeployment(t).function(worker).ports.Store)
 }

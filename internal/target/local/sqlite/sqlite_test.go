@@ -10,6 +10,7 @@ import (
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/internal/port/porttest"
 	. "github.com/stint-run/stint/internal/testing/testkit"
+	"github.com/stint-run/stint/internal/testing/upgrade"
 )
 
 func openTemp(t *testing.T) *DB {
@@ -74,4 +75,8 @@ func TestANewerFormatIsRefused(t *testing.T) {
 	OK(t, db.Close())
 	_, err := Open(t.Context(), path)
 	Contains(t, err.Error(), "format 99", "newer version")
+}
+
+func TestTasksOfTheFirstReleaseAreTakenOver(t *testing.T) {
+	upgrade.TakeOver(t, uncached{openTemp(t)})
 }
