@@ -79,13 +79,17 @@ func pickTurn(room admission.Room, lines []*line) (*line, *admission.Slot) {
 
 // linesInTurn returns the lines whose heads were found, in the order of their turns. indexLags is true if
 // the ledger counts tasks in a line and the index shows none. known holds the lines that were read before.
-func (e *Engine) linesInTurn(ctx context.Context, room admission.Room, known map[string]*line) (lines []*line, indexLags bool, err error) {
+func (e *Engine) linesInTurn(
+	ctx context.Context, room admission.Room, known map[string]*line,
+) (lines []*line, indexLags bool, err error) {
 	if limits := room.Limits(); len(limits) > 0 && limits[0].Used >= max(limits[0].Limit, 1) {
 		return nil, false, nil // every machine is in use, so nothing need be read
 	}
 	for _, name := range slices.Sorted(maps.Keys(room.Lines)) {
 		if known[name] == nil {
-			listing := port.Listing{Kind: record.Tickets.Name, Group: name, Limit: min(room.Lines[name], maxAdmissions) + 1}
+			listing := port.Listing{
+				Kind: record.Tickets.Name, Group: name, Limit: min(room.Lines[name], maxAdmissions) + 1,
+			}
 			listed, err := e.d.Store.List(ctx, listing)
 			if err != nil {
 				return nil, false, err

@@ -84,7 +84,9 @@ func (a agents) Wanted(ctx context.Context, owner port.Owner) error {
 }
 
 func (a agents) Start(ctx context.Context, owner port.Owner, start agentapi.Start) (agentapi.Orders, error) {
-	return a.applyForOrders(ctx, owner, lifecycle.Start{Launch: owner.Launch, Restored: start.Restored, Damage: start.Damage})
+	return a.applyForOrders(ctx, owner, lifecycle.Start{
+		Launch: owner.Launch, Restored: start.Restored, Damage: start.Damage,
+	})
 }
 
 func (a agents) Heartbeat(ctx context.Context, owner port.Owner, beat agentapi.Heartbeat) (agentapi.Orders, error) {
@@ -114,7 +116,8 @@ func (a agents) Finish(ctx context.Context, owner port.Owner, finish agentapi.Fi
 		return agentapi.Orders{}, err
 	}
 	if len(finish.Failure) > maxCodeBytes || len(finish.Stopped) > maxCodeBytes {
-		return agentapi.Orders{}, wire.Errorf(wire.CodeInvalid, "failure and stopped are codes, of up to %d bytes", maxCodeBytes)
+		return agentapi.Orders{}, wire.Errorf(wire.CodeInvalid, "failure and stopped are codes, of up to %d bytes",
+			maxCodeBytes)
 	}
 	return a.applyForOrders(ctx, owner, lifecycle.Finish{
 		Launch:      owner.Launch,
@@ -145,7 +148,9 @@ func checkSaved(saved *agentapi.Saved) (*lifecycle.Saved, error) {
 		Save: saved.Save, SHA256: saved.SHA256, Parent: saved.Parent, Kind: saved.Kind, Request: saved.Request,
 		Files: saved.Files, Bytes: saved.Bytes, Uploaded: saved.Uploaded,
 		Worked: time.Duration(saved.Worked), Held: time.Duration(saved.Held), Interval: time.Duration(saved.Interval),
-		Flaws: lifecycle.Flaws{Warning: saved.Warning, Caught: saved.Caught, Cut: saved.Cut, Abandoned: saved.Abandoned},
+		Flaws: lifecycle.Flaws{
+			Warning: saved.Warning, Caught: saved.Caught, Cut: saved.Cut, Abandoned: saved.Abandoned,
+		},
 	}, nil
 }
 
@@ -178,7 +183,8 @@ func (a agents) applyForOrders(ctx context.Context, owner port.Owner, in lifecyc
 	return orders, nil
 }
 
-// Grants lets the holder write under its own attempt, and read the checkpoints of its task and of the tasks that are its inputs.
+// Grants lets the holder write under its own attempt, and read the
+// checkpoints of its task and of the tasks that are its inputs.
 func (a agents) Grants(ctx context.Context, owner port.Owner, request wire.GrantRequest) (wire.Grants, error) {
 	v, holder, err := a.findHolder(ctx, owner)
 	readable := v

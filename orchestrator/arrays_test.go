@@ -43,7 +43,8 @@ func TestAMemberThatIsRefusedForAWhileStopsNoOther(t *testing.T) {
 
 // chain is an array whose member i takes the result of the task from[i].
 func chain(id string, parallel int, more string, from ...string) string {
-	return fmt.Sprintf("{id: %s, script: x, array: {matrix: {FROM: [%s]}, max_parallel: %d}, inputs: [{from: 'task:${FROM}', to: in}]%s}",
+	return fmt.Sprintf(
+		"{id: %s, script: x, array: {matrix: {FROM: [%s]}, max_parallel: %d}, inputs: [{from: 'task:${FROM}', to: in}]%s}",
 		id, strings.Join(from, ", "), parallel, more)
 }
 
@@ -76,7 +77,9 @@ func TestMembersMayWaitForMembersThatAreNotMadeYet(t *testing.T) {
 		"directly":       {chain("a", 2, "", "base", "a-3", "a-3", "base")},
 		"in reverse":     {chain("a", 1, "", "a-1", "a-2", "a-3", "a-4", "base")},
 		"under a budget": {chain("a", 2, ", budget_usd: 9", "a-3", "a-3", "a-3", "base")},
-		"through a task": {chain("a", 2, "", "between", "between", "between", "base"), "{id: between, script: x, after: a-3}"},
+		"through a task": {
+			chain("a", 2, "", "between", "between", "between", "base"), "{id: between, script: x, after: a-3}",
+		},
 		"through a task, under a budget": {
 			chain("a", 2, ", budget_usd: 9", "between", "between", "base"), "{id: between, script: x, after: a-2}",
 		},
@@ -99,10 +102,13 @@ func TestAnArrayWhoseMembersCanNeverRunEnds(t *testing.T) {
 		tasks []string
 		want  string
 	}{
-		"a cycle of members":  {[]string{chain("a", 1, "", "a-2", "base", "a-0")}, "2 of 3 members did not succeed"},
-		"a cycle with a task": {[]string{chain("a", 1, "", "between"), "{id: between, script: x, after: a}"}, "it waited for between"},
+		"a cycle of members": {[]string{chain("a", 1, "", "a-2", "base", "a-0")}, "2 of 3 members did not succeed"},
+		"a cycle with a task": {
+			[]string{chain("a", 1, "", "between"), "{id: between, script: x, after: a}"}, "it waited for between",
+		},
 		"too many that wait": {
-			[]string{chain("a", 1, "", append(slices.Repeat([]string{"a-1200"}, 1200), "base")...)}, "1000 of its members wait",
+			[]string{chain("a", 1, "", append(slices.Repeat([]string{"a-1200"}, 1200), "base")...)},
+			"1000 of its members wait",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

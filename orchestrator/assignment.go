@@ -58,7 +58,8 @@ func (v *visit) assignCheckpoints(work *agentapi.Assignment, spec task.Spec) {
 	if kept := v.task.Checkpoints.Kept; len(kept) > 0 {
 		work.Caught = kept[0].Caught
 	}
-	// A client of the first release must still be able to pull the tasks that it submits, and the results of a queue's tasks.
+	// A client of the first release must still be able to pull the
+	// tasks that it submits, and the results of a queue's tasks.
 	work.ManifestFormat = min(v.cachedSpec.ManifestFormat, checkpoint.PagedFormat)
 	if v.cachedSpec.Queued {
 		work.ManifestFormat, work.PlainLast = checkpoint.PagedFormat, true
@@ -94,7 +95,8 @@ func (v *visit) secrets(ctx context.Context, spec task.Spec) (map[string]string,
 	return values, nil
 }
 
-// assignData adds the inputs and the place to publish to. The secrets that are for those go into their options, and not to the script.
+// assignData adds the inputs and the place to publish to.
+// The secrets that are for those go into their options, and not to the script.
 func assignData(work *agentapi.Assignment, spec task.Spec) {
 	withSecrets := func(field string, remote task.Remote) agentapi.Remote {
 		remote.Options = maps.Clone(remote.Options)
@@ -112,7 +114,9 @@ func assignData(work *agentapi.Assignment, spec task.Spec) {
 		if id, isTask := derive.SourceTask(in); isTask {
 			work.Inputs = append(work.Inputs, agentapi.Input{Task: id, To: in.To})
 		} else {
-			work.Inputs = append(work.Inputs, agentapi.Input{From: withSecrets(derive.InputField(i), in.From), To: in.To})
+			work.Inputs = append(work.Inputs, agentapi.Input{
+				From: withSecrets(derive.InputField(i), in.From), To: in.To,
+			})
 		}
 	}
 	if spec.Publish != nil {

@@ -40,7 +40,9 @@ func (e *Engine) renewCensus(ctx context.Context, entry *record.Entry[record.Cen
 		return err
 	}
 	// A cloud need not say where a listed machine is.
-	listed = slices.DeleteFunc(slices.Clone(listed), func(m port.Machine) bool { return m.Pool.Region != region && m.Pool.Region != "" })
+	listed = slices.DeleteFunc(slices.Clone(listed), func(m port.Machine) bool {
+		return m.Pool.Region != region && m.Pool.Region != ""
+	})
 	census := record.Census{At: entry.Value.At}
 	sampled := min(len(listed), censusSize)
 	for i := range sampled {

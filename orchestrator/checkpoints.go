@@ -65,7 +65,9 @@ func refuseArray(t *lifecycle.Task) error {
 	if t.Array == nil {
 		return nil
 	}
-	return wire.Errorf(wire.CodeConflict, "task %s is an array, and each of its members has checkpoints of its own; name one, such as %s", t.Status.ID, derive.MemberID(t.Status.ID, 0))
+	return wire.Errorf(wire.CodeConflict,
+		"task %s is an array, and each of its members has checkpoints of its own; name one, such as %s",
+		t.Status.ID, derive.MemberID(t.Status.ID, 0))
 }
 
 // keptCheckpoint says which there are, if the one with that number is not among them.
@@ -81,7 +83,8 @@ func keptCheckpoint(t *lifecycle.Task, number int) (lifecycle.Checkpoint, error)
 	if len(numbers) == 0 {
 		numbers = append(numbers, "none")
 	}
-	return c, wire.Errorf(wire.CodeConflict, "task %s has no checkpoint %d; it keeps: %s", t.Status.ID, number, strings.Join(numbers, ", "))
+	return c, wire.Errorf(wire.CodeConflict, "task %s has no checkpoint %d; it keeps: %s",
+		t.Status.ID, number, strings.Join(numbers, ", "))
 }
 
 func (u users) Checkpoints(ctx context.Context, id string) (userapi.Checkpoints, error) {

@@ -24,7 +24,10 @@ func (r *rig) kept() (numbers []int) {
 func TestOlderCheckpointsAreKeptEverFurtherApart(t *testing.T) {
 	r := newRig(t)
 	vm := r.running("t")
-	want := map[int][]int{3: {1, 2, 3}, 10: {4, 8, 9, 10}, 60: {32, 48, 56, 58, 59, 60}, 1100: {768, 1024, 1072, 1088, 1096, 1098, 1099, 1100}}
+	want := map[int][]int{
+		3: {1, 2, 3}, 10: {4, 8, 9, 10}, 60: {32, 48, 56, 58, 59, 60},
+		1100: {768, 1024, 1072, 1088, 1096, 1098, 1099, 1100},
+	}
 	for n := 1; n <= 1100; n++ {
 		OK(t, r.commit(vm))
 		if want[n] != nil {
@@ -65,7 +68,9 @@ func TestARequestForACheckpointAlwaysGetsAnAnswer(t *testing.T) {
 	Equal(t, requests(), userapi.CheckpointRequests{Asked: 1, Answered: 1, Number: 2})
 
 	Must(users.RequestCheckpoint(r.ctx, "t"))
-	Must(agents.Heartbeat(r.ctx, vm.Owner, agentapi.Heartbeat{Failure: &agentapi.SaveFailure{Save: 3, Message: "full", Request: 2}}))
+	Must(agents.Heartbeat(r.ctx, vm.Owner, agentapi.Heartbeat{
+		Failure: &agentapi.SaveFailure{Save: 3, Message: "full", Request: 2},
+	}))
 	Equal(t, requests(), userapi.CheckpointRequests{Asked: 2, Answered: 2, Failure: "full"})
 
 	Must(users.RequestCheckpoint(r.ctx, "t"))
@@ -88,7 +93,9 @@ func TestASharedUploadGoesWithItsLastTask(t *testing.T) {
 	OK(t, r.Bucket.Put(r.ctx, prefix+"0", nil))
 	submit := func(n int) error {
 		spec := task.Spec{ID: fmt.Sprint("t", n), Script: "x"}
-		_, _, err := users.Submit(r.ctx, userapi.Submission{Spec: spec, SharedUpload: id, Workdir: strings.Repeat("a", 64)})
+		_, _, err := users.Submit(r.ctx, userapi.Submission{
+			Spec: spec, SharedUpload: id, Workdir: strings.Repeat("a", 64),
+		})
 		return err
 	}
 	for _, n := range []int{0, 1, 1} { // a repeated submission is no further user
@@ -114,7 +121,8 @@ func TestASharedUploadGoesWithItsLastTask(t *testing.T) {
 func TestOnlyReadersThatKnowPagedManifestsGetThem(t *testing.T) {
 	r := newRig(t)
 	for id, format := range map[string]int{"old": 0, "new": 2, "newer": 3} {
-		_, _, err := r.engine.Users().Submit(r.ctx, userapi.Submission{Spec: task.Spec{ID: id, Script: "x"}, ManifestFormat: format})
+		_, _, err := r.engine.Users().Submit(r.ctx,
+			userapi.Submission{Spec: task.Spec{ID: id, Script: "x"}, ManifestFormat: format})
 		OK(t, err)
 	}
 	OK(t, r.engine.Intake(r.ctx, port.Message{ID: "queued", Body: []byte("script: x")}))

@@ -9,7 +9,8 @@ import (
 	"github.com/stint-run/stint/orchestrator/internal/record"
 )
 
-// maxWalk is the most tasks that a search through dependencies reads. The client finds a cycle of any length within one file.
+// maxWalk is the most tasks that a search through dependencies reads.
+// The client finds a cycle of any length within one file.
 const maxWalk = 2000
 
 // findCycle returns a path from the task through those that it waits for and back to itself, or nil.

@@ -65,7 +65,8 @@ func (w *deadlockWalk) isShutOut(id string) bool {
 	return index >= a.Made
 }
 
-// read returns what a task waits for. A member of another array that has no place also waits for the members that block that array.
+// read returns what a task waits for.
+// A member of another array that has no place also waits for the members that block that array.
 func (w *deadlockWalk) read(ctx context.Context, id string) ([]string, error) {
 	if ids, known := w.waitsFor[id]; known || len(w.waitsFor) >= maxWalk {
 		return ids, nil

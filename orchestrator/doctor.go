@@ -32,9 +32,12 @@ func (u users) Doctor(ctx context.Context) userapi.Diagnosis {
 		port.Found("store", cmp.Or(agents(u).Health(ctx), listErr, groupErr, eventsErr), redeploy),
 		port.Found("bucket", cmp.Or(ignoreNotFound(bucketErr), grantErr), redeploy),
 		port.Found("secret store", ignoreNotFound(secretsErr), redeploy),
-		port.Found("gateway", u.d.ProbeGateway(ctx), "machines must be able to call it without credentials: read its log, and "+redeploy),
-		port.Found("timers", u.checkTimers(ctx), "run `stint sweep`; if that helps only for a while, turn the signal queue's trigger and the sweep's schedule back on"),
-		port.Found("dead letters", u.checkDeadLetters(ctx), "run `stint sweep`, which tries them again and says why one fails"),
+		port.Found("gateway", u.d.ProbeGateway(ctx),
+			"machines must be able to call it without credentials: read its log, and "+redeploy),
+		port.Found("timers", u.checkTimers(ctx),
+			"run `stint sweep`; if that helps only for a while, turn the signal queue's trigger and the sweep's schedule back on"),
+		port.Found("dead letters", u.checkDeadLetters(ctx),
+			"run `stint sweep`, which tries them again and says why one fails"),
 	}
 	if u.d.Examine != nil {
 		findings = append(findings, u.d.Examine(ctx)...)
@@ -45,7 +48,8 @@ func (u users) Doctor(ctx context.Context) userapi.Diagnosis {
 func (e *Engine) checkTimers(ctx context.Context) error {
 	late, err := e.d.Store.Due(ctx, e.now().Add(-neglect), port.DueKey{}, 1)
 	if len(late) > 0 {
-		return fmt.Errorf("%s %s has been due since %s", late[0].Key.Kind, late[0].Key.ID, late[0].Due.Format(time.RFC3339))
+		return fmt.Errorf("%s %s has been due since %s",
+			late[0].Key.Kind, late[0].Key.ID, late[0].Due.Format(time.RFC3339))
 	}
 	return err
 }

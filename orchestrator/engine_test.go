@@ -50,13 +50,15 @@ func atEveryCall(t *testing.T, fault func(r *rig, do func() error) error, check 
 	for nth := 1; ; nth++ {
 		r, calls, hit := newRig(t), 0, ""
 		r.around = func(call string, do func() error) error {
-			if calls++; calls != nth {
+			calls++
+			if calls != nth {
 				return do()
 			}
 			hit = fmt.Sprintf("call %d (%s)", nth, call)
 			return fault(r, do)
 		}
-		if r.liveOut(); hit == "" {
+		r.liveOut()
+		if hit == "" {
 			return
 		}
 		if live := r.liveMachines() + r.status("t").LiveMachines; live > 0 {
@@ -73,7 +75,8 @@ func TestAFailureOfAnyCallFailsNoTaskAndLeaksNothing(t *testing.T) {
 	} {
 		atEveryCall(t, fault, func(r *rig, call string) {
 			if s := r.status("t"); s.State != task.StateSucceeded || s.Preemptions != 1 || len(r.Cloud.VMs) != 2 {
-				t.Errorf("%s %s: %s after %d preemptions, with %d machines", call, name, s.State, s.Preemptions, len(r.Cloud.VMs))
+				t.Errorf("%s %s: %s after %d preemptions, with %d machines",
+					call, name, s.State, s.Preemptions, len(r.Cloud.VMs))
 			}
 		})
 	}
@@ -116,7 +119,8 @@ func TestGrantsReachOnlyTheAttemptsOwnData(t *testing.T) {
 	r := newRig(t)
 	mine, other := r.running("mine"), r.running("other")
 	ask := func(vm *fake.VM, method, key string) wire.Code {
-		if _, err := r.engine.Agents().Grants(r.ctx, vm.Owner, wire.GrantRequest{Method: method, Keys: []string{key}}); err != nil {
+		if _, err := r.engine.Agents().Grants(r.ctx, vm.Owner,
+			wire.GrantRequest{Method: method, Keys: []string{key}}); err != nil {
 			return wire.AsError(err).Code
 		}
 		return "granted"
@@ -143,13 +147,16 @@ func TestGrantsReachOnlyTheAttemptsOwnData(t *testing.T) {
 
 // withUpload submits a task with a secret and an object in its upload.
 func (r *rig) withUpload(id, upload string) error {
-	opened := Must(r.engine.Users().OpenUpload(r.ctx, upload, userapi.NewUpload{Secrets: map[string]string{"KEY": "hunter2"}}))
+	opened := Must(r.engine.Users().OpenUpload(r.ctx, upload, userapi.NewUpload{
+		Secrets: map[string]string{"KEY": "hunter2"},
+	}))
 	OK(r.t, r.Bucket.Put(r.ctx, opened.Prefix+"0", []byte("manifest")))
 	if id == "" {
 		return nil
 	}
 	_, _, err := r.engine.Users().Submit(r.ctx, userapi.Submission{
-		Spec: task.Spec{ID: id, Script: "x", Secrets: map[string]string{"KEY": "env:KEY"}}, Upload: upload, Workdir: anySum,
+		Spec: task.Spec{ID: id, Script: "x", Secrets: map[string]string{"KEY": "env:KEY"}}, Upload: upload,
+		Workdir: anySum,
 	})
 	return err
 }
@@ -202,7 +209,9 @@ func TestNothingIsLeftOnceAllHasExpired(t *testing.T) {
 	OK(t, r.withUpload("t", wire.RandomID())) // the same task again: this upload is dropped at once
 	OK(t, r.withUpload("", wire.RandomID()))  // and this one is never claimed
 	Equal(t, len(r.Secrets), 2)
-	_, _, err := r.engine.Users().Submit(r.ctx, userapi.Submission{Spec: task.Spec{ID: "thief", Script: "x"}, Upload: upload})
+	_, _, err := r.engine.Users().Submit(r.ctx, userapi.Submission{
+		Spec: task.Spec{ID: "thief", Script: "x"}, Upload: upload,
+	})
 	Equal(t, wire.AsError(err).Code, wire.CodeConflict)
 	OK(t, r.engine.Intake(r.ctx, port.Message{ID: "not an id!", Body: []byte("junk")}))
 	Must(r.engine.Users().Cancel(r.ctx, "t"))
@@ -212,7 +221,8 @@ func TestNothingIsLeftOnceAllHasExpired(t *testing.T) {
 	r.now = r.now.Add(30 * 24 * time.Hour)
 	Equal(t, Must(r.engine.Users().Sweep(r.ctx, false)), userapi.SweepReport{TasksDeleted: 2, UploadsDeleted: 1})
 	Equal(t, r.Bucket.Keys(), nil)
-	Equal(t, len(r.Secrets)+r.Store.Len(record.Tasks.Name)+r.Store.Len(record.Specs.Name)+r.Store.Len(record.Uploads.Name), 0)
+	Equal(t, len(r.Secrets)+r.Store.Len(record.Tasks.Name)+r.Store.Len(record.Specs.Name)+
+		r.Store.Len(record.Uploads.Name), 0)
 	OK(t, r.withUpload("t", wire.RandomID()))
 	Equal(t, r.status("t").Seq, 1)
 }
@@ -253,7 +263,8 @@ func TestPruningKeepsThreeCheckpointsAndASaveUnderWay(t *testing.T) {
 	var parentKey string
 	for save := 1; save <= 6; save++ {
 		WriteFiles(t, dir, map[string]string{"step": fmt.Sprint(save)})
-		snapshot := Must(checkpoint.Save(r.ctx, r.Bucket, fmt.Sprint(prefix, save, "/"), checkpoint.Folder{Path: dir}, parent))
+		snapshot := Must(checkpoint.Save(r.ctx, r.Bucket, fmt.Sprint(prefix, save, "/"),
+			checkpoint.Folder{Path: dir}, parent))
 		if save < 6 {
 			key, sum, err := snapshot.Seal(r.ctx)
 			OK(t, err)

@@ -91,7 +91,8 @@ func (s *sweep) expireMember(ctx context.Context, v *visit, index int) (needed b
 	return false, m.delete(ctx)
 }
 
-// isNeeded reports whether a task that was resumed from this one is still there, or a live task has or will have it as an input.
+// isNeeded reports whether a task that was resumed from this one
+// is still there, or a live task has or will have it as an input.
 func (s *sweep) isNeeded(ctx context.Context, v *visit) (needed bool, expiredBorrowers []lifecycle.Link, err error) {
 	expiredBorrowers, err = v.expiredBorrowers(ctx)
 	if err != nil {
@@ -123,7 +124,8 @@ func (v *visit) expiredBorrowers(ctx context.Context) (expired []lifecycle.Link,
 	return expired, nil
 }
 
-// delete removes a task with all that is its own. The task's record goes last, so that after a failure a later sweep finishes the job.
+// delete removes a task with all that is its own.
+// The task's record goes last, so that after a failure a later sweep finishes the job.
 func (v *visit) delete(ctx context.Context) error {
 	origin := v.task.Origin
 	errs := []error{v.deletePrefix(ctx, v.task.Prefix()), v.d.Store.DeleteEvents(ctx, v.task.UID)}

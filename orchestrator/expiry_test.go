@@ -49,7 +49,9 @@ func TestABacklogOfExpiredTasksKeepsTheSweepFromNothingElse(t *testing.T) {
 	r.now = r.now.Add(time.Hour)
 	Must(r.submit("{id: timer-lost, script: x}"))
 	r.queue = nil
-	orphan := port.Launch{Owner: port.Owner{Task: "gone", UID: "gone", Launch: 1}, Boot: port.Boot{StopAt: r.now.Add(day)}}
+	orphan := port.Launch{
+		Owner: port.Owner{Task: "gone", UID: "gone", Launch: 1}, Boot: port.Boot{StopAt: r.now.Add(day)},
+	}
 	Must(r.Cloud.Launch(r.ctx, orphan))
 	r.Intake.Dead = []port.Message{{ID: "dead", Body: []byte("script: x")}}
 
@@ -78,7 +80,9 @@ func TestABacklogOfExpiredTasksKeepsTheSweepFromNothingElse(t *testing.T) {
 func TestNoFailingJobOfTheSweepStopsAnother(t *testing.T) {
 	for _, failing := range []string{"store.Due", "queue.Redrive"} {
 		r := newRig(t)
-		orphan := port.Launch{Owner: port.Owner{Task: "gone", UID: "gone", Launch: 1}, Boot: port.Boot{StopAt: r.now.Add(day)}}
+		orphan := port.Launch{
+			Owner: port.Owner{Task: "gone", UID: "gone", Launch: 1}, Boot: port.Boot{StopAt: r.now.Add(day)},
+		}
 		Must(r.Cloud.Launch(r.ctx, orphan))
 		r.around = func(call string, do func() error) error {
 			if call == failing {
@@ -133,7 +137,8 @@ func TestATaskForgetsBorrowersThatHaveExpired(t *testing.T) {
 
 func TestResultsStayForMembersThatAreNotMadeYet(t *testing.T) {
 	r := newRig(t)
-	r.submitAll("{id: early, script: x}", "{id: late, script: x}", "{id: parts, script: x, array: {count: 2}}", "{id: unused, script: x}")
+	r.submitAll("{id: early, script: x}", "{id: late, script: x}", "{id: parts, script: x, array: {count: 2}}",
+		"{id: unused, script: x}")
 	r.work(succeeds)
 	r.submitAll(chain("a", 1, ", timeout: 100d", "early", "late", "parts-1"))
 	first := r.boot(r.newestVM())
@@ -149,7 +154,9 @@ func TestResultsStayForMembersThatAreNotMadeYet(t *testing.T) {
 
 func TestResumeSaysAtOnceThatAnInputHasExpired(t *testing.T) {
 	for name, c := range map[string]struct{ text, refusal string }{
-		"an input":                       {"{id: t, script: x, inputs: [{from: 'task:old', to: in}]}", "its input task:old has expired"},
+		"an input": {
+			"{id: t, script: x, inputs: [{from: 'task:old', to: in}]}", "its input task:old has expired",
+		},
 		"a member's input":               {chain("t", 2, "", "new", "old"), "its input task:old has expired"},
 		"only a finished member's input": {chain("t", 2, "", "old", "new"), ""},
 		"a task that it only came after": {"{id: t, script: x, after: old}", ""},

@@ -16,7 +16,9 @@ const grantLasts = 15 * time.Minute
 var keyTail = regexp.MustCompile(`^\d{1,12}(/\d{1,12}){0,2}$`)
 
 // grant signs a request if every key is under a prefix that is allowed for its method.
-func (e *Engine) grant(ctx context.Context, request wire.GrantRequest, allowed map[string][]string) (wire.Grants, error) {
+func (e *Engine) grant(
+	ctx context.Context, request wire.GrantRequest, allowed map[string][]string,
+) (wire.Grants, error) {
 	if len(request.Keys) > wire.MaxGrants {
 		return wire.Grants{}, wire.Errorf(wire.CodeInvalid, "more than the limit of %d keys", wire.MaxGrants)
 	}

@@ -15,7 +15,9 @@ import (
 const sourcesAtOnce = 100
 
 // Sources says where the results are of a task that is one of the caller's inputs.
-func (a agents) Sources(ctx context.Context, owner port.Owner, query agentapi.SourceQuery) (page agentapi.Sources, err error) {
+func (a agents) Sources(
+	ctx context.Context, owner port.Owner, query agentapi.SourceQuery,
+) (page agentapi.Sources, err error) {
 	reader, _, err := a.findHolder(ctx, owner)
 	if err != nil {
 		return page, err
@@ -50,7 +52,8 @@ func (a agents) Sources(ctx context.Context, owner port.Owner, query agentapi.So
 	return page, nil
 }
 
-// source returns a task that the visit's task has declared as an input, or a member of such a task. Any other is denied.
+// source returns a task that the visit's task has declared as an input, or a member of such a task.
+// Any other is denied.
 func (v *visit) source(ctx context.Context, id string) (*visit, error) {
 	spec, err := v.spec(ctx)
 	if err != nil {

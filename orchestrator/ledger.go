@@ -15,7 +15,8 @@ import (
 // loadedLedger is a quota's ledger as it was last read or committed.
 type loadedLedger struct {
 	entry record.Entry[admission.Ledger]
-	// room is the same ledger with the quota's limits. Inputs point to it, so a step that is tried again sees what was read again.
+	// room is the same ledger with the quota's limits.
+	// Inputs point to it, so a step that is tried again sees what was read again.
 	room admission.Room
 }
 

@@ -22,7 +22,9 @@ func (u users) List(ctx context.Context, query userapi.TaskQuery) (userapi.TaskP
 	size, search := 0, strings.ToLower(query.Search)
 	statuses := statusReader{u.Engine, map[string]*time.Time{}}
 	for range maxListReads {
-		listing := port.Listing{Kind: record.Tasks.Name, Group: string(query.State), Before: page.Next, Limit: query.Limit}
+		listing := port.Listing{
+			Kind: record.Tasks.Name, Group: string(query.State), Before: page.Next, Limit: query.Limit,
+		}
 		if search != "" {
 			listing.Limit = max(listing.Limit, searchPage)
 		}

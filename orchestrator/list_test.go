@@ -11,7 +11,8 @@ import (
 
 func TestAListIsFilteredAndPagedWithNoneLost(t *testing.T) {
 	r := newRig(t)
-	r.submitAll("{id: old, script: x, labels: {Team: Vision}}", "{id: a, script: x, array: {count: 200}}", "{id: new, script: x, name: A Vision}")
+	r.submitAll("{id: old, script: x, labels: {Team: Vision}}", "{id: a, script: x, array: {count: 200}}",
+		"{id: new, script: x, name: A Vision}")
 	list := func(query userapi.TaskQuery) (ids []string, pages int) {
 		for ; pages == 0 || query.Cursor != ""; pages++ {
 			page := Must(r.engine.Users().List(r.ctx, query))
@@ -45,8 +46,10 @@ func TestTheTailOfLogsIsFoundInFewReads(t *testing.T) {
 		r.deliver() // a second attempt, which has written nothing
 		r.around = func(call string, do func() error) error { reads += strings.Count(call, "bucket"); return do() }
 		page := Must(r.engine.Users().Logs(r.ctx, "t", userapi.LogQuery{Tail: true}))
-		if string(page.Data) != want || page.Skipped != (segments > 2) || page.Progress != userapi.CaughtUp || reads > 30 {
-			t.Errorf("of %d segments: %q, skipped %v, after %d reads", segments, strings.Fields(string(page.Data)), page.Skipped, reads)
+		if string(page.Data) != want || page.Skipped != (segments > 2) || page.Progress != userapi.CaughtUp ||
+			reads > 30 {
+			t.Errorf("of %d segments: %q, skipped %v, after %d reads",
+				segments, strings.Fields(string(page.Data)), page.Skipped, reads)
 		}
 	}
 }

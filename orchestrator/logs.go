@@ -34,7 +34,8 @@ func (u users) Logs(ctx context.Context, id string, query userapi.LogQuery) (use
 		return v.membersLogs(ctx, query)
 	}
 	if query.Attempt > v.task.Status.Attempts && (!query.Follow || v.task.IsFinal()) {
-		return userapi.LogPage{}, wire.Errorf(wire.CodeNotFound, "task %s has no attempt %d: it has had %d", id, query.Attempt, v.task.Status.Attempts)
+		return userapi.LogPage{}, wire.Errorf(wire.CodeNotFound, "task %s has no attempt %d: it has had %d",
+			id, query.Attempt, v.task.Status.Attempts)
 	}
 	skipped := false
 	if query.Tail && query.Cursor == "" {
@@ -48,7 +49,8 @@ func (u users) Logs(ctx context.Context, id string, query userapi.LogQuery) (use
 	return page, err
 }
 
-// tail returns a cursor near the end of one attempt's logs, or of all attempts' if only is 0. It also says whether anything is before the cursor.
+// tail returns a cursor near the end of one attempt's logs, or of all attempts' if only is 0.
+// It also says whether anything is before the cursor.
 func (v *visit) tail(ctx context.Context, only int) (cursor string, skipped bool, err error) {
 	const enoughBytes, mostSteps = 64 << 10, 32
 	attempt, size := max(cmp.Or(only, v.task.Status.Attempts), 1), 0
@@ -98,7 +100,8 @@ func (v *visit) membersLogs(ctx context.Context, query userapi.LogQuery) (userap
 		}
 	}
 	page := userapi.LogPage{Progress: userapi.More}
-	for reads := 0; page.Progress == userapi.More && reads < maxPageReads && len(page.Data) < agentapi.MaxLogSegment; reads++ {
+	for reads := 0; page.Progress == userapi.More && reads < maxPageReads &&
+		len(page.Data) < agentapi.MaxLogSegment; reads++ {
 		if index >= v.task.Array.Made {
 			page.Progress = userapi.CaughtUp
 			if v.task.IsFinal() {
@@ -142,7 +145,8 @@ func (v *visit) logs(ctx context.Context, query userapi.LogQuery, reads *int) (u
 		}
 	}
 	page := userapi.LogPage{Progress: userapi.More}
-	for ; page.Progress == userapi.More && *reads < maxPageReads && len(page.Data) < maxPageBytes-agentapi.MaxLogSegment; *reads++ {
+	for ; page.Progress == userapi.More && *reads < maxPageReads &&
+		len(page.Data) < maxPageBytes-agentapi.MaxLogSegment; *reads++ {
 		data, err := v.readObject(ctx, v.task.LogPrefix(attempt)+strconv.Itoa(segment), agentapi.MaxLogSegment)
 		switch {
 		case err == nil:

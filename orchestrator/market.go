@@ -118,7 +118,8 @@ func (v *visit) reportHealth(ctx context.Context) {
 	for _, report := range v.outbox.reports {
 		if region := report.Pool.Region; !slices.Contains(regions, region) {
 			regions = append(regions, region)
-			v.logFailure("write health", record.Update(ctx, v.d.Store, v.contention(triesForAHint), record.Healths, region, v.addReports))
+			v.logFailure("write health",
+				record.Update(ctx, v.d.Store, v.contention(triesForAHint), record.Healths, region, v.addReports))
 		}
 	}
 }

@@ -26,7 +26,9 @@ func (e *Engine) survey(ctx context.Context, spec task.Spec) (placement.Market, 
 	switch {
 	case errors.Is(err, port.ErrInvalid):
 		problem.Message = strings.Replace(err.Error(), port.ErrInvalid.Error()+": ", "", 1)
-	case err == nil && spec.BudgetUSD > 0 && !slices.ContainsFunc(market.Pools, func(p port.Pool) bool { return p.Price != nil }):
+	case err == nil && spec.BudgetUSD > 0 && !slices.ContainsFunc(market.Pools, func(p port.Pool) bool {
+		return p.Price != nil
+	}):
 		problem = task.Problem{Field: "budget_usd", Message: "can't be kept, since no pool's price is known"}
 	default:
 		return market, err
@@ -34,7 +36,8 @@ func (e *Engine) survey(ctx context.Context, spec task.Spec) (placement.Market, 
 	return market, &task.InvalidError{Problems: []task.Problem{problem}}
 }
 
-// Admit reports only what would surely reject the task. If the cloud is slow or fails, the task is given the benefit of the doubt.
+// Admit reports only what would surely reject the task.
+// If the cloud is slow or fails, the task is given the benefit of the doubt.
 func (u users) Admit(ctx context.Context, spec task.Spec) error {
 	_, err := u.survey(ctx, spec.WithDefaults())
 	if _, invalid := errors.AsType[*task.InvalidError](err); invalid {

@@ -33,7 +33,8 @@ func (e *Engine) checkQuotaName(spec task.Spec) []task.Problem {
 	if spec.Quota == "" || slices.Contains(names, spec.Quota) {
 		return nil
 	}
-	message := fmt.Sprintf("%s is not one of the deployment's quotas, %v%s", spec.Quota, names, strict.Suggest(spec.Quota, names))
+	message := fmt.Sprintf("%s is not one of the deployment's quotas, %v%s",
+		spec.Quota, names, strict.Suggest(spec.Quota, names))
 	return []task.Problem{{Field: "quota", Message: message}}
 }
 
@@ -63,7 +64,9 @@ func (u users) Quotas(ctx context.Context) (userapi.Quotas, error) {
 		if err != nil {
 			return all, err
 		}
-		all.Quotas = append(all.Quotas, task.Quota{Name: q.Name, Waiting: ledger.room.Waiting(), Limits: ledger.room.Limits()})
+		all.Quotas = append(all.Quotas, task.Quota{
+			Name: q.Name, Waiting: ledger.room.Waiting(), Limits: ledger.room.Limits(),
+		})
 	}
 	return all, nil
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// A task keeps its inputs from expiring by waiting at their gates. A member that is not made yet waits
-// at no gate. So an array whose members have inputs of their own is listed as a reader, and the sweep works those inputs out.
+// A task keeps its inputs from expiring by waiting at their gates. A member that is not made yet waits at no gate.
+// So an array whose members have inputs of their own is listed as a reader, and the sweep works those inputs out.
 
 // newReader returns the write that lists an array as a reader.
 func newReader(array lifecycle.Link) port.Write {

@@ -13,7 +13,8 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// prepareResume completes the first input of a task that resumes another. It returns the write that keeps the other's data.
+// prepareResume completes the first input of a task that resumes another.
+// It returns the write that keeps the other's data.
 func (e *Engine) prepareResume(ctx context.Context, s userapi.Submission, in *lifecycle.Submitted) (port.Write, error) {
 	v, err := users{e}.findMade(ctx, s.Resume)
 	if err != nil {
@@ -65,7 +66,8 @@ func checkResumable(t *lifecycle.Task, s userapi.Submission) error {
 		wants = s.Spec.Array.Size()
 	}
 	if has != wants {
-		return wire.Errorf(wire.CodeInvalid, "array: task %s has %d members, and one that resumes it must have as many, not %d", s.Resume, has, wants)
+		return wire.Errorf(wire.CodeInvalid,
+			"array: task %s has %d members, and one that resumes it must have as many, not %d", s.Resume, has, wants)
 	}
 	if s.Checkpoint == nil {
 		return nil
@@ -80,11 +82,13 @@ func (v *visit) checkInputsRemain(ctx context.Context, spec task.Spec) error {
 	if gone == "" || err != nil {
 		return err
 	}
-	return wire.Errorf(wire.CodeConflict, "task %s can't be resumed: its input task:%s has expired, or was never submitted; "+
-		"submit a task with that id first", v.id(), gone)
+	return wire.Errorf(wire.CodeConflict,
+		"task %s can't be resumed: its input task:%s has expired, or was never submitted; "+
+			"submit a task with that id first", v.id(), gone)
 }
 
-// findGoneInput returns the id of such an input, or "". Of an array it looks at the members that will run, until it has read enough tasks.
+// findGoneInput returns the id of such an input, or "".
+// Of an array it looks at the members that will run, until it has read enough tasks.
 func (v *visit) findGoneInput(ctx context.Context, spec task.Spec) (string, error) {
 	const mostReads = 200
 	isGone := map[string]bool{}
@@ -135,7 +139,8 @@ func (v *visit) memberMustRun(ctx context.Context, index int) (bool, error) {
 	return member == nil || member.Status.State != task.StateSucceeded, err
 }
 
-// expiredDependencies returns the ids in a spec's after that the visit's task has seen succeed, and that have expired since.
+// expiredDependencies returns the ids in a spec's after that the
+// visit's task has seen succeed, and that have expired since.
 func (v *visit) expiredDependencies(ctx context.Context, spec task.Spec) (ids []string, err error) {
 	if len(spec.After) == 0 || !v.task.HasBegunWork() {
 		return nil, nil

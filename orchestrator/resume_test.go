@@ -14,7 +14,10 @@ import (
 )
 
 func (r *rig) resume(id, from string) error {
-	spec := task.Spec{ID: id, Script: "x", Estimate: task.Duration(time.Hour), Deadline: task.Deadline{After: task.Duration(55 * time.Minute)}}
+	spec := task.Spec{
+		ID: id, Script: "x", Estimate: task.Duration(time.Hour),
+		Deadline: task.Deadline{After: task.Duration(55 * time.Minute)},
+	}
 	_, _, err := r.engine.Users().Submit(r.ctx, userapi.Submission{Spec: spec, Resume: from})
 	return err
 }
@@ -38,9 +41,11 @@ func TestAResumedTaskReadsItsFormersDataAndKeepsIt(t *testing.T) {
 	Must(r.hello(second, "boot"))
 	OK(t, r.start(second))
 	// The forty minutes count as done, so the deadline is in reach, and on spot.
-	Equal(t, fmt.Sprintln(r.status("second").ResumedFrom, r.status("second").DeadlineUnreachable, second.Pool.Provisioning, r.lastKey[second] == key), "first false spot true\n")
+	Equal(t, fmt.Sprintln(r.status("second").ResumedFrom, r.status("second").DeadlineUnreachable,
+		second.Pool.Provisioning, r.lastKey[second] == key), "first false spot true\n")
 	Must(r.engine.Agents().Grants(r.ctx, second.Owner, wire.GrantRequest{Method: http.MethodGet, Keys: []string{key}}))
-	_, err := r.engine.Agents().Grants(r.ctx, second.Owner, wire.GrantRequest{Method: http.MethodPut, Keys: []string{key}})
+	_, err := r.engine.Agents().Grants(r.ctx, second.Owner,
+		wire.GrantRequest{Method: http.MethodPut, Keys: []string{key}})
 	Equal(t, wire.Is(err, wire.CodeDenied), true)
 	for range 4 { // so that it no longer keeps the borrowed checkpoint itself
 		OK(t, r.commit(second))
@@ -71,7 +76,8 @@ func TestAPlanIsWhatTheTaskThenDoes(t *testing.T) {
 	for _, p := range plan.Pools {
 		order += fmt.Sprintln(p.Zone, p.Provisioning, *p.Price, p.Later)
 	}
-	Equal(t, order, "east-b spot 0.5 false\neast-a spot 1 true\nwest-a spot 1 true\neast-a on_demand 3 true\neast-b on_demand 3 true\nwest-a on_demand 3 true\n")
+	Equal(t, order,
+		"east-b spot 0.5 false\neast-a spot 1 true\nwest-a spot 1 true\neast-a on_demand 3 true\neast-b on_demand 3 true\nwest-a on_demand 3 true\n")
 	Equal(t, fmt.Sprintf("%.2f %.2f", *plan.ExpectedCostUSD, *plan.OnDemandCostUSD), "5.05 30.25")
 	Equal(t, r.Store.Len(record.Tasks.Name), 0)
 

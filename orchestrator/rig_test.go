@@ -53,7 +53,10 @@ var (
 )
 
 func newRig(t testing.TB) *rig {
-	r := &rig{t: t, ctx: t.Context(), now: epoch, beating: map[*fake.VM]bool{}, saves: map[*fake.VM]int{}, lastKey: map[*fake.VM]string{}}
+	r := &rig{
+		t: t, ctx: t.Context(), now: epoch, beating: map[*fake.VM]bool{}, saves: map[*fake.VM]int{},
+		lastKey: map[*fake.VM]string{},
+	}
 	r.startedAt, r.endedAt = map[*fake.VM]time.Time{}, map[*fake.VM]time.Time{}
 	r.Deployment = fake.NewDeployment(func() time.Time { return r.now }, "east-a", "east-b", "west-a")
 	ports := r.Ports()
@@ -122,7 +125,8 @@ func (r *rig) status(id string) task.Status { return Must(r.peek().Status(r.ctx,
 
 // hello reports whether the machine got the lease.
 func (r *rig) hello(vm *fake.VM, boot string) (bool, error) {
-	welcome, err := r.engine.Agents().Hello(r.ctx, vm.Owner, agentapi.Hello{Boot: boot, Revision: agentapi.AgentRevision})
+	welcome, err := r.engine.Agents().Hello(r.ctx, vm.Owner,
+		agentapi.Hello{Boot: boot, Revision: agentapi.AgentRevision})
 	r.beating[vm] = err == nil
 	if welcome.Assignment != nil && len(welcome.Assignment.Checkpoints) > 0 && r.saves[vm] == 0 {
 		r.lastKey[vm] = welcome.Assignment.Checkpoints[0].Key
@@ -144,7 +148,10 @@ func (r *rig) start(vm *fake.VM) error {
 var anySum = strings.Repeat("0", 64)
 
 func (r *rig) nextSave(vm *fake.VM) *agentapi.Saved {
-	return &agentapi.Saved{Save: r.saves[vm] + 1, Parent: r.lastKey[vm], SHA256: anySum, Files: 1, Worked: r.news(vm).Ran, Kind: task.CheckpointTimed, Caught: r.caught}
+	return &agentapi.Saved{
+		Save: r.saves[vm] + 1, Parent: r.lastKey[vm], SHA256: anySum, Files: 1, Worked: r.news(vm).Ran,
+		Kind: task.CheckpointTimed, Caught: r.caught,
+	}
 }
 
 func (r *rig) commit(vm *fake.VM) error {
@@ -159,7 +166,8 @@ func (r *rig) commit(vm *fake.VM) error {
 func (r *rig) finish(vm *fake.VM, code int, stopped port.StopCause, ran time.Duration) error {
 	saved := r.nextSave(vm)
 	saved.Kind, saved.Cut = "", len(r.caught) > 0 // the engine tells the kind from the result
-	_, err := r.engine.Agents().Finish(r.ctx, vm.Owner, agentapi.Finish{ExitCode: &code, Stopped: stopped, Saved: saved, Ran: task.Duration(ran)})
+	_, err := r.engine.Agents().Finish(r.ctx, vm.Owner,
+		agentapi.Finish{ExitCode: &code, Stopped: stopped, Saved: saved, Ran: task.Duration(ran)})
 	return err
 }
 
@@ -167,7 +175,9 @@ func (r *rig) notice(vm *fake.VM, takenIn time.Duration) {
 	vm.Preempted = true
 	vm.End(r.now.Add(takenIn))
 	notice := port.Notice{Machine: vm.Seen(r.now), TakenAt: vm.EndsAt}
-	r.queue = append(r.queue, queued{at: r.now, handle: func(ctx context.Context, _ port.Message) error { return r.engine.Notice(ctx, notice) }})
+	r.queue = append(r.queue, queued{at: r.now, handle: func(ctx context.Context, _ port.Message) error {
+		return r.engine.Notice(ctx, notice)
+	}})
 }
 
 // running submits a task and takes it as far as its script running.

@@ -126,7 +126,9 @@ func (s *scenario) play(words []string) (err error) {
 	case "submit":
 		_, err = s.submit(strings.Join(rest, " "))
 	case "enqueue": // MESSAGE-ID BODY
-		s.queue = append(s.queue, queued{port.Message{ID: rest[0], Body: []byte(strings.Join(rest[1:], " "))}, s.now, s.engine.Intake})
+		s.queue = append(s.queue, queued{
+			port.Message{ID: rest[0], Body: []byte(strings.Join(rest[1:], " "))}, s.now, s.engine.Intake,
+		})
 	case "wait":
 		s.wait(Must(time.ParseDuration(rest[0])))
 	case "name-tasks":
@@ -135,7 +137,8 @@ func (s *scenario) play(words []string) (err error) {
 		s.say("%v", s.status(taskID(rest)).Members)
 	case "queue":
 		quota := Must(users.Quotas(s.ctx)).Quotas[0]
-		s.say("%d of %d machines are in use, and %d tasks wait", quota.Limits[0].Used, quota.Limits[0].Limit, quota.Waiting)
+		s.say("%d of %d machines are in use, and %d tasks wait",
+			quota.Limits[0].Used, quota.Limits[0].Limit, quota.Waiting)
 	case "cancel": // [ID]
 		_, err = users.Cancel(s.ctx, taskID(rest))
 	case "drill":
@@ -147,8 +150,10 @@ func (s *scenario) play(words []string) (err error) {
 	case "status": // [ID]
 		var status task.Status
 		if status, err = users.Status(s.ctx, taskID(rest)); err == nil {
-			s.say("%s, attempts %d, preemptions %d, refusals %d, checkpoints %d, live machines %d, cost $%.2f", status.State,
-				status.Attempts, status.Preemptions, status.Refusals, status.Checkpoints, status.LiveMachines, *status.CostUSD)
+			s.say("%s, attempts %d, preemptions %d, refusals %d, checkpoints %d, live machines %d, cost $%.2f",
+				status.State,
+				status.Attempts, status.Preemptions, status.Refusals, status.Checkpoints, status.LiveMachines,
+				*status.CostUSD)
 		}
 	case "catches": // FILE..., which are half written in the checkpoints that follow
 		s.caught = rest
@@ -176,7 +181,8 @@ func (s *scenario) play(words []string) (err error) {
 		s.Cloud.NoSpot = rest[0] == "out"
 	case "price": // ZONE-INDEX USD, or none for an unknown one
 		pool := &s.Cloud.Offered[Must(strconv.Atoi(rest[0]))]
-		if pool.Price = nil; len(rest) > 1 {
+		pool.Price = nil
+		if len(rest) > 1 {
 			pool.Price = new(Must(strconv.ParseFloat(rest[1], 64)))
 		}
 	case "works": // DURATION, with a checkpoint each minute on the machine that has the lease
@@ -190,7 +196,9 @@ func (s *scenario) play(words []string) (err error) {
 		s.queue = nil
 	case "plant-orphan":
 		owner := port.Owner{Task: rest[0], UID: "old-" + rest[0], Launch: 1}
-		_, err = s.Cloud.Launch(s.ctx, port.Launch{Owner: owner, Pool: s.Cloud.Offered[0], Boot: port.Boot{StopAt: s.now.Add(time.Hour)}})
+		_, err = s.Cloud.Launch(s.ctx, port.Launch{
+			Owner: owner, Pool: s.Cloud.Offered[0], Boot: port.Boot{StopAt: s.now.Add(time.Hour)},
+		})
 	default:
 		err = s.playMachine(s.Cloud.VMs[Must(strconv.Atoi(strings.TrimPrefix(words[0], "vm")))-1], rest)
 	}
@@ -230,16 +238,20 @@ func (s *scenario) playMachine(vm *fake.VM, words []string) error {
 	case "gets-notice":
 		s.notice(vm, 2*time.Minute)
 	case "has-no-container":
-		_, err := s.engine.Agents().Finish(s.ctx, vm.Owner, agentapi.Finish{Failure: task.ReasonContainer, Message: "no container"})
+		_, err := s.engine.Agents().Finish(s.ctx, vm.Owner,
+			agentapi.Finish{Failure: task.ReasonContainer, Message: "no container"})
 		return err
 	case "has-a-copy-that-ends":
-		return s.engine.Notice(s.ctx, port.Notice{Machine: port.Machine{Ref: port.Ref{Owner: vm.Owner, ID: "copy"}, State: port.Ended}})
+		return s.engine.Notice(s.ctx, port.Notice{
+			Machine: port.Machine{Ref: port.Ref{Owner: vm.Owner, ID: "copy"}, State: port.Ended},
+		})
 	case "is-at-risk":
 		return s.engine.Notice(s.ctx, port.Notice{Machine: vm.Seen(s.now), AtRisk: true})
 	case "restores-for-ever":
 		Must(s.hello(vm, "boots"))
 		s.wait(vm.Boot.StopAt.Sub(s.now) - 2*time.Minute)
-		_, err := s.engine.Agents().Heartbeat(s.ctx, vm.Owner, agentapi.Heartbeat{TakenIn: new(task.Duration(2 * time.Minute))})
+		_, err := s.engine.Agents().Heartbeat(s.ctx, vm.Owner,
+			agentapi.Heartbeat{TakenIn: new(task.Duration(2 * time.Minute))})
 		return err
 	case "only-saves":
 		s.endedAt[vm] = s.now
@@ -252,7 +264,8 @@ func (s *scenario) playMachine(vm *fake.VM, words []string) error {
 		s.beating[vm] = false
 	case "beats":
 		orders, err := s.engine.Agents().Heartbeat(s.ctx, vm.Owner, s.news(vm))
-		if s.beating[vm] = err == nil; orders.Stop != "" {
+		s.beating[vm] = err == nil
+		if orders.Stop != "" {
 			s.say("%s is told to stop (%s) within %s", vm.ID, orders.Stop, orders.StopIn)
 		}
 		return err

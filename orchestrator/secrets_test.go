@@ -24,7 +24,8 @@ func TestACloudsSecretNeedsNoClientAndOutlivesItsTask(t *testing.T) {
 	}
 	_, err := r.hello(vm, "boot")
 	Equal(t, wire.Is(err, wire.CodeUnavailable), true)
-	Equal(t, Must(r.engine.Agents().Hello(r.ctx, vm.Owner, agentapi.Hello{Boot: "boot"})).Assignment.Secrets, map[string]string{"TOKEN": "value"})
+	Equal(t, Must(r.engine.Agents().Hello(r.ctx, vm.Owner, agentapi.Hello{Boot: "boot"})).Assignment.Secrets,
+		map[string]string{"TOKEN": "value"})
 	OK(t, r.start(vm))
 	OK(t, r.finish(vm, 0, "", 0))
 	r.deliver()

@@ -128,7 +128,9 @@ func TestATaskWithSavedWorkWaitsForASecretAndInTheEndFails(t *testing.T) {
 func TestAScriptThatRebootsItsMachineFailsSoonAndBlamesNoPool(t *testing.T) {
 	shuttingDown := agentapi.Heartbeat{TakenIn: new(task.Duration(90 * time.Second)), Shutdown: true}
 	finish := func(r *rig, vm *fake.VM) {
-		Must(r.engine.Agents().Finish(r.ctx, vm.Owner, agentapi.Finish{Stopped: port.CausePreempted, Shutdown: true, Saved: r.nextSave(vm)}))
+		Must(r.engine.Agents().Finish(r.ctx, vm.Owner, agentapi.Finish{
+			Stopped: port.CausePreempted, Shutdown: true, Saved: r.nextSave(vm),
+		}))
 	}
 	for name, reboot := range map[string]func(*rig, *fake.VM){
 		"with a heartbeat": func(r *rig, vm *fake.VM) {
@@ -163,7 +165,9 @@ func TestAShutdownThatTheCloudOwnsUpToIsAPreemption(t *testing.T) {
 	r.submitAll("{script: x}")
 	for range 5 {
 		vm := r.boot(r.newestVM())
-		Must(r.engine.Agents().Heartbeat(r.ctx, vm.Owner, agentapi.Heartbeat{TakenIn: new(task.Duration(time.Minute)), Shutdown: true}))
+		Must(r.engine.Agents().Heartbeat(r.ctx, vm.Owner, agentapi.Heartbeat{
+			TakenIn: new(task.Duration(time.Minute)), Shutdown: true,
+		}))
 		r.notice(vm, 30*time.Second)
 		r.wait(time.Minute)
 	}
@@ -257,7 +261,9 @@ func TestTasksWithDeadlinesLaunchFirstWhenTheCloudThrottles(t *testing.T) {
 
 func TestAPoolThatOnceDeniedALaunchIsAskedAgain(t *testing.T) {
 	r := newRig(t)
-	r.Cloud.Refuse = map[string]error{"east-a": port.ErrDenied, "east-b": port.ErrNoCapacity, "west-a": port.ErrNoCapacity}
+	r.Cloud.Refuse = map[string]error{
+		"east-a": port.ErrDenied, "east-b": port.ErrNoCapacity, "west-a": port.ErrNoCapacity,
+	}
 	r.submitAll("{script: x}")
 	delete(r.Cloud.Refuse, "east-a")
 	Equal(t, r.waitForLaunch(20*time.Minute).Pool.Zone, "east-a")

@@ -61,8 +61,11 @@ func (e *Engine) submit(ctx context.Context, s userapi.Submission) (v *visit, cr
 	if s.Upload != "" && s.Upload != v.task.Origin.Upload {
 		v.logFailure("drop upload", e.dropUpload(ctx, s.Upload))
 	}
-	if s.Resume != "" && (v.task.Status.ResumedFrom != s.Resume || !reflect.DeepEqual(v.task.Origin.ResumedAt, s.Checkpoint)) {
-		return v, false, wire.Errorf(wire.CodeIDConflict, "id: %s is taken by a task that does not resume %s from there (id_conflict); give this one a new id", s.Spec.ID, s.Resume)
+	if s.Resume != "" &&
+		(v.task.Status.ResumedFrom != s.Resume || !reflect.DeepEqual(v.task.Origin.ResumedAt, s.Checkpoint)) {
+		return v, false, wire.Errorf(wire.CodeIDConflict,
+			"id: %s is taken by a task that does not resume %s from there (id_conflict); give this one a new id",
+			s.Spec.ID, s.Resume)
 	}
 	return v, false, v.checkSameSpec(ctx, s.Spec)
 }
@@ -81,7 +84,9 @@ func (e *Engine) admit(spec task.Spec) error {
 // create commits a new task, together with its spec and its claims on what it needs.
 func (e *Engine) create(ctx context.Context, s userapi.Submission) (*visit, error) {
 	uid := e.newUID(s.Spec.ID)
-	spec := record.Specs.New(uid, record.Spec{Spec: s.Spec, SearchPath: s.SearchPath, ManifestFormat: s.ManifestFormat, Queued: s.Queued})
+	spec := record.Specs.New(uid, record.Spec{
+		Spec: s.Spec, SearchPath: s.SearchPath, ManifestFormat: s.ManifestFormat, Queued: s.Queued,
+	})
 	submitted := lifecycle.Submitted{
 		Spec: s.Spec, UID: uid, Quota: e.quota(s.Spec.Quota),
 		Workdir: s.Workdir, Files: s.Files, Bytes: s.Bytes,
@@ -137,7 +142,8 @@ func (v *visit) checkSameSpec(ctx context.Context, spec task.Spec) error {
 			return err
 		}
 	}
-	return wire.Errorf(wire.CodeIDConflict, "id: %s is taken by a task with another spec (id_conflict); give this one a new id", spec.ID)
+	return wire.Errorf(wire.CodeIDConflict,
+		"id: %s is taken by a task with another spec (id_conflict); give this one a new id", spec.ID)
 }
 
 const maxSearchPath = 16 << 10
@@ -149,7 +155,9 @@ func needsClient(s userapi.Submission) error {
 	var problems []task.Problem
 	refuseIf := func(given bool, field string) {
 		if given {
-			problems = append(problems, task.Problem{Field: field, Message: "needs the client: submit this task with the stint command"})
+			problems = append(problems, task.Problem{
+				Field: field, Message: "needs the client: submit this task with the stint command",
+			})
 		}
 	}
 	refuseIf(s.Spec.Workdir != "" && s.Workdir == "", "workdir")
@@ -165,12 +173,14 @@ func needsClient(s userapi.Submission) error {
 		return wire.Errorf(wire.CodeInvalid, "search_path must be text within the limit of %d KiB", maxSearchPath>>10)
 	}
 	if s.Workdir != "" && s.Resume != "" {
-		return wire.Errorf(wire.CodeInvalid, "a resumed task has the workdir of the one that it resumes, and no manifest of its own")
+		return wire.Errorf(wire.CodeInvalid,
+			"a resumed task has the workdir of the one that it resumes, and no manifest of its own")
 	}
 	if s.Checkpoint != nil && s.Resume == "" {
 		return wire.Errorf(wire.CodeInvalid, "checkpoint is only for a task that resumes another")
 	}
-	if (s.Workdir != "" || s.SharedUpload != "") && (s.Upload+s.SharedUpload == "" || !sha256Pattern.MatchString(s.Workdir)) {
+	if (s.Workdir != "" || s.SharedUpload != "") &&
+		(s.Upload+s.SharedUpload == "" || !sha256Pattern.MatchString(s.Workdir)) {
 		return wire.Errorf(wire.CodeInvalid, "manifest must be the SHA-256 of an upload's manifest, in hex")
 	}
 	return nil

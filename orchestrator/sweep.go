@@ -24,7 +24,9 @@ func (e *Engine) Sweep(ctx context.Context) error {
 func (u users) Sweep(ctx context.Context, dryRun bool) (userapi.SweepReport, error) {
 	s := &sweep{Engine: u.Engine, dryRun: dryRun}
 	// Each of the jobs that keep tasks safe may take half of the time that is left. Deleting gets the rest.
-	for _, job := range []func(context.Context){s.wakeOverdue, s.releaseOrphans, s.deleteNodePools, s.redriveDeadLetters} {
+	for _, job := range []func(context.Context){
+		s.wakeOverdue, s.releaseOrphans, s.deleteNodePools, s.redriveDeadLetters,
+	} {
 		s.run(ctx, job, 0.5)
 	}
 	s.run(ctx, s.deleteExpired, 1)

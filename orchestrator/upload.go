@@ -26,20 +26,24 @@ var uploadIDPattern = regexp.MustCompile(`^[a-z0-9]{16,64}$`)
 func (u users) OpenUpload(ctx context.Context, id string, request userapi.NewUpload) (userapi.Upload, error) {
 	hasSecrets := len(request.Secrets) > 0
 	if !uploadIDPattern.MatchString(id) {
-		return userapi.Upload{}, wire.Errorf(wire.CodeInvalid, "an upload's id is 16 to 64 random lower-case letters and digits")
+		return userapi.Upload{}, wire.Errorf(wire.CodeInvalid,
+			"an upload's id is 16 to 64 random lower-case letters and digits")
 	}
 	if request.Shared && hasSecrets {
 		return userapi.Upload{}, wire.Errorf(wire.CodeInvalid, "a shared upload holds no secrets")
 	}
 	// The record is written first, so that the sweep finds whatever follows.
-	entry := record.Uploads.New(id, record.Upload{Secrets: slices.Sorted(maps.Keys(request.Secrets)), Shared: request.Shared})
+	entry := record.Uploads.New(id, record.Upload{
+		Secrets: slices.Sorted(maps.Keys(request.Secrets)), Shared: request.Shared,
+	})
 	entry.Due = u.now().Add(uploadLasts)
 	err := entry.Save(ctx, u.d.Store)
 	if errors.Is(err, port.ErrConflict) { // the request is a repeat
 		entry, err = u.unclaimedUpload(ctx, id)
 	}
 	if err == nil && hasSecrets && len(entry.Value.Secrets) == 0 {
-		err = wire.Errorf(wire.CodeConflict, "upload %s was opened with no secrets", id) // so nothing would ever delete these
+		// so nothing would ever delete these
+		err = wire.Errorf(wire.CodeConflict, "upload %s was opened with no secrets", id)
 	}
 	if err == nil && hasSecrets {
 		err = errors.Join(u.d.Secrets.Put(ctx, id, request.Secrets), u.undoLateSecrets(ctx, id))
@@ -47,7 +51,9 @@ func (u users) OpenUpload(ctx context.Context, id string, request userapi.NewUpl
 	if errors.Is(err, port.ErrInvalid) {
 		err = wire.Errorf(wire.CodeTooLarge, "secrets: %v", err)
 	}
-	return userapi.Upload{Prefix: lifecycle.UploadPrefix(id), Shared: request.Shared, ManifestFormat: checkpoint.PagedFormat}, err
+	return userapi.Upload{
+		Prefix: lifecycle.UploadPrefix(id), Shared: request.Shared, ManifestFormat: checkpoint.PagedFormat,
+	}, err
 }
 
 // undoLateSecrets is for a slow copy of a request, which may write secrets after their task
@@ -89,9 +95,11 @@ func (e *Engine) claimUpload(ctx context.Context, s userapi.Submission) (port.Wr
 	case err != nil:
 		return port.Write{}, err
 	case upload.Shared:
-		return port.Write{}, wire.Errorf(wire.CodeInvalid, "upload %s is shared, so it is given as shared_upload", s.Upload)
+		return port.Write{}, wire.Errorf(wire.CodeInvalid, "upload %s is shared, so it is given as shared_upload",
+			s.Upload)
 	case !slices.Equal(upload.Secrets, derive.ClientSecrets(s.Spec)):
-		return port.Write{}, wire.Errorf(wire.CodeInvalid, "secrets: the upload has values for %v, which are not the task's", upload.Secrets)
+		return port.Write{}, wire.Errorf(wire.CodeInvalid,
+			"secrets: the upload has values for %v, which are not the task's", upload.Secrets)
 	}
 	upload.Closed, upload.Task = true, s.Spec.ID
 	entry.Due = time.Time{}

@@ -31,7 +31,9 @@ func (u users) find(ctx context.Context, id string) (*visit, error) {
 func (u users) findMade(ctx context.Context, id string) (*visit, error) {
 	v, err := u.find(ctx, id)
 	if err == nil && v.isUnmade() {
-		return nil, wire.Errorf(wire.CodeConflict, "task %s has not had its turn in the array %s, so only the array can be acted on", id, v.task.Status.MemberOf)
+		return nil, wire.Errorf(wire.CodeConflict,
+			"task %s has not had its turn in the array %s, so only the array can be acted on",
+			id, v.task.Status.MemberOf)
 	}
 	return v, err
 }

@@ -221,7 +221,8 @@ func (v *visit) answer(ctx context.Context, in lifecycle.Input) error {
 	return cmp.Or(v.leave(ctx, false), refusal)
 }
 
-// leave ends a visit. It sends the task's timer if that is new or due, or if resendTimer asks for it. Then it sends the hints.
+// leave ends a visit. It sends the task's timer if that is new or due, or if resendTimer asks for it.
+// Then it sends the hints.
 func (v *visit) leave(ctx context.Context, resendTimer bool) error {
 	var err error
 	wakeAt := v.task.WakeAt

@@ -25,7 +25,9 @@ func (v *visit) joinGate(ctx context.Context, id string) error {
 		}
 		gate.Count++
 		entry.Due = v.now().Add(v.d.Timing.Retention)
-		return []port.Event{{Stream: gate.Stream, Seq: gate.Count, Data: record.Waiters.Encode(record.Waiter(v.link()))}}, nil
+		return []port.Event{
+			{Stream: gate.Stream, Seq: gate.Count, Data: record.Waiters.Encode(record.Waiter(v.link()))},
+		}, nil
 	}
 	return record.Update(ctx, v.d.Store, v.contention(triesForAWrite), record.Gates, id, join)
 }
@@ -65,7 +67,8 @@ func (v *visit) checkDependency(ctx context.Context, id string) (lifecycle.Depen
 	return dependency, ignoreNotFound(err)
 }
 
-// eachWaiter takes a page of a gate's list, and calls do for each task there that has not ended. It returns the page's length.
+// eachWaiter takes a page of a gate's list, and calls do for each task there that has not ended.
+// It returns the page's length.
 func (e *Engine) eachWaiter(ctx context.Context, gate record.Gate, after int, do func(*visit) error) (int, error) {
 	if gate.Stream == "" || after >= gate.Count {
 		return 0, nil
@@ -97,7 +100,9 @@ func (v *visit) notifyWaiters(ctx context.Context) (lifecycle.WaitersNotified, e
 		return lifecycle.WaitersNotified{}, err
 	}
 	status, notified := v.task.Status, v.task.Chores.Waiters.Notified
-	news := lifecycle.DependenciesChecked{Tasks: []lifecycle.Dependency{{ID: status.ID, State: status.State, Reason: status.Reason}}}
+	news := lifecycle.DependenciesChecked{
+		Tasks: []lifecycle.Dependency{{ID: status.ID, State: status.State, Reason: status.Reason}},
+	}
 	count, err := v.eachWaiter(ctx, gate.Value, notified, func(waiter *visit) error { return waiter.answer(ctx, news) })
 	return lifecycle.WaitersNotified{Pending: count == waitersAtOnce, Notified: notified + count}, err
 }
@@ -115,7 +120,8 @@ func (e *Engine) hasLiveWaiter(ctx context.Context, gate record.Gate) (found boo
 	}
 }
 
-// dropGate deletes a gate that nobody waits at. It first retires the gate's stream, so that a task that comes meanwhile begins another.
+// dropGate deletes a gate that nobody waits at.
+// It first retires the gate's stream, so that a task that comes meanwhile begins another.
 func (e *Engine) dropGate(ctx context.Context, id string) error {
 	entry, err := record.Gates.Get(ctx, e.d.Store, id)
 	if err != nil || entry.Due.After(e.now()) {

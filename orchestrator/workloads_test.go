@@ -16,7 +16,9 @@ import (
 )
 
 func (r *rig) limit(machines int, more ...port.Limit) {
-	r.engine.d.Quotas = []port.Quota{{Name: port.DefaultQuota, Limits: append([]port.Limit{{Machines: &machines}}, more...)}}
+	r.engine.d.Quotas = []port.Quota{
+		{Name: port.DefaultQuota, Limits: append([]port.Limit{{Machines: &machines}}, more...)},
+	}
 }
 
 func (r *rig) submitAll(texts ...string) {
@@ -54,9 +56,12 @@ func (r *rig) ending(id string) string {
 func TestAdmissionIsByPriorityThenAge(t *testing.T) {
 	r := newRig(t)
 	r.limit(1)
-	r.submitAll("{id: first, script: x}", "{id: low, script: x, priority: -1}", "{id: old, script: x}", "{id: a, script: x, array: {count: 3}}",
-		"{id: gone, script: x, priority: 9}", "{id: new, script: x}", "{id: high, script: x, priority: 5, scheduling: {provisioning: on_demand}}")
-	Equal(t, r.ending("new"), "queued quota: waiting for quota default: 1 of its 1 machines are in use, and the task needs 1")
+	r.submitAll("{id: first, script: x}", "{id: low, script: x, priority: -1}",
+		"{id: old, script: x}", "{id: a, script: x, array: {count: 3}}",
+		"{id: gone, script: x, priority: 9}",
+		"{id: new, script: x}", "{id: high, script: x, priority: 5, scheduling: {provisioning: on_demand}}")
+	Equal(t, r.ending("new"),
+		"queued quota: waiting for quota default: 1 of its 1 machines are in use, and the task needs 1")
 	Must(r.engine.Users().Cancel(r.ctx, "gone"))
 	Equal(t, Must(r.engine.Users().Quotas(r.ctx)).Quotas[0].Waiting, 6)
 	Equal(t, r.work(succeeds), []string{"first", "high", "old", "a-0", "a-1", "a-2", "new", "low"})
@@ -69,7 +74,8 @@ func TestATaskSpillsToItsNextFlavor(t *testing.T) {
 	for _, id := range []string{"a", "b", "c"} {
 		r.submitAll("{script: x, flavors: [cheap, sure], id: " + id + "}")
 	}
-	Equal(t, []string{r.status("a").Flavor, r.status("b").Flavor, string(r.status("c").Reason)}, []string{"cheap", "sure", "quota"})
+	Equal(t, []string{r.status("a").Flavor, r.status("b").Flavor, string(r.status("c").Reason)},
+		[]string{"cheap", "sure", "quota"})
 	Equal(t, r.Cloud.VMs[1].Pool.Provisioning, task.OnDemand)
 }
 
@@ -102,19 +108,28 @@ func TestTasksThatWaitCostNoMessages(t *testing.T) {
 func TestDependencies(t *testing.T) {
 	r := newRig(t)
 	r.submitAll(
-		"{id: last, script: x, after: [middle, arr-1]}", "{id: middle, script: x, inputs: [{from: 'task:first', to: in}]}", "{id: arr, script: x, after: first, array: {count: 2}}",
-		"{id: first, script: x}", "{id: bad, script: x}", "{id: child, script: x, after: [last, bad]}", "{id: grandchild, script: x, after: child}",
+		"{id: last, script: x, after: [middle, arr-1]}",
+		"{id: middle, script: x, inputs: [{from: 'task:first', to: in}]}",
+		"{id: arr, script: x, after: first, array: {count: 2}}",
+		"{id: first, script: x}", "{id: bad, script: x}", "{id: child, script: x, after: [last, bad]}",
+		"{id: grandchild, script: x, after: child}",
 		"{id: orphan, script: x, after: ghost}",
-		"{id: x, script: x, after: y}", "{id: y, script: x, after: z-1}", "{id: z, script: x, after: x, array: {count: 2}}")
-	Equal(t, r.ending("last"), "queued dependency: waiting for arr-1 (not submitted yet), middle (not submitted yet) to succeed")
+		"{id: x, script: x, after: y}", "{id: y, script: x, after: z-1}",
+		"{id: z, script: x, after: x, array: {count: 2}}")
+	Equal(t, r.ending("last"),
+		"queued dependency: waiting for arr-1 (not submitted yet), middle (not submitted yet) to succeed")
 	Contains(t, r.ending("z"), "rejected dependency", "z → x → y → z-1 → z")
-	Equal(t, r.work(func(id string) int { return strings.Count(id, "bad") }), []string{"first", "bad", "middle", "arr-0", "arr-1", "last"})
+	Equal(t, r.work(func(id string) int {
+		return strings.Count(id, "bad")
+	}), []string{"first", "bad", "middle", "arr-0", "arr-1", "last"})
 	Equal(t, r.ending("grandchild"), "failed dependency: it waited for child, which ended as failed (dependency)")
 	r.wait(14 * time.Minute)
 	Equal(t, r.status("orphan").State, task.StateQueued)
 	r.wait(time.Minute)
-	Equal(t, r.ending("orphan"), "failed dependency: it waited for ghost, and no task with that id turned up within 15m")
-	Contains(t, r.ending("x")+r.ending("y"), "failed dependency: it waited for y", "failed dependency: it waited for z-1")
+	Equal(t, r.ending("orphan"),
+		"failed dependency: it waited for ghost, and no task with that id turned up within 15m")
+	Contains(t, r.ending("x")+r.ending("y"), "failed dependency: it waited for y",
+		"failed dependency: it waited for z-1")
 }
 
 func TestAllOfManyWaitersAreTold(t *testing.T) {
@@ -128,9 +143,11 @@ func TestAllOfManyWaitersAreTold(t *testing.T) {
 
 func TestMembersWaitForTheirOwnInputs(t *testing.T) {
 	r := newRig(t)
-	r.submitAll("{id: b, script: x, array: {count: 2}, inputs: [{from: 'task:a-${STINT_ARRAY_INDEX}', to: in}]}", "{id: a, script: x, array: {count: 2}}")
+	r.submitAll("{id: b, script: x, array: {count: 2}, inputs: [{from: 'task:a-${STINT_ARRAY_INDEX}', to: in}]}",
+		"{id: a, script: x, array: {count: 2}}")
 	Equal(t, r.work(func(id string) int { return strings.Count(id, "a-0") }), []string{"a-0", "a-1", "b-1"})
-	Contains(t, r.ending("b"), "failed dependency: 1 of 2 members did not succeed; the first was b-0: it waited for a-0")
+	Contains(t, r.ending("b"),
+		"failed dependency: 1 of 2 members did not succeed; the first was b-0: it waited for a-0")
 }
 
 func TestAMemberNeverAdoptsAnotherTask(t *testing.T) {
@@ -201,7 +218,9 @@ func TestAnArrayKeepsToItsBudgetAndSharesItOut(t *testing.T) {
 	for budget, want := range map[float64]task.State{2: task.StateFailed, 3.2: task.StateSucceeded} {
 		r := newRig(t)
 		r.submitAll(fmt.Sprintf("{id: a, script: x, array: {count: 4}, budget_usd: %v}", budget))
-		need, done := map[string]time.Duration{"a-0": 5 * time.Minute, "a-1": 90 * time.Minute, "a-2": 5 * time.Minute, "a-3": 50 * time.Minute}, map[string]time.Duration{}
+		need, done := map[string]time.Duration{
+			"a-0": 5 * time.Minute, "a-1": 90 * time.Minute, "a-2": 5 * time.Minute, "a-3": 50 * time.Minute,
+		}, map[string]time.Duration{}
 		for step := 0; !r.status("a").State.Final() && step < 1000; step++ {
 			r.wait(30 * time.Second)
 			for _, vm := range r.Cloud.VMs {
@@ -214,7 +233,8 @@ func TestAnArrayKeepsToItsBudgetAndSharesItOut(t *testing.T) {
 				}
 				id := vm.Owner.Task
 				orders := Must(r.engine.Agents().Heartbeat(r.ctx, vm.Owner, r.news(vm)))
-				if done[id] += 30 * time.Second; done[id] >= need[id] || orders.Stop != "" {
+				done[id] += 30 * time.Second
+				if done[id] >= need[id] || orders.Stop != "" {
 					OK(t, r.finish(vm, 0, orders.Stop, r.now.Sub(r.startedAt[vm])))
 				}
 			}
@@ -223,7 +243,8 @@ func TestAnArrayKeepsToItsBudgetAndSharesItOut(t *testing.T) {
 		for _, vm := range r.Cloud.VMs {
 			spent += vm.EndsAt.Sub(vm.LaunchedAt).Hours()
 		}
-		if s := r.status("a"); s.State != want || spent > budget || want == task.StateFailed && (s.Reason != task.ReasonBudget || spent < budget-0.25) {
+		if s := r.status("a"); s.State != want || spent > budget ||
+			want == task.StateFailed && (s.Reason != task.ReasonBudget || spent < budget-0.25) {
 			t.Errorf("with $%v it spent $%.2f, and is %s", budget, spent, r.ending("a"))
 		}
 	}

@@ -48,7 +48,8 @@ func signalPipe(b *testing.B) (string, *bufio.Reader) {
 }
 
 func submit(b *testing.B, h home, script, pipe string) {
-	Must(h.client().Submit(b.Context(), task.Spec{ID: "t", Script: script, Env: map[string]string{"PIPE": pipe}}, client.SubmitOptions{}))
+	Must(h.client().Submit(b.Context(), task.Spec{ID: "t", Script: script, Env: map[string]string{"PIPE": pipe}},
+		client.SubmitOptions{}))
 }
 
 // BenchmarkPreemptToRunning is from starting `stint preempt` to the script's first
@@ -78,7 +79,8 @@ func preemptToRunning(b *testing.B, rest time.Duration) {
 // peakMB is a live process's highest resident memory.
 func peakMB(pid int) float64 {
 	status := Must(os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)))
-	return Must(strconv.ParseFloat(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]), 64)) * 1024 / 1e6
+	return Must(strconv.ParseFloat(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]),
+		64)) * 1024 / 1e6
 }
 
 type counter struct {
@@ -87,7 +89,8 @@ type counter struct {
 }
 
 func (c *counter) Write(p []byte) (int, error) {
-	if c.left -= len(p); c.left <= 0 {
+	c.left -= len(p)
+	if c.left <= 0 {
 		c.done()
 	}
 	return len(p), nil
@@ -139,7 +142,9 @@ func BenchmarkAcceptArray(b *testing.B) {
 	var times []time.Duration
 	for range 5 {
 		h := newHome(b)
-		WriteFiles(b, string(h), map[string]string{"array.yaml": "{id: a, script: exec sleep 600, array: {count: 100000}}"})
+		WriteFiles(b, string(h), map[string]string{
+			"array.yaml": "{id: a, script: exec sleep 600, array: {count: 100000}}",
+		})
 		began := time.Now()
 		h.run(b, "submit", string(h)+"/array.yaml")
 		times = append(times, time.Since(began))

@@ -37,7 +37,8 @@ func newBrowser(t testing.TB, h home) *browser {
 	})
 	b := &browser{t: t, url: strings.TrimSpace(Must(printed.ReadString('\n')))}
 	ctx, end := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.NoSandbox, chromedp.DisableGPU, chromedp.WindowSize(1240, 1000), chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
+		chromedp.NoSandbox, chromedp.DisableGPU, chromedp.WindowSize(1240, 1000), chromedp.Flag("disable-quic", true),
+		chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))...)
 	t.Cleanup(end)
 	b.ctx, _ = chromedp.NewContext(ctx)
@@ -88,7 +89,8 @@ func eval[T any](b *browser, expression string) T {
 	return do(b, chromedp.Evaluate[T](expression, chromedp.EvalAwaitPromise))
 }
 
-// until waits for a change of the page that makes a condition hold, and returns the milliseconds since the page was asked for.
+// until waits for a change of the page that makes a condition
+// hold, and returns the milliseconds since the page was asked for.
 func (b *browser) until(condition string) float64 {
 	b.t.Helper()
 	return eval[float64](b, `new Promise((resolve, reject) => {
@@ -104,7 +106,8 @@ func (b *browser) until(condition string) float64 {
 func (b *browser) tabTo(text string) {
 	b.t.Helper()
 	for range 100 {
-		if b.press("\t"); eval[string](b, "document.activeElement.textContent") == text {
+		b.press("\t")
+		if eval[string](b, "document.activeElement.textContent") == text {
 			return
 		}
 	}
@@ -114,10 +117,13 @@ func (b *browser) tabTo(text string) {
 // look checks that the page follows both schemes, and saves pictures of it if SCREENSHOTS names a folder.
 func (b *browser) look(name string) {
 	for scheme, background := range map[string]string{"light": "rgb(255, 255, 255)", "dark": "rgb(20, 23, 28)"} {
-		Must(chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}}))
+		Must(chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
+			Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}},
+		}))
 		Equal(b.t, eval[string](b, "getComputedStyle(document.body).backgroundColor"), background)
 		if dir := os.Getenv("SCREENSHOTS"); dir != "" {
-			OK(b.t, os.WriteFile(filepath.Join(dir, name+"-"+scheme+".png"), do(b, chromedp.CaptureScreenshot()), 0o644))
+			OK(b.t, os.WriteFile(filepath.Join(dir, name+"-"+scheme+".png"),
+				do(b, chromedp.CaptureScreenshot()), 0o644))
 		}
 	}
 	Equal(b.t, eval[bool](b, "document.documentElement.scrollWidth <= innerWidth"), true)

@@ -82,7 +82,8 @@ func TestChaos(t *testing.T) {
 
 	ctx, cancel := context.WithTimeout(t.Context(), 8*time.Minute)
 	defer cancel()
-	Contains(t, c.home.run(t, "run", "--env", fmt.Sprint("STEPS=", chaosSteps), "--", "bash", "-ec", "echo x > input"+chaosScript+"; cat result"), undisturbed("x"))
+	Contains(t, c.home.run(t, "run", "--env", fmt.Sprint("STEPS=", chaosSteps), "--", "bash", "-ec",
+		"echo x > input"+chaosScript+"; cat result"), undisturbed("x"))
 	c.aTaskFillsTheDisk(ctx)
 
 	storm, calm := context.WithCancel(ctx)
@@ -133,7 +134,8 @@ func (c *chaos) kill(ctx context.Context, role string, every time.Duration) {
 			return
 		case <-time.After(time.Duration(random.Int64N(int64(2 * every)))):
 		}
-		if pids := c.home.processes(role); len(pids) > 0 && syscall.Kill(pids[random.IntN(len(pids))], syscall.SIGKILL) == nil {
+		if pids := c.home.processes(role); len(pids) > 0 &&
+			syscall.Kill(pids[random.IntN(len(pids))], syscall.SIGKILL) == nil {
 			c.count(role + " killed")
 		}
 	}
@@ -168,12 +170,15 @@ func (c *chaos) runTask(ctx context.Context, i int) error {
 	WriteFiles(c, dir, map[string]string{"input": id})
 	spec := task.Spec{
 		ID: id, Script: chaosScript, Workdir: dir, Outputs: []string{"result"},
-		Env: map[string]string{"STEPS": fmt.Sprint(chaosSteps)}, Checkpoint: task.Checkpoint{Every: task.Interval(300 * time.Millisecond)},
+		Env:        map[string]string{"STEPS": fmt.Sprint(chaosSteps)},
+		Checkpoint: task.Checkpoint{Every: task.Interval(300 * time.Millisecond)},
 	}
 	if i%4 == 0 {
 		spec.Env["CALL"], spec.Checkpoint.Every = "1", task.Never
 	}
-	status, err := insist(ctx, func() (task.Status, error) { return c.client.Submit(ctx, spec, client.SubmitOptions{}) })
+	status, err := insist(ctx, func() (task.Status, error) {
+		return c.client.Submit(ctx, spec, client.SubmitOptions{})
+	})
 	if err == nil {
 		status, err = insist(ctx, func() (task.Status, error) { return c.client.Wait(ctx, id) })
 	}
@@ -203,7 +208,8 @@ func (c *chaos) judge(ctx context.Context, s task.Status, dir, logs string) erro
 	saysSo := regexp.MustCompile(`(?i)is full|no space`).MatchString(s.Message + logs)
 	switch {
 	case s.State == task.StateSucceeded:
-		if _, err := insist(ctx, func() (client.Pulled, error) { return c.client.Pull(ctx, s.ID, dir, client.PullOptions{}) }); err != nil {
+		if _, err := insist(ctx,
+			func() (client.Pulled, error) { return c.client.Pull(ctx, s.ID, dir, client.PullOptions{}) }); err != nil {
 			return err
 		}
 		if got, _ := os.ReadFile(dir + "/result"); string(got) != undisturbed(s.ID) {
@@ -213,7 +219,8 @@ func (c *chaos) judge(ctx context.Context, s task.Status, dir, logs string) erro
 			return errors.New("its last line is lost")
 		}
 		c.count("right result")
-	case metFullDisk && saysSo && (s.Reason == task.ReasonDiskFull || s.Reason == task.ReasonExitCode && *s.ExitCode != 99):
+	case metFullDisk && saysSo &&
+		(s.Reason == task.ReasonDiskFull || s.Reason == task.ReasonExitCode && *s.ExitCode != 99):
 		c.count("failed for the full disk, as " + string(s.Reason))
 	default:
 		return fmt.Errorf("%s for no true reason: %s: %s", s.State, s.Reason, s.Message)

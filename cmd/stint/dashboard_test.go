@@ -29,14 +29,18 @@ func (h home) submit(t testing.TB, text string) {
 func TestDashboardShowsATaskAsItMovesAndCancelsIt(t *testing.T) {
 	h := newHome(t)
 	b := newBrowser(t, h)
-	h.run(t, "submit", "../../examples/tour/task.yaml", "--id", "tour", "--env", "EPOCHS=100000", "--estimate", "10m", "--deadline", "2h", "--label", "team=routing")
+	h.run(t, "submit", "../../examples/tour/task.yaml", "--id", "tour", "--env", "EPOCHS=100000", "--estimate", "10m",
+		"--deadline", "2h", "--label", "team=routing")
 	b.open("#/tasks/tour")
 	for attempt := 1; attempt <= 2; attempt++ {
-		b.until(fmt.Sprintf(`all("pre")[0]?.textContent.split("begins at").length > %d && all(".timeline .checkpointed").length >= %d`, attempt, 3*attempt))
+		b.until(fmt.Sprintf(
+			`all("pre")[0]?.textContent.split("begins at").length > %d && all(".timeline .checkpointed").length >= %d`,
+			attempt, 3*attempt))
 		h.run(t, "preempt", "tour")
 	}
 	b.until(`all(".timeline .preempted").length == 2 && all(".timeline .spot:not(.boot)").length == 3 && all(".timeline .checkpointed").length > 9`)
-	Contains(t, eval[string](b, `document.querySelector("main").textContent`), "local-a", "local-b", "local-c", "deadline at 2h", "Cost$0.00On demand$0.00", "team=routing", "was preempted in local-a")
+	Contains(t, eval[string](b, `document.querySelector("main").textContent`), "local-a", "local-b", "local-c",
+		"deadline at 2h", "Cost$0.00On demand$0.00", "team=routing", "was preempted in local-a")
 	b.look("task")
 
 	b.tabTo("Cancel task")
@@ -65,7 +69,8 @@ func TestDashboardListsFiltersAndPagesByKeyboardAndKeepsTextAsText(t *testing.T)
 	b.open("")
 	b.until(`text().includes("No tasks yet")`)
 	const hostile = `<img src=x onerror=alert(1)><b>bold</b>`
-	h.submit(t, fmt.Sprintf(`{id: hostile, name: %q, labels: {k: %[1]q}, script: 'printf "\033[31m%%s\033[0m\n1%%%%\r2%%%%\n" "%[1]s"; exit 3'}`, hostile))
+	h.submit(t, fmt.Sprintf(
+		`{id: hostile, name: %q, labels: {k: %[1]q}, script: 'printf "\033[31m%%s\033[0m\n1%%%%\r2%%%%\n" "%[1]s"; exit 3'}`, hostile))
 	b.until(`all("tbody .failed").length == 1`)
 	for i := range 60 {
 		h.submit(t, fmt.Sprintf("{id: later-%d, name: waits, after: nobody, script: x}", i))
@@ -96,7 +101,9 @@ func TestDashboardListsFiltersAndPagesByKeyboardAndKeepsTextAsText(t *testing.T)
 
 func TestDashboardShowsAnArrayAndItsQuota(t *testing.T) {
 	h := newHome(t)
-	WriteFiles(t, string(h), map[string]string{"config.yaml": string(Must(os.ReadFile("../../examples/quotas/stint.config.yaml")))})
+	WriteFiles(t, string(h), map[string]string{
+		"config.yaml": string(Must(os.ReadFile("../../examples/quotas/stint.config.yaml"))),
+	})
 	b := newBrowser(t, h)
 	h.submit(t, `{id: sweep, array: {count: 500}, script: 'case $STINT_ARRAY_INDEX in 3|17) exit 1;; ?|1?) ;; *) sleep 600 & wait;; esac'}`)
 	b.open("#/tasks/sweep")
@@ -133,7 +140,8 @@ func reportLoads(b *testing.B, large, small time.Duration) {
 	b.ReportMetric(large.Seconds()/small.Seconds(), "ratio")
 }
 
-// BenchmarkDashboardFirstPage is from asking for the page until its rows are drawn, with 100,000 tasks stored and with 100. Target: under 200 ms.
+// BenchmarkDashboardFirstPage is from asking for the page until its rows
+// are drawn, with 100,000 tasks stored and with 100. Target: under 200 ms.
 func BenchmarkDashboardFirstPage(b *testing.B) {
 	load := func(tasks int) time.Duration {
 		h := newHome(b)
@@ -144,7 +152,9 @@ func BenchmarkDashboardFirstPage(b *testing.B) {
 		for writer := range 100 {
 			writers.Go(func() {
 				for i := range tasks / 100 { // a rejected message is the quickest way to a finished task
-					Must(0, orchestrator.New(ports).Intake(b.Context(), port.Message{ID: fmt.Sprint(writer, "_", i), Body: []byte(`{}`)}))
+					Must(0, orchestrator.New(ports).Intake(b.Context(), port.Message{
+						ID: fmt.Sprint(writer, "_", i), Body: []byte(`{}`),
+					}))
 				}
 			})
 		}
@@ -155,12 +165,14 @@ func BenchmarkDashboardFirstPage(b *testing.B) {
 	reportLoads(b, load(100_000), load(100))
 }
 
-// BenchmarkDashboardLogTail is from asking for a task's page until its last line is drawn, with 1 GB of logs and with 1 MB.
+// BenchmarkDashboardLogTail is from asking for a task's page
+// until its last line is drawn, with 1 GB of logs and with 1 MB.
 func BenchmarkDashboardLogTail(b *testing.B) {
 	h := newHome(b)
 	page := newBrowser(b, h)
 	load := func(size string) time.Duration {
-		h.submit(b, "{id: "+size+", script: yes step 123456 loss 0.123456 accuracy 0.987654 | head -c "+size+"; echo the last line}")
+		h.submit(b, "{id: "+size+", script: yes step 123456 loss 0.123456 accuracy 0.987654 | head -c "+size+
+			"; echo the last line}")
 		h.run(b, "wait", size)
 		return page.medianLoad("#/tasks/"+size, `all("pre")[0]?.textContent.includes("the last line")`)
 	}

@@ -20,16 +20,19 @@ const (
 // forbiddenLinks says what the packages in each folder must not link, directly or not. A package
 // is held to the rule of the deepest folder that it is in, so a new one is checked by default.
 var forbiddenLinks = map[string]string{
-	"shared/task":                    `stint/(orchestrator|internal/(port|protocol|server|agent|storage|target|cli))|net/http$|` + clouds,
-	"shared/client":                  `stint/(orchestrator|internal/(server|agent|cli))|sqlite|` + clouds,
-	"shared/client/awsauth":          `stint/(orchestrator|internal)`,
-	"shared/client/gcpauth":          `stint/(orchestrator|internal)`,
-	"internal/spec":                  `stint/(orchestrator|internal/(port|protocol|server|agent|storage|target|cli))|` + clouds,
-	"internal/port":                  `stint/(orchestrator|internal/(protocol|server|agent|storage|target|cli))|` + clouds,
-	"internal/protocol":              `stint/(orchestrator|internal/(server|agent|storage|target|cli))|` + clouds,
-	"internal/storage":               `stint/(orchestrator|internal/(server|agent|target|cli))|` + clouds,
-	"internal/server":                `stint/internal/(agent|cli|target/(aws|gcp|kube$|local))|` + clouds,
-	"internal/agent":                 `stint/(orchestrator|internal/(server|cli|target/(aws|gcp|kube|local)))|sqlite|` + clouds,
+	"shared/task":           `stint/(orchestrator|internal/(port|protocol|server|agent|storage|target|cli))|net/http$|` + clouds,
+	"shared/client":         `stint/(orchestrator|internal/(server|agent|cli))|sqlite|` + clouds,
+	"shared/client/awsauth": `stint/(orchestrator|internal)`,
+	"shared/client/gcpauth": `stint/(orchestrator|internal)`,
+	"internal/spec": `stint/(orchestrator|internal/(port|protocol|server|agent|storage|target|cli))|` +
+		clouds,
+	"internal/port": `stint/(orchestrator|internal/(protocol|server|agent|storage|target|cli))|` +
+		clouds,
+	"internal/protocol": `stint/(orchestrator|internal/(server|agent|storage|target|cli))|` + clouds,
+	"internal/storage":  `stint/(orchestrator|internal/(server|agent|target|cli))|` + clouds,
+	"internal/server":   `stint/internal/(agent|cli|target/(aws|gcp|kube$|local))|` + clouds,
+	"internal/agent": `stint/(orchestrator|internal/(server|cli|target/(aws|gcp|kube|local)))|sqlite|` +
+		clouds,
 	"internal/agent/remote":          `stint/(orchestrator|internal/(server|cli|target))|sqlite`,
 	"internal/target":                `stint/(orchestrator|internal/(server|agent|cli))|` + clouds,
 	"internal/target/aws":            `stint/(orchestrator|internal/(server|agent|cli|target/(gcp|local)))`,
@@ -40,12 +43,13 @@ var forbiddenLinks = map[string]string{
 	"internal/target/local/worker":   `stint/internal/cli|` + clouds,
 	"internal/cli":                   `service/ec2|api/compute|^k8s\.io`,
 	"orchestrator":                   `stint/internal/(server|agent|target|cli)|sqlite|` + clouds,
-	"orchestrator/internal":          `stint/internal/(protocol|server|agent|storage|target|cli)|net/http$|sqlite|` + clouds,
-	"cmd/stint":                      `service/ec2|api/compute|^k8s\.io|aws-cdk`,
-	"cmd/stint-agent":                `stint/(orchestrator|internal/(server|cli|target/local))|sqlite|service/(ec2|dynamodb|sqs)|api/compute|go/(firestore|pubsub)`,
-	"functions/aws":                  `stint/internal/(agent|cli|target/(gcp|local))|sqlite|cloud\.google\.com|google\.golang\.org/api|k8s\.io|aws-cdk|rclone`,
-	"functions/gcp":                  `stint/internal/(agent|cli|target/(aws|local))|sqlite|aws-sdk-go|client-go/kubernetes|rclone`,
-	"infra":                          `stint/internal/(agent|cli)`,
+	"orchestrator/internal": `stint/internal/(protocol|server|agent|storage|target|cli)|net/http$|sqlite|` +
+		clouds,
+	"cmd/stint":       `service/ec2|api/compute|^k8s\.io|aws-cdk`,
+	"cmd/stint-agent": `stint/(orchestrator|internal/(server|cli|target/local))|sqlite|service/(ec2|dynamodb|sqs)|api/compute|go/(firestore|pubsub)`,
+	"functions/aws":   `stint/internal/(agent|cli|target/(gcp|local))|sqlite|cloud\.google\.com|google\.golang\.org/api|k8s\.io|aws-cdk|rclone`,
+	"functions/gcp":   `stint/internal/(agent|cli|target/(aws|local))|sqlite|aws-sdk-go|client-go/kubernetes|rclone`,
+	"infra":           `stint/internal/(agent|cli)`,
 }
 
 func ruleFor(pkg string) (forbidden string, found bool) {

@@ -33,7 +33,10 @@ func TestTheStatusShowsHowFarASlowInputHasCome(t *testing.T) {
 	t.Cleanup(server.Close)
 	h := newHome(t)
 	c := h.client()
-	spec := task.Spec{ID: "t", Script: "cat big.bin", Inputs: []task.Input{{From: task.Remote{URL: server.URL + "/big.bin"}, To: "big.bin"}}}
+	spec := task.Spec{
+		ID: "t", Script: "cat big.bin",
+		Inputs: []task.Input{{From: task.Remote{URL: server.URL + "/big.bin"}, To: "big.bin"}},
+	}
 	Must(c.Submit(t.Context(), spec, client.SubmitOptions{}))
 	Eventually(t, "progress in the status", func() bool {
 		fetching := Must(c.Status(t.Context(), "t")).Fetching

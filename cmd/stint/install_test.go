@@ -31,7 +31,9 @@ func tryOut(t *testing.T, bin, examples string) {
 	readme := string(Must(os.ReadFile("../../README.md")))
 	commands := regexp.MustCompile("(?s)## Try it.*?```sh\n(.*?)```").FindStringSubmatch(readme)[1]
 	dir := t.TempDir()
-	env := []string{"PATH=" + bin + ":/usr/bin:/bin", "HOME=" + dir, "STINT_HOME=" + string(newHome(t)), "STINT_TARGET="}
+	env := []string{
+		"PATH=" + bin + ":/usr/bin:/bin", "HOME=" + dir, "STINT_HOME=" + string(newHome(t)), "STINT_TARGET=",
+	}
 	OK(t, os.CopyFS(dir+"/examples", os.DirFS(examples)))
 	Contains(t, shell(t, dir, commands, env...), "2 preemptions", "same\n")
 	Contains(t, shell(t, dir, "stint init && stint run task.yaml", env...), "step 10 of 10")
@@ -44,7 +46,8 @@ func TestInstallFromAnArchive(t *testing.T) {
 	for _, platform := range []string{"linux-amd64", "linux-arm64", "darwin-amd64", "darwin-arm64"} {
 		shell(t, dist, "tar -xzf stint-"+platform+".tar.gz")
 		goos, arch, _ := strings.Cut(platform, "-")
-		Contains(t, Must(buildinfo.ReadFile(filepath.Join(dist, "stint-"+platform, "stint"))).String(), "GOOS="+goos, "GOARCH="+arch, "CGO_ENABLED=0")
+		Contains(t, Must(buildinfo.ReadFile(filepath.Join(dist, "stint-"+platform, "stint"))).String(), "GOOS="+goos,
+			"GOARCH="+arch, "CGO_ENABLED=0")
 	}
 	own := filepath.Join(dist, "stint-"+runtime.GOOS+"-"+runtime.GOARCH)
 	tryOut(t, own, own+"/examples")

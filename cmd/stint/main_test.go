@@ -63,7 +63,8 @@ func (h home) shutDown(t T) {
 	if len(h.processes("")) > 0 {
 		c := h.client()
 		for status, err := range c.List(context.Background(), client.ListOptions{}) {
-			if OK(t, err); !status.State.Final() {
+			OK(t, err)
+			if !status.State.Final() {
 				Must(c.Cancel(context.Background(), status.ID))
 			}
 		}

@@ -57,7 +57,8 @@ func until(ts *testscript.TestScript, _ bool, args []string) {
 	timer := time.AfterFunc(Patience, func() { _ = cmd.Process.Kill() })
 	defer func() { timer.Reset(0); _ = cmd.Wait() }()
 	for pattern := regexp.MustCompile(args[0]); lines.Scan(); {
-		if ts.Logf("%s", lines.Text()); pattern.MatchString(lines.Text()) {
+		ts.Logf("%s", lines.Text())
+		if pattern.MatchString(lines.Text()) {
 			return
 		}
 	}
@@ -83,13 +84,17 @@ func openGate(ts *testscript.TestScript, _ bool, _ []string) {
 func killStint(ts *testscript.TestScript, _ bool, args []string) {
 	pids := homeOf(ts).processes(args[0])
 	Equal(scriptT{ts}, len(pids), 1)
-	ts.Check(syscall.Kill(pids[0], map[string]syscall.Signal{"KILL": syscall.SIGKILL, "TERM": syscall.SIGTERM}[args[1]]))
+	ts.Check(syscall.Kill(pids[0], map[string]syscall.Signal{
+		"KILL": syscall.SIGKILL, "TERM": syscall.SIGTERM,
+	}[args[1]]))
 	Eventually(scriptT{ts}, "its end", func() bool { return !slices.Contains(homeOf(ts).processes(args[0]), pids[0]) })
 }
 
 // running N worker|machine waits until there are that many.
 func running(ts *testscript.TestScript, _ bool, args []string) {
-	Eventually(scriptT{ts}, fmt.Sprint(args), func() bool { return strconv.Itoa(len(homeOf(ts).processes(args[1]))) == args[0] })
+	Eventually(scriptT{ts}, fmt.Sprint(args), func() bool {
+		return strconv.Itoa(len(homeOf(ts).processes(args[1]))) == args[0]
+	})
 }
 
 // ended FILE waits for the end of each process whose id is in the file.
@@ -115,6 +120,7 @@ func capture(ts *testscript.TestScript, _ bool, args []string) {
 func windows(ts *testscript.TestScript, _ bool, args []string) {
 	for _, name := range args {
 		text := strings.ReplaceAll(ts.ReadFile(name), "\n", "\r\n")
-		ts.Check(os.WriteFile(ts.MkAbs(name), Must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().Bytes([]byte(text))), 0o644))
+		ts.Check(os.WriteFile(ts.MkAbs(name),
+			Must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().Bytes([]byte(text))), 0o644))
 	}
 }

@@ -25,7 +25,8 @@ var preemptions = flag.Int("preemptions", 50, "how often each trainer loses its 
 
 const torchInterval = 2 * time.Second
 
-// training is one task of the PyTorch example. Its output goes to a folder of the test's, since a lost machine loses its last logs.
+// training is one task of the PyTorch example.
+// Its output goes to a folder of the test's, since a lost machine loses its last logs.
 type training struct {
 	t      *testing.T
 	client *client.Client
@@ -53,7 +54,8 @@ func (tr training) awaitAttempt(after int, training bool) (attempt int) {
 			tr.t.Fatalf("the task ended: %s\n%s", status.Message, tr.output(status.Attempt))
 		}
 		attempt = status.Attempt
-		return attempt > after && status.State == task.StateRunning && (!training || stepLine.MatchString(tr.output(attempt)))
+		return attempt > after && status.State == task.StateRunning &&
+			(!training || stepLine.MatchString(tr.output(attempt)))
 	})
 	return attempt
 }
@@ -90,7 +92,9 @@ func freePort() int {
 // Each trainer is run in several ways, which take turns. None changes what it computes.
 func TestPyTorchSurvivesPreemptions(t *testing.T) {
 	const handles = " --workers 2 --save-on-sigterm"
-	torchrun := fmt.Sprintf("GLOO_SOCKET_IFNAME=lo torchrun --nproc-per-node 2 --master-addr 127.0.0.1 --master-port %d train.py $ARGS", freePort())
+	torchrun := fmt.Sprintf(
+		"GLOO_SOCKET_IFNAME=lo torchrun --nproc-per-node 2 --master-addr 127.0.0.1 --master-port %d train.py $ARGS",
+		freePort())
 	for name, ways := range map[string][]string{
 		"one process": {
 			"python train.py $ARGS --save-every 1",
@@ -117,8 +121,12 @@ func preemptTraining(t *testing.T, random *rand.Rand, ways []string) {
 	OK(t, os.CopyFS(workdir, os.DirFS("../../examples/pytorch")))
 	// The number of steps is settled at the last preemption, so that the training outlasts them all.
 	WriteFiles(t, tr.dir, map[string]string{"steps": "100000000"})
-	script := fmt.Sprintf("set -o pipefail\nexec >>%[1]s/$STINT_ATTEMPT 2>&1\nARGS=\"--log-every 1 --steps $(cat %[1]s/steps)\"\n%s", tr.dir, command)
-	spec := task.Spec{ID: "t", Workdir: workdir, Script: script, Checkpoint: task.Checkpoint{Every: task.Interval(torchInterval)}}
+	script := fmt.Sprintf(
+		"set -o pipefail\nexec >>%[1]s/$STINT_ATTEMPT 2>&1\nARGS=\"--log-every 1 --steps $(cat %[1]s/steps)\"\n%s",
+		tr.dir, command)
+	spec := task.Spec{
+		ID: "t", Workdir: workdir, Script: script, Checkpoint: task.Checkpoint{Every: task.Interval(torchInterval)},
+	}
 	Must(tr.client.Submit(t.Context(), spec, client.SubmitOptions{}))
 
 	attempt := 0
@@ -156,7 +164,8 @@ func preemptTraining(t *testing.T, random *rand.Rand, ways []string) {
 		counts["unclean"] += strings.Count(event.Message, "not clean")
 	}
 	t.Logf("%s: %d steps, %d checkpoints (%d not clean), %d rollbacks; the worst move did %v again",
-		t.Name(), steps, status.Checkpoints, counts["unclean"], counts["rolled_back"], redone.Round(10*time.Millisecond))
+		t.Name(), steps, status.Checkpoints, counts["unclean"], counts["rolled_back"],
+		redone.Round(10*time.Millisecond))
 	if redone > 2*torchInterval {
 		t.Errorf("a move did %v of training again, with an interval of %v", redone, torchInterval)
 	}

@@ -18,7 +18,9 @@ const firstRelease = "c20ad2f"
 // buildFirstRelease needs the repository's history.
 func buildFirstRelease(t *testing.T) string {
 	dir := t.TempDir()
-	build := exec.Command("bash", "-c", `set -eo pipefail; git -C ../.. archive "$1" | tar -x -C "$2"; go -C "$2" build ./cmd/stint`, "-", firstRelease, dir)
+	build := exec.Command("bash", "-c",
+		`set -eo pipefail; git -C ../.. archive "$1" | tar -x -C "$2"; go -C "$2" build ./cmd/stint`,
+		"-", firstRelease, dir)
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
@@ -38,7 +40,9 @@ var liveTasks = strings.ReplaceAll(`
 
 func TestUpgradeAndRollbackUnderLiveTasks(t *testing.T) {
 	release := buildFirstRelease(t)
-	for name, c := range map[string]struct{ from, to string }{"upgrade": {release, program}, "rollback": {program, release}} {
+	for name, c := range map[string]struct{ from, to string }{
+		"upgrade": {release, program}, "rollback": {program, release},
+	} {
 		t.Run(name, func(t *testing.T) {
 			h, dir := newHome(t), t.TempDir()
 			run := func(binary string, args ...string) string {

@@ -20,7 +20,8 @@ import (
 
 func TestTheREADMEsExample(t *testing.T) {
 	t.Parallel()
-	commands := regexp.MustCompile(`(?m)^stint (.*) --output (\S+)$`).FindAllStringSubmatch(string(Must(os.ReadFile("../../README.md"))), -1)
+	commands := regexp.MustCompile(
+		`(?m)^stint (.*) --output (\S+)$`).FindAllStringSubmatch(string(Must(os.ReadFile("../../README.md"))), -1)
 	Equal(t, len(commands), 3)
 	var logs, tours [3]string
 	t.Run("all", func(t *testing.T) {
@@ -38,7 +39,8 @@ func TestTheREADMEsExample(t *testing.T) {
 	Equal(t, tours[1], tours[2])
 	Contains(t, logs[1], "attempt 3 in")
 	Equal(t, strings.Count(tours[0], "\n"), 61)
-	resumed := regexp.MustCompile(`(?s)in local-a begins at epoch 0 .*in local-b begins at epoch [1-9].*in local-c begins at epoch [1-9]`)
+	resumed := regexp.MustCompile(
+		`(?s)in local-a begins at epoch 0 .*in local-b begins at epoch [1-9].*in local-c begins at epoch [1-9]`)
 	if !resumed.MatchString(logs[0]) || strings.Count(logs[0], "begins") != 3 || strings.Count(logs[2], "begins") != 1 {
 		t.Errorf("moved:\n%s\ncalm:\n%s", logs[0], logs[2])
 	}
@@ -109,7 +111,9 @@ func TestServeTakesOverAndHandsBack(t *testing.T) {
 func TestTheGoClient(t *testing.T) {
 	t.Parallel()
 	c, out := newHome(t).client(), t.TempDir()
-	spec := task.Spec{ID: "t", Script: `printf "$K" > out`, Outputs: []string{"out"}, Secrets: map[string]string{"K": "env:K"}}
+	spec := task.Spec{
+		ID: "t", Script: `printf "$K" > out`, Outputs: []string{"out"}, Secrets: map[string]string{"K": "env:K"},
+	}
 	options := client.SubmitOptions{LookupEnv: func(name string) (string, bool) { return "value of " + name, true }}
 	Must(c.Submit(t.Context(), spec, options))
 	Equal(t, Must(c.Wait(t.Context(), "t")).State, task.StateSucceeded)
@@ -139,7 +143,8 @@ func TestTheStepsOfTheGitHubActionsExample(t *testing.T) {
 	t.Parallel()
 	h, dir := newHome(t), t.TempDir()
 	WriteFiles(t, dir, map[string]string{"task.yaml": "{script: echo trained | tee model, outputs: [model]}"})
-	steps := regexp.MustCompile(`(?m)^ +run: (stint .*)$`).FindAllStringSubmatch(string(Must(os.ReadFile("../../examples/github-actions/train.yml"))), -1)
+	steps := regexp.MustCompile(`(?m)^ +run: (stint .*)$`).FindAllStringSubmatch(string(Must(os.ReadFile(
+		"../../examples/github-actions/train.yml"))), -1)
 	Equal(t, len(steps), 5)
 	for _, step := range steps {
 		words := strings.Fields(strings.NewReplacer(`"`, "", "$TASK", "train-1", "$GITHUB_SHA", "abc").Replace(step[1]))
@@ -156,10 +161,15 @@ func TestLiveTasksGoOnAfterServeHasStopped(t *testing.T) {
 	serve := h.command("serve")
 	startUntil(t, serve, Must(serve.StderrPipe()), "serving")
 	OK(t, syscall.Mkfifo(dir+"/gate", 0o600))
-	WriteFiles(t, dir, map[string]string{"tasks.yaml": "- {id: a, script: read <" + dir + "/gate}\n- {after: a, script: touch " + dir + "/done}"})
+	WriteFiles(t, dir, map[string]string{
+		"tasks.yaml": "- {id: a, script: read <" + dir + "/gate}\n- {after: a, script: touch " + dir + "/done}",
+	})
 	h.run(t, "submit", dir+"/tasks.yaml")
 	OK(t, serve.Process.Signal(os.Interrupt))
 	OK(t, serve.Wait())
 	OK(t, os.WriteFile(dir+"/gate", []byte("\n"), 0o600))
-	Eventually(t, "the second task, with no command given", func() bool { _, err := os.Stat(dir + "/done"); return err == nil })
+	Eventually(t, "the second task, with no command given", func() bool {
+		_, err := os.Stat(dir + "/done")
+		return err == nil
+	})
 }

@@ -31,7 +31,8 @@ import (
 
 // function is one as deployed, in this process, with the rights of caller.
 func (a *account) function(name settings.Function, caller string) *function {
-	return Must(newFunction(a.settings[name], Must(config.Parse([]byte(testConfig))), a.as(caller), a.front.Now, a.logger))
+	return Must(newFunction(a.settings[name], Must(config.Parse([]byte(testConfig))), a.as(caller),
+		a.front.Now, a.logger))
 }
 
 func (a *account) worker() *function { return a.function(settings.Worker, "worker") }
@@ -47,7 +48,9 @@ func TestSecrets(t *testing.T) {
 func TestCompute(t *testing.T) {
 	porttest.Compute(t, func(t *testing.T) porttest.Cloud {
 		a := newAccount(t)
-		return porttest.Cloud{Compute: a.worker().compute, Exhaust: func(zone string) { a.front.Refuse(zone, "InsufficientInstanceCapacity") }}
+		return porttest.Cloud{Compute: a.worker().compute, Exhaust: func(zone string) {
+			a.front.Refuse(zone, "InsufficientInstanceCapacity")
+		}}
 	})
 }
 
@@ -55,14 +58,21 @@ func TestCompute(t *testing.T) {
 func TestQueue(t *testing.T) {
 	porttest.Queue(t, func(t *testing.T, handle port.Handler) port.Queue {
 		client, name := sqs.NewFromConfig(newAccount(t).as(awstest.Admin)), wire.RandomID()
-		q := sqsqueue.Queue{Client: client, DeadURL: *Must(client.CreateQueue(t.Context(), &sqs.CreateQueueInput{QueueName: new(name + "-dead")})).QueueUrl}
-		q.URL = *Must(client.CreateQueue(t.Context(), &sqs.CreateQueueInput{QueueName: &name, Attributes: map[string]string{
-			"RedrivePolicy": fmt.Sprintf(`{"deadLetterTargetArn": "arn:aws:sqs:%s:%s:%s-dead", "maxReceiveCount": 2}`, awstest.Region, awstest.Account, name),
-		}})).QueueUrl
+		q := sqsqueue.Queue{
+			Client: client, DeadURL: *Must(client.CreateQueue(t.Context(),
+				&sqs.CreateQueueInput{QueueName: new(name + "-dead")})).QueueUrl,
+		}
+		q.URL = *Must(client.CreateQueue(t.Context(), &sqs.CreateQueueInput{QueueName: &name,
+			Attributes: map[string]string{
+				"RedrivePolicy": fmt.Sprintf(
+					`{"deadLetterTargetArn": "arn:aws:sqs:%s:%s:%s-dead", "maxReceiveCount": 2}`,
+					awstest.Region, awstest.Account, name),
+			}})).QueueUrl
 		awstest.Trigger(t, client, q.URL, "", func(ctx context.Context, payload []byte) ([]byte, error) {
-			return call(ctx, payload, func(ctx context.Context, batch events.SQSEvent) (events.SQSEventResponse, error) {
-				return q.Receive(ctx, batch, handle), nil
-			})
+			return call(ctx, payload,
+				func(ctx context.Context, batch events.SQSEvent) (events.SQSEventResponse, error) {
+					return q.Receive(ctx, batch, handle), nil
+				})
 		})
 		return q
 	})
@@ -71,15 +81,23 @@ func TestQueue(t *testing.T) {
 func TestOnlySecretsUnderThePrefixAreRead(t *testing.T) {
 	a := newAccount(t)
 	for _, name := range []string{"/ml/read", "/other/read"} {
-		Must(ssm.NewFromConfig(a.admin).PutParameter(a.ctx, &ssm.PutParameterInput{Name: &name, Value: new("from ssm"), Type: "SecureString", Overwrite: new(true)}))
+		Must(ssm.NewFromConfig(a.admin).PutParameter(a.ctx, &ssm.PutParameterInput{
+			Name: &name, Value: new("from ssm"), Type: "SecureString", Overwrite: new(true),
+		}))
 	}
 	name := "ml/" + wire.RandomID()
-	Must(secretsmanager.NewFromConfig(a.admin).CreateSecret(a.ctx, &secretsmanager.CreateSecretInput{Name: &name, SecretString: new("from the manager")}))
+	Must(secretsmanager.NewFromConfig(a.admin).CreateSecret(a.ctx, &secretsmanager.CreateSecretInput{
+		Name: &name, SecretString: new("from the manager"),
+	}))
 	store := a.function(settings.Gateway, "gateway").secrets
-	for reference, want := range map[string]string{"ssm:/ml/read": "from ssm", "ssm:ml/read": "from ssm", "secretsmanager:" + name: "from the manager"} {
+	for reference, want := range map[string]string{
+		"ssm:/ml/read": "from ssm", "ssm:ml/read": "from ssm", "secretsmanager:" + name: "from the manager",
+	} {
 		Equal(t, Must(store.Resolve(a.ctx, reference)), want)
 	}
-	for reference, want := range map[string]error{"ssm:ml/none": port.ErrNotFound, "secretsmanager:ml/none": port.ErrNotFound, "ssm:/other/read": port.ErrDenied} {
+	for reference, want := range map[string]error{
+		"ssm:ml/none": port.ErrNotFound, "secretsmanager:ml/none": port.ErrNotFound, "ssm:/other/read": port.ErrDenied,
+	} {
 		_, err := store.Resolve(a.ctx, reference)
 		Is(t, err, want)
 	}
@@ -115,7 +133,8 @@ func TestNeedsResolveAgainstEC2sOwnDescriptions(t *testing.T) {
 		"machine: {cpus: 4, arch: arm64}":    "c6g.xlarge",
 		"machine: [n2-standard-8, t3.micro]": "t3.micro",
 	} {
-		types := strings.Fields(distinct(Must(compute.Pools(a.ctx, needs(spec))), func(p port.Pool) string { return p.Type }))
+		types := strings.Fields(distinct(Must(compute.Pools(a.ctx, needs(spec))),
+			func(p port.Pool) string { return p.Type }))
 		if !slices.Contains(types, want) || len(types) > 5 {
 			t.Errorf("%s resolves to %v, which should be a few with %s", spec, types, want)
 		}
@@ -129,8 +148,9 @@ func TestNeedsResolveAgainstEC2sOwnDescriptions(t *testing.T) {
 		Contains(t, distinct(Must(compute.Pools(a.ctx, needs(spec))), func(p port.Pool) string { return p.Zone }), want)
 	}
 	for spec, want := range map[string]string{
-		"machine: m5.lage": `did you mean "m5.large"?`, "machine: +b100": "they have A100, A10G", "machine: {cpus: 9999}": `has at least {"cpus":9999}`,
-		"zone: us-east-1z": "no zone", "vm_image: ami-0123456789abcdef0": "vm_image",
+		"machine: m5.lage": `did you mean "m5.large"?`, "machine: +b100": "they have A100, A10G",
+		"machine: {cpus: 9999}": `has at least {"cpus":9999}`,
+		"zone: us-east-1z":      "no zone", "vm_image: ami-0123456789abcdef0": "vm_image",
 	} {
 		_, err := compute.Pools(a.ctx, needs(spec))
 		Is(t, err, port.ErrInvalid)
@@ -148,10 +168,12 @@ func TestNoPriceIsInvented(t *testing.T) {
 	const onDemand = "zone: us-east-1a\nmachine: [m5.large, m7i.large, c5.large]\nscheduling: {provisioning: on_demand"
 	priced := func(p port.Pool) string { return p.Type + "=" + string(Must(json.Marshal(p.Price))) }
 	a.front.Next("pricing:GetProducts", "AccessDeniedException")
-	Equal(t, distinct(Must(a.worker().compute.Pools(a.ctx, needs(onDemand+"}"))), priced), "c5.large=null m5.large=null m7i.large=null")
+	Equal(t, distinct(Must(a.worker().compute.Pools(a.ctx, needs(onDemand+"}"))), priced),
+		"c5.large=null m5.large=null m7i.large=null")
 
 	compute := a.worker().compute
-	Equal(t, distinct(Must(compute.Pools(a.ctx, needs(onDemand+"}"))), priced), "c5.large=null m5.large=0.096 m7i.large=null")
+	Equal(t, distinct(Must(compute.Pools(a.ctx, needs(onDemand+"}"))), priced),
+		"c5.large=null m5.large=0.096 m7i.large=null")
 	Equal(t, distinct(Must(compute.Pools(a.ctx, needs(onDemand+", max_price: 0.1}"))), priced), "m5.large=0.096")
 	_, err := compute.Pools(a.ctx, needs(onDemand+", max_price: 0.05}"))
 	Is(t, err, port.ErrInvalid)
@@ -177,16 +199,22 @@ func TestALaunchAsksForWhatTheTaskDoes(t *testing.T) {
 	armImage := a.front.Image("us-west-2", "/arm64/")
 	for spec, want := range map[string]map[string]string{
 		"": {
-			"InstanceMarketOptions.MarketType": "spot", "InstanceMarketOptions.SpotOptions.SpotInstanceType": "one-time",
-			"InstanceMarketOptions.SpotOptions.MaxPrice": "", "IamInstanceProfile.Name": "", "agent": "amd64",
+			"InstanceMarketOptions.MarketType":                   "spot",
+			"InstanceMarketOptions.SpotOptions.SpotInstanceType": "one-time",
+			"InstanceMarketOptions.SpotOptions.MaxPrice":         "", "IamInstanceProfile.Name": "", "agent": "amd64",
 		},
 		"disk: 200GB\nidentity: trainer\nscheduling: {max_price: 0.5}": {
-			"BlockDeviceMapping.1.Ebs.VolumeSize": "187", "IamInstanceProfile.Name": "trainer", "InstanceMarketOptions.SpotOptions.MaxPrice": "0.500000",
+			"BlockDeviceMapping.1.Ebs.VolumeSize": "187", "IamInstanceProfile.Name": "trainer",
+			"InstanceMarketOptions.SpotOptions.MaxPrice": "0.500000",
 		},
-		"scheduling: {provisioning: on_demand, automatic_restart: false}": {"InstanceMarketOptions.MarketType": "", "MaintenanceOptions.AutoRecovery": "disabled"},
-		"machine: {arch: aarch64}\nregion: us-west":                       {"ImageId": armImage, "agent": "arm64"},
-		"region: us-west\nvm_image: " + armImage:                          {"ImageId": armImage, "agent": "arm64"},
-		"machine: m+t4\nregion: us-east":                                  {"ImageId": a.front.Image("us-east-1", "nvidia")},
+		"scheduling: {provisioning: on_demand, automatic_restart: false}": {
+			"InstanceMarketOptions.MarketType": "", "MaintenanceOptions.AutoRecovery": "disabled",
+		},
+		"machine: {arch: aarch64}\nregion: us-west": {"ImageId": armImage, "agent": "arm64"},
+		"region: us-west\nvm_image: " + armImage:    {"ImageId": armImage, "agent": "arm64"},
+		"machine: m+t4\nregion: us-east": {
+			"ImageId": a.front.Image("us-east-1", "nvidia"),
+		},
 	} {
 		machine := a.launch(compute, spec)
 		launched := a.front.Instances()
@@ -200,7 +228,8 @@ func TestALaunchAsksForWhatTheTaskDoes(t *testing.T) {
 				}
 			}
 		}
-		Equal(t, Must(compute.Describe(a.ctx, machine.Ref)).Scheduling.Provisioning, needs(spec).Scheduling.Provisioning)
+		Equal(t, Must(compute.Describe(a.ctx, machine.Ref)).Scheduling.Provisioning,
+			needs(spec).Scheduling.Provisioning)
 	}
 }
 
@@ -215,7 +244,8 @@ func TestTerminationsGoTogetherAndABadIDSparesNoOther(t *testing.T) {
 	Equal(t, len(a.front.Calls("ec2:TerminateInstances")), 1)
 
 	a.front.Next("ec2:TerminateInstances", "InvalidInstanceID.NotFound", "UnauthorizedOperation")
-	OK(t, a.function(settings.Worker, awstest.Admin).compute.Release(a.ctx, refs[3], port.Ref{ID: "i-0", Pool: refs[3].Pool}))
+	OK(t, a.function(settings.Worker, awstest.Admin).compute.Release(a.ctx, refs[3],
+		port.Ref{ID: "i-0", Pool: refs[3].Pool}))
 	Equal(t, a.liveInstances()["us-east-1"], []string{refs[4].ID})
 
 	a.front.Next("ec2:TerminateInstances", "UnauthorizedOperation")
@@ -234,7 +264,8 @@ func TestLaunchesKeepToEC2sRateAcrossFunctions(t *testing.T) {
 		compute := a.worker().compute
 		for range 8 {
 			functions.Go(func() {
-				if _, err := compute.Launch(a.ctx, port.Launch{Owner: port.Owner{UID: wire.RandomID()}, Pool: pool, Needs: n}); err == nil {
+				if _, err := compute.Launch(a.ctx,
+					port.Launch{Owner: port.Owner{UID: wire.RandomID()}, Pool: pool, Needs: n}); err == nil {
 					t.Error("a launch went through")
 				}
 			})

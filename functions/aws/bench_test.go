@@ -51,7 +51,8 @@ func BenchmarkFunctionStart(b *testing.B) {
 		OK(b, function.Start())
 		defer func() { _, _ = function.Process.Kill(), function.Wait() }() // it says that it was killed
 		Receive(b, asks)
-		if took = time.Since(began); event != "" {
+		took = time.Since(began)
+		if event != "" {
 			events <- event
 			Receive(b, asks)
 		}
@@ -84,7 +85,8 @@ func anHour(t testing.TB) Bill {
 	download.Header.Set("Authorization", "Bearer "+agent.Token)
 	redirect, err := http.DefaultTransport.RoundTrip(download)
 	OK(t, errors.Join(err, redirect.Body.Close()))
-	_, _, err = wire.Endpoint{HTTP: http.DefaultClient, URL: redirect.Header.Get("Location")}.Do(r.ctx, http.MethodGet, "", nil)
+	_, _, err = wire.Endpoint{HTTP: http.DefaultClient, URL: redirect.Header.Get("Location")}.Do(r.ctx,
+		http.MethodGet, "", nil)
 	OK(t, err)
 	r.wait(30 * time.Second)
 	agent = r.boot()

@@ -19,7 +19,8 @@ import (
 var prices = Bill{
 	"invocations": 0.20e-6, "GB-seconds": 0.0000133334, "sqs-requests": 0.40e-6,
 	"table-writes": 0.625e-6, "table-reads": 0.125e-6, "s3-puts-and-lists": 5e-6, "s3-gets": 0.40e-6,
-	"events": 1e-6, "secret-requests": 5e-6, "log-MB": 0.50e-3, "metric-hours": 0.30 / HoursInAMonth, "alarm-months": 0.10,
+	"events": 1e-6, "secret-requests": 5e-6, "log-MB": 0.50e-3, "metric-hours": 0.30 / HoursInAMonth,
+	"alarm-months": 0.10,
 }
 
 // A function's time on AWS can't be measured here. These are generous guesses, in seconds.

@@ -69,7 +69,8 @@ func newLive(t *testing.T) *live {
 	}
 	address := FreeAddress()
 	host, port, _ := net.SplitHostPort(address)
-	Serve(t, exec.Command("ec2-metadata-mock", "spot", "--imdsv2", "-n", host, "-p", port, "--mock-ip-count", "-1"), address)
+	Serve(t, exec.Command("ec2-metadata-mock", "spot", "--imdsv2", "-n", host, "-p", port, "--mock-ip-count", "-1"),
+		address)
 	l.metadata = &url.URL{Scheme: "http", Host: address}
 	l.front.OnLaunch, l.front.OnTerminate = l.launched, l.terminated
 
@@ -84,8 +85,11 @@ func newLive(t *testing.T) *live {
 	}](l.ctx, l.moto, "lambda", "/2015-03-31/event-source-mappings?FunctionName=stint-worker", "")).EventSourceMappings
 	Equal(t, len(mappings), 2)
 	for _, mapping := range mappings {
-		queue := map[string]string{l.home.Intake.ARN: l.home.Intake.URL, l.home.Signals.ARN: l.home.Signals.URL}[mapping.EventSourceArn]
-		awstest.Trigger(t, sqs.NewFromConfig(l.as("worker")), queue, mapping.EventSourceArn, l.invokers[settings.Worker])
+		queue := map[string]string{
+			l.home.Intake.ARN: l.home.Intake.URL, l.home.Signals.ARN: l.home.Signals.URL,
+		}[mapping.EventSourceArn]
+		awstest.Trigger(t, sqs.NewFromConfig(l.as("worker")), queue, mapping.EventSourceArn,
+			l.invokers[settings.Worker])
 	}
 	l.client = l.clientOf("submitter", settings.API)
 	l.stint("target", "add", "stint", l.urls[settings.API].URL+"/", "--aws-region", awstest.Region)
@@ -111,7 +115,8 @@ func (l *live) launched(i awstest.Instance) {
 	l.mostMachines = max(l.mostMachines, len(l.machines))
 	l.watchers.Go(func() {
 		l.emit(i, settings.StateChange, "running")
-		if <-m.Done; m.PoweredOff() && i.Request.Get("InstanceInitiatedShutdownBehavior") == "terminate" {
+		<-m.Done
+		if m.PoweredOff() && i.Request.Get("InstanceInitiatedShutdownBehavior") == "terminate" {
 			l.front.End(i, "Client.InstanceInitiatedShutdown")
 		}
 	})
@@ -145,9 +150,10 @@ func (l *live) destroyMachines() {
 // emit puts an event on the bus of the instance's own region, and leaves it to the stack's rules.
 func (l *live) emit(i awstest.Instance, detailType, state string) {
 	event := eventOf(i, detailType, state, time.Now())
-	_, err := eventbridge.NewFromConfig(l.admin).PutEvents(context.Background(), &eventbridge.PutEventsInput{Entries: []eventtypes.PutEventsRequestEntry{{
-		Source: &event.Source, DetailType: &detailType, Detail: new(string(event.Detail)),
-	}}}, func(o *eventbridge.Options) { o.Region = i.Region })
+	_, err := eventbridge.NewFromConfig(l.admin).PutEvents(context.Background(),
+		&eventbridge.PutEventsInput{Entries: []eventtypes.PutEventsRequestEntry{{
+			Source: &event.Source, DetailType: &detailType, Detail: new(string(event.Detail)),
+		}}}, func(o *eventbridge.Options) { o.Region = i.Region })
 	if err != nil {
 		l.t.Error(err) // a panic here would leave the test's processes behind
 	}
@@ -170,7 +176,8 @@ func (l *live) started() (i awstest.Instance, m *machine) {
 func (l *live) command(program string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(l.ctx, program, args...)
 	cmd.Dir = l.userHome
-	cmd.Env = append(awstest.Environment(l.front.URL, "submitter"), "STINT_HOME="+l.userHome, "STINT_TARGET=stint", "PATH=/usr/bin:/bin")
+	cmd.Env = append(awstest.Environment(l.front.URL, "submitter"), "STINT_HOME="+l.userHome, "STINT_TARGET=stint",
+		"PATH=/usr/bin:/bin")
 	return cmd
 }
 
@@ -181,7 +188,8 @@ func (l *live) stint(args ...string) string {
 
 func (a *account) sendRaw(queue, body string) (id string) {
 	caller := map[bool]string{true: "submitter", false: awstest.Admin}[queue == a.home.Intake.URL]
-	return *Must(sqs.NewFromConfig(a.as(caller)).SendMessage(a.ctx, &sqs.SendMessageInput{QueueUrl: &queue, MessageBody: &body})).MessageId
+	return *Must(sqs.NewFromConfig(a.as(caller)).SendMessage(a.ctx,
+		&sqs.SendMessageInput{QueueUrl: &queue, MessageBody: &body})).MessageId
 }
 
 func (l *live) endsAs(id string, state task.State) (status task.Status) {
@@ -199,15 +207,20 @@ func (l *live) endsAs(id string, state task.State) (status task.Status) {
 
 // subscribe is a user's own rule. It returns what has been published so far.
 func (l *live) subscribe() func() string {
-	queues, rules, name := sqs.NewFromConfig(l.admin), eventbridge.NewFromConfig(l.admin), new(strings.ToLower(rand.Text()))
+	queues, rules, name := sqs.NewFromConfig(l.admin), eventbridge.NewFromConfig(l.admin),
+		new(strings.ToLower(rand.Text()))
 	queue := Must(queues.CreateQueue(l.ctx, &sqs.CreateQueueInput{QueueName: name})).QueueUrl
-	Must(rules.PutRule(l.ctx, &eventbridge.PutRuleInput{Name: name, EventPattern: new(`{"source": ["stint"], "resources": ["` + l.home.Intake.ARN + `"]}`)}))
+	Must(rules.PutRule(l.ctx, &eventbridge.PutRuleInput{
+		Name: name, EventPattern: new(`{"source": ["stint"], "resources": ["` + l.home.Intake.ARN + `"]}`),
+	}))
 	Must(rules.PutTargets(l.ctx, &eventbridge.PutTargetsInput{Rule: name, Targets: []eventtypes.Target{
 		{Id: name, Arn: new("arn:aws:sqs:" + awstest.Region + ":" + awstest.Account + ":" + *name)},
 	}}))
 	news := ""
 	return func() string {
-		for _, message := range Must(queues.ReceiveMessage(l.ctx, &sqs.ReceiveMessageInput{QueueUrl: queue, MaxNumberOfMessages: 10})).Messages {
+		for _, message := range Must(queues.ReceiveMessage(l.ctx, &sqs.ReceiveMessageInput{
+			QueueUrl: queue, MaxNumberOfMessages: 10,
+		})).Messages {
 			var event struct {
 				DetailType string `json:"detail-type"`
 				Detail     task.Status
@@ -223,18 +236,23 @@ func TestARawMessageRunsAndSurvivesItsZoneAndItsMachine(t *testing.T) {
 	l := newLive(t)
 	published := l.subscribe()
 	l.front.Refuse("us-east-1a", "InsufficientInstanceCapacity")
-	id := l.sendRaw(l.home.Intake.URL, string(Must(json.Marshal(task.Spec{Script: vmtest.Resumes, Outputs: []string{"result"}, Region: []string{"us-east"}}))))
+	id := l.sendRaw(l.home.Intake.URL, string(Must(json.Marshal(task.Spec{
+		Script: vmtest.Resumes, Outputs: []string{"result"}, Region: []string{"us-east"},
+	}))))
 	_, first := l.started()
 	Contains(t, first.Read("calls"), "shutdown -P +154")
 	first.noticed.Store(true)
 
 	status := l.endsAs(id, task.StateSucceeded)
-	Equal(t, fmt.Sprint(status.Attempts, status.Preemptions, status.Refusals, status.Scheduling.Provisioning), "2 1 1spot")
+	Equal(t, fmt.Sprint(status.Attempts, status.Preemptions, status.Refusals, status.Scheduling.Provisioning),
+		"2 1 1spot")
 	Equal(t, l.stint("logs", id), "attempt 1 in us-east-1b from 0\nattempt 2 in us-east-1c from 41\n")
-	Contains(t, l.stint("events", id), "us-east-1a refused the launch", "preempted in us-east-1b: the machine had its notice")
+	Contains(t, l.stint("events", id), "us-east-1a refused the launch",
+		"preempted in us-east-1b: the machine had its notice")
 	Eventually(t, "the news", func() bool { return strings.Contains(published(), "Task Finished "+id+" succeeded") })
 	Contains(t, published(), "Task Preempted "+id+" provisioning")
-	Contains(t, string(Must(os.ReadFile(l.logs[settings.Worker]))), `"Metrics":[{"Name":"Preemptions","Unit":"Count"}]}]},"Deployment":"stint","Preemptions":1}`)
+	Contains(t, string(Must(os.ReadFile(l.logs[settings.Worker]))),
+		`"Metrics":[{"Name":"Preemptions","Unit":"Count"}]}]},"Deployment":"stint","Preemptions":1}`)
 
 	// A reader can have the result, and do nothing else.
 	reader, folder := l.clientOf("viewer", settings.Reader), t.TempDir()
@@ -251,12 +269,15 @@ func TestARawMessageRunsAndSurvivesItsZoneAndItsMachine(t *testing.T) {
 	plant := func(tags ...ec2types.Tag) string {
 		return *Must(l.ec2("us-west-2").RunInstances(l.ctx, &ec2.RunInstancesInput{
 			ImageId: new(l.front.Image("us-west-2", "")), MinCount: new(int32(1)), MaxCount: new(int32(1)),
-			TagSpecifications: []ec2types.TagSpecification{{ResourceType: "instance", Tags: append(tags, ec2types.Tag{Key: new("stint:task"), Value: &id})}},
+			TagSpecifications: []ec2types.TagSpecification{
+				{ResourceType: "instance", Tags: append(tags, ec2types.Tag{Key: new("stint:task"), Value: &id})},
+			},
 		})).Instances[0].InstanceId
 	}
 	plant(ec2types.Tag{Key: new(settings.DeploymentTag), Value: new("stint@us-east-1")})
 	spared := []string{plant(), plant(ec2types.Tag{Key: new(settings.DeploymentTag), Value: new("stint@us-west-2")})}
-	Contains(t, string(Must(l.invokers[settings.Sweep](l.ctx, Must(os.ReadFile("../../events/aws/schedule.json"))))), `"machines_released":1`)
+	Contains(t, string(Must(l.invokers[settings.Sweep](l.ctx, Must(os.ReadFile("../../events/aws/schedule.json"))))),
+		`"machines_released":1`)
 	Equal(t, l.liveInstances(), map[string][]string{"us-west-2": spared})
 }
 
@@ -277,7 +298,8 @@ func TestRunMovesAWorkdirAcrossRegionsAndBringsOutputs(t *testing.T) {
 	run.Env, run.Stdout, run.Stderr = append(run.Env, "MINE="+large), &stdout, &stderr
 	OK(t, run.Start())
 
-	// The warning comes only from EventBridge, by way of the other region's rule. The agent hears of it at its heartbeat.
+	// The warning comes only from EventBridge, by way of the other region's rule.
+	// The agent hears of it at its heartbeat.
 	instance, first := l.started()
 	l.front.Refuse("us-east-1a", "")
 	l.front.Refuse("us-west-2b", "InsufficientInstanceCapacity")
@@ -289,7 +311,8 @@ func TestRunMovesAWorkdirAcrossRegionsAndBringsOutputs(t *testing.T) {
 	if err := run.Wait(); err != nil {
 		t.Fatalf("%v: %s", err, &stderr)
 	}
-	Equal(t, stdout.String(), "***, 10400\nattempt 1 in us-west-2a from 0\n***, 10400\nattempt 2 in us-east-1a from 41\n")
+	Equal(t, stdout.String(),
+		"***, 10400\nattempt 1 in us-west-2a from 0\n***, 10400\nattempt 2 in us-east-1a from 41\n")
 	Contains(t, stderr.String(), "preempted in us-west-2a: the cloud gave notice")
 	Equal(t, string(Must(os.ReadFile(filepath.Join(l.userHome, "got/out/sum")))), "kept\n42\n")
 	l.endsAs("t", task.StateSucceeded)
@@ -306,7 +329,8 @@ func TestRunMovesAWorkdirAcrossRegionsAndBringsOutputs(t *testing.T) {
 
 func TestAShutdownInTheStartupScriptIsNoFailureAndAFailuresLogsAreKept(t *testing.T) {
 	l := newLive(t)
-	id := l.sendRaw(l.home.Intake.URL, `{"startup_script": "[ $STINT_ATTEMPT = 2 ] || { echo yes >~/started; sleep 600; }", "script": "seq 100000; exit 3"}`)
+	id := l.sendRaw(l.home.Intake.URL,
+		`{"startup_script": "[ $STINT_ATTEMPT = 2 ] || { echo yes >~/started; sleep 600; }", "script": "seq 100000; exit 3"}`)
 	_, first := l.started()
 	OK(t, first.Shutdown())
 	status := l.endsAs(id, task.StateFailed)
@@ -316,7 +340,8 @@ func TestAShutdownInTheStartupScriptIsNoFailureAndAFailuresLogsAreKept(t *testin
 
 func TestAFailedRestoreErasesNothing(t *testing.T) {
 	l := newLive(t)
-	id := l.sendRaw(l.home.Intake.URL, `{"script": "echo work >>done; $STINT_CHECKPOINT; echo yes >~/started; sleep 600"}`)
+	id := l.sendRaw(l.home.Intake.URL,
+		`{"script": "echo work >>done; $STINT_CHECKPOINT; echo yes >~/started; sleep 600"}`)
 	instance, _ := l.started()
 	l.front.Next("s3:GetObject", awstest.Pass, "NoSuchKey") // the agent's program, and then the manifest
 	l.front.End(instance, "Server.SpotInstanceTermination")
@@ -333,20 +358,27 @@ func TestTheDoctorNamesWhatIsMissingAndTheSmokeTestPasses(t *testing.T) {
 	l.sendRaw(l.home.Intake.DeadURL, "{")
 	Contains(t, l.stint("doctor"),
 		"ok    gateway", "FAIL  dead letters: 1 message", "FAIL  launching in us-west-2: denied: UnauthorizedOperation",
-		"FAIL  spot role", "fix: aws iam create-service-linked-role", "FAIL  quotas in us-east-1", "--quota-code L-34B43A08")
+		"FAIL  spot role", "fix: aws iam create-service-linked-role", "FAIL  quotas in us-east-1",
+		"--quota-code L-34B43A08")
 	stranger := l.command(filepath.Join(l.build, "stint"), "doctor")
 	stranger.Env = append(stranger.Env, "AWS_ACCESS_KEY_ID=viewer")
 	out, err := stranger.Output()
 	Contains(t, fmt.Sprint(string(out), err), "FAIL  API", "403", "submitter policy", "exit status 1")
 
-	WriteFiles(t, l.userHome, map[string]string{"many.yaml": "script: x\n---\n{script: x, machine: m5.larg}\n---\n{script: x, identity: traner}"})
-	Contains(t, l.stint("submit", "many.yaml"), `task 2: machine: m5.larg is not offered in the task's zones; did you mean "m5.large"?`, "task 3: identity")
+	WriteFiles(t, l.userHome, map[string]string{
+		"many.yaml": "script: x\n---\n{script: x, machine: m5.larg}\n---\n{script: x, identity: traner}",
+	})
+	Contains(t, l.stint("submit", "many.yaml"),
+		`task 2: machine: m5.larg is not offered in the task's zones; did you mean "m5.large"?`, "task 3: identity")
 	Equal(t, l.stint("ls", "--json"), "[]\n")
 
 	l.front.SetQuota(64)
-	Must(iam.NewFromConfig(l.admin).CreateRole(l.ctx, &iam.CreateRoleInput{RoleName: new("AWSServiceRoleForEC2Spot"), AssumeRolePolicyDocument: new("{}")}))
+	Must(iam.NewFromConfig(l.admin).CreateRole(l.ctx, &iam.CreateRoleInput{
+		RoleName: new("AWSServiceRoleForEC2Spot"), AssumeRolePolicyDocument: new("{}"),
+	}))
 	l.stint("sweep")
-	if out, err := l.command(Must(filepath.Abs("../../infra/smoke.sh")), filepath.Join(l.build, "stint"), "stint").CombinedOutput(); err != nil {
+	if out, err := l.command(Must(filepath.Abs("../../infra/smoke.sh")), filepath.Join(l.build, "stint"),
+		"stint").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
 	Equal(t, l.liveInstances(), map[string][]string{})

@@ -47,7 +47,9 @@ type sampled struct {
 }
 
 func newSampled(t *testing.T, name settings.Function) *sampled {
-	s := &sampled{t: t, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), state: "running", requests: map[string][]byte{}}
+	s := &sampled{
+		t: t, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), state: "running", requests: map[string][]byte{},
+	}
 	now := func() time.Time { return s.now }
 	s.fakes = fake.NewDeployment(now, "us-east-1a", "us-east-1b")
 	server := httptest.NewServer(s)
@@ -56,7 +58,8 @@ func newSampled(t *testing.T, name settings.Function) *sampled {
 		Deployment: settings.Deployment{Name: "stint", Region: awstest.Region}, Function: name,
 		Intake: settings.Queue{ARN: "arn:aws:sqs:us-east-1:123456789012:stint-intake"},
 	}, config.Config{}, awstest.Config(server.URL, awstest.Admin), now, slog.New(slog.NewJSONHandler(&s.log, nil))))
-	s.ports.Store, s.ports.Signals, s.ports.Intake, s.ports.Bucket = s.fakes.Store, s.fakes.Signals, s.fakes.Intake, s.fakes.Bucket
+	s.ports.Store, s.ports.Signals, s.ports.Intake, s.ports.Bucket = s.fakes.Store, s.fakes.Signals, s.fakes.Intake,
+		s.fakes.Bucket
 	s.ports.Compute = s.fakes.Cloud
 	s.fakes.Cloud.OnLaunch = func(vm *fake.VM) { vm.ID = strings.Replace(vm.ID, "vm1", sampleInstance, 1) }
 	s.engine = Must(s.host.Engine(t.Context()))
@@ -73,10 +76,13 @@ func (s *sampled) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	tags := ""
-	for key, value := range map[string]string{"deployment": "stint@us-east-1", "task": "sample", "uid": s.fakes.Cloud.VMs[0].Owner.UID, "launch": "1"} {
+	for key, value := range map[string]string{
+		"deployment": "stint@us-east-1", "task": "sample", "uid": s.fakes.Cloud.VMs[0].Owner.UID, "launch": "1",
+	} {
 		tags += "<item><key>stint:" + key + "</key><value>" + value + "</value></item>"
 	}
-	Must(fmt.Fprintf(w, `<DescribeInstancesResponse><reservationSet><item><instancesSet><item><instanceId>%s</instanceId>
+	Must(fmt.Fprintf(w,
+		`<DescribeInstancesResponse><reservationSet><item><instancesSet><item><instanceId>%s</instanceId>
 		<instanceState><name>%s</name></instanceState><tagSet>%s</tagSet></item></instancesSet></item></reservationSet></DescribeInstancesResponse>`,
 		sampleInstance, s.state, tags))
 }
@@ -87,9 +93,11 @@ func sample(name string) string {
 
 // replay returns the function's answer, or for a URL its status and body.
 func (s *sampled) replay(payload string) string {
-	answer := Must(s.Invoke(s.t.Context(), []byte(strings.Replace(payload, "TOKEN", s.fakes.Cloud.VMs[0].Boot.Token, 1))))
+	answer := Must(s.Invoke(s.t.Context(),
+		[]byte(strings.Replace(payload, "TOKEN", s.fakes.Cloud.VMs[0].Boot.Token, 1))))
 	var response events.LambdaFunctionURLResponse
-	if OK(s.t, json.Unmarshal(answer, &response)); response.StatusCode == 0 {
+	OK(s.t, json.Unmarshal(answer, &response))
+	if response.StatusCode == 0 {
 		return string(answer)
 	}
 	return fmt.Sprintf("%d %s", response.StatusCode, Must(base64.StdEncoding.DecodeString(response.Body)))
@@ -112,17 +120,26 @@ func TestEverySampleIsReplayed(t *testing.T) {
 		// history is what the task must then have seen.
 		task, history string
 	}{
-		"intake":       {settings.Worker, nil, acknowledged, "hello", "[submitted launched]"},
-		"interruption": {settings.Worker, nil, acknowledged, "sample", "[submitted launched preempted launched released]"},
-		"rebalance":    {settings.Worker, nil, acknowledged, "sample", "[submitted launched at_risk]"},
-		"state-change": {settings.Worker, func(s *sampled) { s.state = "terminated" }, acknowledged, "sample", "[submitted launched lost released launched]"},
+		"intake": {settings.Worker, nil, acknowledged, "hello", "[submitted launched]"},
+		"interruption": {
+			settings.Worker, nil, acknowledged, "sample", "[submitted launched preempted launched released]",
+		},
+		"rebalance": {settings.Worker, nil, acknowledged, "sample", "[submitted launched at_risk]"},
+		"state-change": {settings.Worker, func(s *sampled) {
+			s.state = "terminated"
+		}, acknowledged, "sample", "[submitted launched lost released launched]"},
 		"timer": {settings.Worker, func(s *sampled) {
 			Must(s.engine.Users().Cancel(s.t.Context(), "sample"))
 		}, acknowledged, "sample", "[submitted launched cancelled released]"},
-		"schedule": {settings.Sweep, func(s *sampled) { s.now = s.now.Add(time.Hour) }, `"tasks_woken":1`, "sample", "[submitted launched]"},
-		"api":      {settings.API, nil, `201 {"id":"hello"`, "hello", "[submitted]"},
-		"reader":   {settings.Reader, nil, `200 {"events":[{"seq":2,`, "sample", "[submitted launched]"},
-		"gateway":  {settings.Gateway, nil, `200 {"heartbeat":"30s","assignment":{"task":"sample"`, "sample", "[submitted launched]"},
+		"schedule": {settings.Sweep, func(s *sampled) {
+			s.now = s.now.Add(time.Hour)
+		}, `"tasks_woken":1`, "sample", "[submitted launched]"},
+		"api":    {settings.API, nil, `201 {"id":"hello"`, "hello", "[submitted]"},
+		"reader": {settings.Reader, nil, `200 {"events":[{"seq":2,`, "sample", "[submitted launched]"},
+		"gateway": {
+			settings.Gateway, nil, `200 {"heartbeat":"30s","assignment":{"task":"sample"`,
+			"sample", "[submitted launched]",
+		},
 	}
 	for _, path := range Must(filepath.Glob("../../events/aws/*")) {
 		name := strings.TrimSuffix(filepath.Base(path), ".json")
@@ -158,9 +175,11 @@ func TestWhatIsPublishedIsAsInItsSample(t *testing.T) {
 	OK(t, json.Unmarshal([]byte(sample("published")), &want))
 	OK(t, json.Unmarshal(s.requests["PutEvents"], &got))
 	entry := got.Entries[0]
-	Equal(t, fmt.Sprint(entry.Source, entry.DetailType, entry.Resources), fmt.Sprint(want.Source, want.DetailType, want.Resources))
+	Equal(t, fmt.Sprint(entry.Source, entry.DetailType, entry.Resources),
+		fmt.Sprint(want.Source, want.DetailType, want.Resources))
 	Covers(t, entry.Detail, string(want.Detail))
-	Covers(t, s.log.String(), `{"Deployment": "stint", "TasksCancelled": 1, "task": "sample", "_aws": {"Timestamp": 1893456000000,
+	Covers(t, s.log.String(),
+		`{"Deployment": "stint", "TasksCancelled": 1, "task": "sample", "_aws": {"Timestamp": 1893456000000,
 		"CloudWatchMetrics": [{"Namespace": "Stint", "Dimensions": [["Deployment"]], "Metrics": [{"Name": "TasksCancelled", "Unit": "Count"}]}]}}`)
 }
 
@@ -171,7 +190,8 @@ func TestOnlyTheMessagesThatFailedComeAgain(t *testing.T) {
 	OK(t, json.Unmarshal([]byte(sample("state-change")), &ended))
 	batch.Records = append(batch.Records, ended.Records[0], events.SQSMessage{MessageId: "junk", Body: "{"})
 	// EC2 still describes the instance as running.
-	Equal(t, s.replay(string(Must(json.Marshal(batch)))), `{"batchItemFailures":[{"itemIdentifier":"`+ended.Records[0].MessageId+`"}]}`)
+	Equal(t, s.replay(string(Must(json.Marshal(batch)))),
+		`{"batchItemFailures":[{"itemIdentifier":"`+ended.Records[0].MessageId+`"}]}`)
 	Contains(t, string(s.requests["ChangeMessageVisibility"]), `"VisibilityTimeout":4`)
 	Equal(t, fmt.Sprint(s.history("sample")), "[submitted launched at_risk]")
 

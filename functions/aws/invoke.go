@@ -26,7 +26,9 @@ func (f *function) Invoke(ctx context.Context, payload []byte) ([]byte, error) {
 	return nil, fmt.Errorf("%s names no function of Stint: %q", settings.Variable, f.Function)
 }
 
-func call[Event, Answer any](ctx context.Context, payload []byte, handle func(context.Context, Event) (Answer, error)) ([]byte, error) {
+func call[Event, Answer any](
+	ctx context.Context, payload []byte, handle func(context.Context, Event) (Answer, error),
+) ([]byte, error) {
 	var event Event
 	if err := json.Unmarshal(payload, &event); err != nil {
 		return nil, err

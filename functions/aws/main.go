@@ -41,7 +41,8 @@ func fromEnvironment(log *slog.Logger) (*function, error) {
 	if err != nil {
 		return nil, err
 	}
-	sdk, err := awsconfig.LoadDefaultConfig(context.Background(), awsconfig.WithHTTPClient(awshttp.NewBuildableClient().WithTimeout(callLimit)))
+	sdk, err := awsconfig.LoadDefaultConfig(context.Background(),
+		awsconfig.WithHTTPClient(awshttp.NewBuildableClient().WithTimeout(callLimit)))
 	if err != nil {
 		return nil, err
 	}

@@ -33,12 +33,15 @@ type (
 )
 
 func (m metrics) count(name string, n int, message string, details ...any) {
-	header := metricHeader{m.now().UnixMilli(), []metricSet{{"Stint", [][]string{{"Deployment"}}, []metric{{name, "Count"}}}}}
+	header := metricHeader{
+		m.now().UnixMilli(), []metricSet{{"Stint", [][]string{{"Deployment"}}, []metric{{name, "Count"}}}},
+	}
 	m.log.With(details...).Info(message, "_aws", header, "Deployment", m.deployment, name, n)
 }
 
 var stateMetrics = map[task.State]string{
-	task.StateSucceeded: "TasksSucceeded", task.StateFailed: "TasksFailed", task.StateCancelled: "TasksCancelled", task.StateRejected: "TasksRejected",
+	task.StateSucceeded: "TasksSucceeded", task.StateFailed: "TasksFailed", task.StateCancelled: "TasksCancelled",
+	task.StateRejected: "TasksRejected",
 }
 
 type countedAnnouncer struct {

@@ -97,7 +97,9 @@ func TestAnUpgradeBetweenTwoTriesMakesOneMachine(t *testing.T) {
 	r := newRig(t)
 	r.front.Next("ec2:RunInstances", awstest.LoseAnswer)
 	r.enqueue(twoZones)
-	r.functions[settings.Worker].compute.Programs = map[string]settings.Program{"amd64": {Name: "newer", SHA256: "newer"}}
+	r.functions[settings.Worker].compute.Programs = map[string]settings.Program{
+		"amd64": {Name: "newer", SHA256: "newer"},
+	}
 	r.wait(10 * time.Second)
 	Contains(t, string(r.front.Calls("ec2:RunInstances")[1].Answer), "IdempotentParameterMismatch")
 	Equal(t, r.status().Attempts, 1)
@@ -161,7 +163,8 @@ func TestOtherZonesAreTriedAtOnceAndWaitingCostsNothing(t *testing.T) {
 	r.front.Refuse("us-east-1b", "SpotMaxPriceTooLow")
 	r.enqueue(twoZones)
 	tokens := r.launches()
-	Equal(t, len(tokens) == 2 && tokens[0] != tokens[1], true) // the SDK did not ask again, and a new request has a new token
+	// the SDK did not ask again, and a new request has a new token
+	Equal(t, len(tokens) == 2 && tokens[0] != tokens[1], true)
 	r.wait(10 * time.Minute)
 	status := r.status()
 	Equal(t, fmt.Sprint(status.State, " ", status.Reason, status.Attempts, *status.CostUSD), "queued no_capacity0 0")
@@ -192,12 +195,14 @@ func TestATypeIsNotAskedForWhereItIsLacking(t *testing.T) {
 func TestUserDataAndNamesDoNotDependOnTheTask(t *testing.T) {
 	r := newRig(t)
 	r.enqueue(twoZones)
-	r.put(r.home.Intake, fmt.Sprintf(`{"id": "u", "name": %q, "script": %q}`, strings.Repeat("naïve name/", 1000), strings.Repeat("x", 200<<10)), 0)
+	r.put(r.home.Intake, fmt.Sprintf(`{"id": "u", "name": %q, "script": %q}`,
+		strings.Repeat("naïve name/", 1000), strings.Repeat("x", 200<<10)), 0)
 	r.put(r.home.Intake, fmt.Sprintf(`{"id": %q, "script": "x"}`, strings.Repeat("A_.", 42)), 0)
 	r.deliver()
 	all := r.front.Instances()
 	// The stop time's fraction may be a digit or two shorter.
-	if small, large := len(all[0].UserData), len(all[1].UserData); max(small-large, large-small) > 4 || len(all[2].UserData) > 4<<10 {
+	if small, large := len(all[0].UserData), len(all[1].UserData); max(small-large, large-small) > 4 ||
+		len(all[2].UserData) > 4<<10 {
 		t.Errorf("user data of %d, %d and %d bytes", small, large, len(all[2].UserData))
 	}
 	for _, instance := range all {
@@ -244,7 +249,8 @@ region: eu-west
 vm_image: debian
 secrets: {A: "ssm:/stint-internal/stint/key"}`)
 	Contains(t, r.endsAs(task.StateRejected).Message,
-		"scheduling.automatic_restart: EC2", "scheduling.on_host_maintenance: EC2", "identity:", "region:", "vm_image:", "secrets.A:")
+		"scheduling.automatic_restart: EC2", "scheduling.on_host_maintenance: EC2",
+		"identity:", "region:", "vm_image:", "secrets.A:")
 	Equal(t, len(r.front.Calls("ec2:")), 0)
 }
 
@@ -265,14 +271,18 @@ func TestATokenGetsNothingOfAnotherTaskAndNothingOnceItIsOver(t *testing.T) {
 		defer response.Body.Close()
 		return response.StatusCode
 	}
-	for _, key := range []string{other.work.DataPrefix + "1/0", other.work.LogPrefix + "0", mine.work.DataPrefix + "../../../" + other.work.UID + "/data/1/1/0"} {
+	for _, key := range []string{
+		other.work.DataPrefix + "1/0", other.work.LogPrefix + "0",
+		mine.work.DataPrefix + "../../../" + other.work.UID + "/data/1/1/0",
+	} {
 		for _, method := range []string{http.MethodGet, http.MethodPut} {
 			_, err := mine.grant(method, key)
 			Equal(t, wire.Is(err, wire.CodeDenied), true)
 		}
 	}
 	grant := Must(mine.grant(http.MethodPut, mine.work.LogPrefix+"0")).Grants[0]
-	Equal(t, send(http.MethodPut, strings.Replace(grant.URL, mine.work.UID, other.work.UID, 1), grant.Headers), http.StatusForbidden)
+	Equal(t, send(http.MethodPut, strings.Replace(grant.URL, mine.work.UID, other.work.UID, 1), grant.Headers),
+		http.StatusForbidden)
 	Equal(t, send(http.MethodPut, grant.URL, grant.Headers), http.StatusOK)
 	Equal(t, send(http.MethodPut, grant.URL, grant.Headers), http.StatusPreconditionFailed)
 
@@ -293,7 +303,8 @@ func TestATokenGetsNothingOfAnotherTaskAndNothingOnceItIsOver(t *testing.T) {
 func TestTheSweepTriesDeadLettersAndDeletesWhatHasExpired(t *testing.T) {
 	r := newRig(t)
 	r.sendRaw(r.home.Intake.DeadURL, "{id: t, script: x}")
-	r.sendRaw(r.home.Signals.DeadURL, string(Must(json.Marshal(eventOf(awstest.Instance{ID: "i-0", Region: "us-east-1"}, settings.Rebalance, "", time.Time{})))))
+	r.sendRaw(r.home.Signals.DeadURL, string(Must(json.Marshal(eventOf(awstest.Instance{ID: "i-0", Region: "us-east-1"},
+		settings.Rebalance, "", time.Time{})))))
 	sweep := func() string { return string(Must(r.invoke(r.ctx, settings.Sweep, []byte("{}")))) }
 	Contains(t, sweep(), `"dead_letters":2`)
 	r.boot().succeed()
@@ -313,7 +324,8 @@ func TestATightDeadlineBuysOnDemandAndABudgetBoundsTheMachine(t *testing.T) {
 	r.boot().succeed()
 	Equal(t, r.newest().Request.Get("InstanceMarketOptions.MarketType"), "")
 	price := *plan.Pools[len(plan.Pools)-1].Price
-	stopAt := Must(strconv.ParseInt(regexp.MustCompile(`stop_at='(\d+)'`).FindStringSubmatch(r.newest().UserData)[1], 10, 64))
+	stopAt := Must(strconv.ParseInt(regexp.MustCompile(`stop_at='(\d+)'`).FindStringSubmatch(r.newest().UserData)[1],
+		10, 64))
 	hours := time.Unix(stopAt, 0).Sub(r.newest().LaunchedAt).Hours()
 	Equal(t, hours > 2 && hours*price <= 0.5, true)
 	Equal(t, r.endsAs(task.StateSucceeded).Provisioning, task.OnDemand)

@@ -59,7 +59,9 @@ func newRig(t testing.TB) *rig {
 }
 
 func (a *account) clientOf(caller string, name settings.Function) *client.Client {
-	return Must(client.New(client.Options{URL: a.urls[name].URL, Sign: awsauth.Signer(a.as(caller).Credentials, awstest.Region), Home: a.t.TempDir()}))
+	return Must(client.New(client.Options{
+		URL: a.urls[name].URL, Sign: awsauth.Signer(a.as(caller).Credentials, awstest.Region), Home: a.t.TempDir(),
+	}))
 }
 
 func (r *rig) invoke(ctx context.Context, name settings.Function, payload []byte) ([]byte, error) {
@@ -71,7 +73,8 @@ func (r *rig) invoke(ctx context.Context, name settings.Function, payload []byte
 
 func (r *rig) put(queue settings.Queue, body string, delay time.Duration) {
 	r.pending = append(r.pending, delivery{events.SQSMessage{
-		MessageId: wire.RandomID(), ReceiptHandle: "none", Body: body, EventSourceARN: queue.ARN, Attributes: map[string]string{"ApproximateReceiveCount": "1"},
+		MessageId: wire.RandomID(), ReceiptHandle: "none", Body: body, EventSourceARN: queue.ARN,
+		Attributes: map[string]string{"ApproximateReceiveCount": "1"},
 	}, r.front.Now().Add(delay)})
 }
 
@@ -84,7 +87,8 @@ func (r *rig) deliver() {
 				MessageBody  string
 				DelaySeconds int
 			}
-			if OK(r.t, json.Unmarshal(call.Body, &sent)); call.Status == http.StatusOK {
+			OK(r.t, json.Unmarshal(call.Body, &sent))
+			if call.Status == http.StatusOK {
 				r.put(r.home.Signals, sent.MessageBody, time.Duration(sent.DelaySeconds)*time.Second)
 			}
 		}
@@ -95,9 +99,11 @@ func (r *rig) deliver() {
 		}
 		next := r.pending[at]
 		r.pending, r.delivered = slices.Delete(r.pending, at, at+1), append(r.delivered, next)
-		answer := Must(r.invoke(r.ctx, settings.Worker, Must(json.Marshal(events.SQSEvent{Records: []events.SQSMessage{next.SQSMessage}}))))
+		answer := Must(r.invoke(r.ctx, settings.Worker,
+			Must(json.Marshal(events.SQSEvent{Records: []events.SQSMessage{next.SQSMessage}}))))
 		if strings.Contains(string(answer), next.MessageId) {
-			next.Attributes, next.at = map[string]string{"ApproximateReceiveCount": "2"}, r.front.Now().Add(10*time.Second)
+			next.Attributes, next.at = map[string]string{"ApproximateReceiveCount": "2"},
+				r.front.Now().Add(10*time.Second)
 			r.pending = append(r.pending, next)
 		}
 	}
@@ -121,7 +127,9 @@ func eventOf(i awstest.Instance, detailType, state string, at time.Time) events.
 	if state != "" {
 		detail = fmt.Appendf(nil, `{"instance-id": %q, "state": %q}`, i.ID, state)
 	}
-	return events.EventBridgeEvent{Source: "aws.ec2", DetailType: detailType, Region: i.Region, Time: at, Detail: detail}
+	return events.EventBridgeEvent{
+		Source: "aws.ec2", DetailType: detailType, Region: i.Region, Time: at, Detail: detail,
+	}
 }
 
 // tell sends one of EC2's events. A state makes it a change of state.
@@ -146,14 +154,19 @@ type agent struct {
 }
 
 func (a *account) agentOf(i awstest.Instance) *agent {
-	return &agent{account: a, Endpoint: wire.Endpoint{HTTP: http.DefaultClient, URL: a.urls[settings.Gateway].URL, Token: vmtest.Token(i.UserData)}}
+	return &agent{
+		account: a, Endpoint: wire.Endpoint{
+			HTTP: http.DefaultClient, URL: a.urls[settings.Gateway].URL, Token: vmtest.Token(i.UserData),
+		},
+	}
 }
 
 // boot takes the newest instance as far as running the script.
 func (r *rig) boot() *agent {
 	r.tell(r.newest(), settings.StateChange, "running")
 	a := r.agentOf(r.newest())
-	a.work = Must(wire.Post[agentapi.Welcome](r.ctx, a.Endpoint, agentapi.HelloPath, agentapi.Hello{Boot: "boot"})).Assignment
+	a.work = Must(wire.Post[agentapi.Welcome](r.ctx, a.Endpoint, agentapi.HelloPath,
+		agentapi.Hello{Boot: "boot"})).Assignment
 	if len(a.work.Checkpoints) > 0 {
 		a.last = a.work.Checkpoints[0].Key
 	}
@@ -163,11 +176,13 @@ func (r *rig) boot() *agent {
 
 func (a *agent) succeed() {
 	saved := &agentapi.Saved{Save: 1, Parent: a.last, SHA256: strings.Repeat("0", 64)}
-	Must(wire.Post[agentapi.Orders](a.ctx, a.Endpoint, agentapi.FinishPath, agentapi.Finish{ExitCode: new(0), Saved: saved}))
+	Must(wire.Post[agentapi.Orders](a.ctx, a.Endpoint, agentapi.FinishPath,
+		agentapi.Finish{ExitCode: new(0), Saved: saved}))
 }
 
 func (a *agent) grant(method, key string) (wire.Grants, error) {
-	return wire.Post[wire.Grants](a.ctx, a.Endpoint, agentapi.GrantsPath, wire.GrantRequest{Method: method, Keys: []string{key}})
+	return wire.Post[wire.Grants](a.ctx, a.Endpoint, agentapi.GrantsPath,
+		wire.GrantRequest{Method: method, Keys: []string{key}})
 }
 
 // endsAs checks the state, and that neither Stint nor moto has a machine left.

@@ -72,13 +72,17 @@ func TestMain(m *testing.M) {
 
 var deployed = sync.OnceValue(func() *stack {
 	s := &stack{
-		build: Must(os.MkdirTemp("", "stint-aws")), urls: map[settings.Function]*functionURL{}, policies: map[string]awstest.Policy{},
-		gigabytes: map[settings.Function]float64{}, environments: map[settings.Function][]string{}, settings: map[settings.Function]settings.Settings{},
+		build: Must(os.MkdirTemp("", "stint-aws")), urls: map[settings.Function]*functionURL{},
+		policies:  map[string]awstest.Policy{},
+		gigabytes: map[settings.Function]float64{}, environments: map[settings.Function][]string{},
+		settings: map[settings.Function]settings.Settings{},
 	}
 	addresses := map[string]string{}
 	for _, name := range []settings.Function{settings.API, settings.Reader, settings.Gateway} {
 		u := &functionURL{}
-		u.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { (*u.handler.Load())(w, r) }))
+		u.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			(*u.handler.Load())(w, r)
+		}))
 		s.urls[name], addresses[string(name)] = u, u.URL
 	}
 	s.moto = Must(awstest.StartMoto(addresses, Must(os.Create(filepath.Join(s.build, "moto.log")))))
@@ -88,20 +92,24 @@ var deployed = sync.OnceValue(func() *stack {
 	s.make("bootstrap-aws", "")
 	s.printed = s.make("deploy-aws", "--require-approval never")
 	s.read()
-	Must(iam.NewFromConfig(s.admin).CreateInstanceProfile(context.Background(), &iam.CreateInstanceProfileInput{InstanceProfileName: new("trainer")}))
+	Must(iam.NewFromConfig(s.admin).CreateInstanceProfile(context.Background(),
+		&iam.CreateInstanceProfileInput{InstanceProfileName: new("trainer")}))
 	Must(exec.Command("go", "build", "-o", s.build, "../../cmd/stint").CombinedOutput())
 	return s
 })
 
 func (s *stack) make(goal, flags string) string {
-	cmd := exec.Command("make", "-s", "-C", "../..", goal, "BUILD="+s.build, "CONFIG="+filepath.Join(s.build, "stint.yaml"),
+	cmd := exec.Command("make", "-s", "-C", "../..", goal, "BUILD="+s.build,
+		"CONFIG="+filepath.Join(s.build, "stint.yaml"),
 		"FUNCTION_ARCH="+runtime.GOARCH, "CDK=cdk", "CDK_FLAGS=--no-notices "+flags)
 	// The CDK takes an address for a bucket's host, but not this name.
-	cmd.Env = append(os.Environ(), awstest.Environment(strings.Replace(s.moto.URL, "127.0.0.1", "localhost", 1), awstest.Admin)...)
+	cmd.Env = append(os.Environ(),
+		awstest.Environment(strings.Replace(s.moto.URL, "127.0.0.1", "localhost", 1), awstest.Admin)...)
 	var stdout, stderr bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	if err := cmd.Run(); err != nil {
-		panic(fmt.Sprintf("make %s: %v\n%s%s\n%s", goal, err, &stdout, &stderr, Must(os.ReadFile(filepath.Join(s.build, "moto.log")))))
+		panic(fmt.Sprintf("make %s: %v\n%s%s\n%s", goal, err, &stdout, &stderr,
+			Must(os.ReadFile(filepath.Join(s.build, "moto.log")))))
 	}
 	return stdout.String()
 }
@@ -123,13 +131,19 @@ func (s *stack) read() {
 		var given settings.Settings
 		Must(0, json.Unmarshal([]byte(f.Environment.Variables[settings.Variable]), &given))
 		s.settings[name], s.gigabytes[name] = given, f.MemorySize/1024
-		s.environments[name] = []string{settings.Variable + "=" + f.Environment.Variables[settings.Variable], fmt.Sprint("AWS_LAMBDA_FUNCTION_TIMEOUT=", f.Timeout)}
-		s.policies[string(name)] = parse(Must(roles.GetRolePolicy(ctx, &iam.GetRolePolicyInput{RoleName: new(filepath.Base(f.Role)), PolicyName: new("stint")})).PolicyDocument)
+		s.environments[name] = []string{
+			settings.Variable + "=" + f.Environment.Variables[settings.Variable],
+			fmt.Sprint("AWS_LAMBDA_FUNCTION_TIMEOUT=", f.Timeout),
+		}
+		s.policies[string(name)] = parse(Must(roles.GetRolePolicy(ctx, &iam.GetRolePolicyInput{
+			RoleName: new(filepath.Base(f.Role)), PolicyName: new("stint"),
+		})).PolicyDocument)
 	}
 	outputs := string(Must(os.ReadFile(filepath.Join(s.build, "outputs.json"))))
 	for user, output := range map[string]string{"submitter": "SubmitterPolicy", "viewer": "ReaderPolicy"} {
 		arn := regexp.MustCompile(`"` + output + `": "(.*)"`).FindStringSubmatch(outputs)[1]
-		s.policies[user] = parse(Must(roles.GetPolicyVersion(ctx, &iam.GetPolicyVersionInput{PolicyArn: &arn, VersionId: new("v1")})).PolicyVersion.Document)
+		s.policies[user] = parse(Must(roles.GetPolicyVersion(ctx,
+			&iam.GetPolicyVersionInput{PolicyArn: &arn, VersionId: new("v1")})).PolicyVersion.Document)
 	}
 }
 
@@ -153,7 +167,9 @@ func newAccount(t testing.TB) *account {
 	a.front.Policies, a.logger = s.policies, slog.New(slog.NewJSONHandler(&a.log, nil))
 	t.Cleanup(func() { Equal(t, a.front.Close(), nil) })
 	a.emptyTable()
-	for _, queue := range []string{a.home.Intake.URL, a.home.Intake.DeadURL, a.home.Signals.URL, a.home.Signals.DeadURL} {
+	for _, queue := range []string{
+		a.home.Intake.URL, a.home.Intake.DeadURL, a.home.Signals.URL, a.home.Signals.DeadURL,
+	} {
 		Must(sqs.NewFromConfig(s.admin).PurgeQueue(a.ctx, &sqs.PurgeQueueInput{QueueUrl: &queue}))
 	}
 	for region, ids := range a.liveInstances() {
@@ -167,13 +183,16 @@ func (a *account) as(caller string) aws.Config { return awstest.Config(a.front.U
 
 func (a *account) emptyTable() {
 	client := dynamodb.NewFromConfig(a.admin)
-	for pages := dynamodb.NewScanPaginator(client, &dynamodb.ScanInput{TableName: &a.home.Table, ProjectionExpression: new("pk, sk")}); pages.HasMorePages(); {
+	for pages := dynamodb.NewScanPaginator(client,
+		&dynamodb.ScanInput{TableName: &a.home.Table, ProjectionExpression: new("pk, sk")}); pages.HasMorePages(); {
 		var deletes []dynamotypes.WriteRequest
 		for _, key := range Must(pages.NextPage(a.ctx)).Items {
 			deletes = append(deletes, dynamotypes.WriteRequest{DeleteRequest: &dynamotypes.DeleteRequest{Key: key}})
 		}
 		for batch := range slices.Chunk(deletes, 25) {
-			Must(client.BatchWriteItem(a.ctx, &dynamodb.BatchWriteItemInput{RequestItems: map[string][]dynamotypes.WriteRequest{a.home.Table: batch}}))
+			Must(client.BatchWriteItem(a.ctx, &dynamodb.BatchWriteItemInput{
+				RequestItems: map[string][]dynamotypes.WriteRequest{a.home.Table: batch},
+			}))
 		}
 	}
 }
@@ -187,7 +206,9 @@ func (a *account) liveInstances() map[string][]string {
 	live := map[string][]string{}
 	for _, region := range []string{"us-east-1", "us-west-2"} {
 		found := Must(a.ec2(region).DescribeInstances(a.ctx, &ec2.DescribeInstancesInput{
-			Filters: []ec2types.Filter{{Name: new("instance-state-name"), Values: []string{"pending", "running", "stopped"}}},
+			Filters: []ec2types.Filter{
+				{Name: new("instance-state-name"), Values: []string{"pending", "running", "stopped"}},
+			},
 		}))
 		for _, reservation := range found.Reservations {
 			live[region] = append(live[region], *reservation.Instances[0].InstanceId)
@@ -201,7 +222,9 @@ func (a *account) serve(name settings.Function, invoke awstest.Invoker) {
 	mayCall := func(caller string) bool {
 		arn := "arn:aws:lambda:" + awstest.Region + ":" + awstest.Account + ":function:stint-" + string(name)
 		via := map[string]string{"lambda:FunctionUrlAuthType": "AWS_IAM", "lambda:InvokedViaFunctionUrl": "true"}
-		return a.policies[caller].Allows(awstest.Need{Action: "lambda:InvokeFunctionUrl", Resource: arn, Context: via}) &&
+		return a.policies[caller].Allows(awstest.Need{
+			Action: "lambda:InvokeFunctionUrl", Resource: arn, Context: via,
+		}) &&
 			a.policies[caller].Allows(awstest.Need{Action: "lambda:InvokeFunction", Resource: arn, Context: via})
 	}
 	if name == settings.Gateway {
@@ -222,7 +245,9 @@ func TestTheTemplatesPassCfnLint(t *testing.T) {
 	templates := Must(filepath.Glob(filepath.Join(deployed().build, "cdk.out", "*.template.json")))
 	Equal(t, len(templates), 3)
 	// The CDK writes dependencies that a reference implies, and a subnet is in a zone by name.
-	lint := exec.Command("python", append([]string{"-c", "import sys; from cfnlint.runner import main; main()", "--ignore-checks", "W3005", "W3010", "--"}, templates...)...)
+	lint := exec.Command("python", append([]string{
+		"-c", "import sys; from cfnlint.runner import main; main()", "--ignore-checks", "W3005", "W3010", "--",
+	}, templates...)...)
 	if out, err := lint.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}

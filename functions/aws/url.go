@@ -17,7 +17,9 @@ import (
 const answerTime = time.Second
 
 // serve answers a request to a function URL.
-func (f *function) serve(ctx context.Context, event events.LambdaFunctionURLRequest) (events.LambdaFunctionURLResponse, error) {
+func (f *function) serve(
+	ctx context.Context, event events.LambdaFunctionURLRequest,
+) (events.LambdaFunctionURLResponse, error) {
 	if deadline, ok := ctx.Deadline(); ok {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithDeadline(ctx, deadline.Add(-answerTime))
@@ -31,7 +33,8 @@ func (f *function) serve(ctx context.Context, event events.LambdaFunctionURLRequ
 		f.host.ServeHTTP(w, request)
 	}
 	if w.status >= http.StatusInternalServerError {
-		f.ports.Log.Warn("a request failed", "request", event.RequestContext.RequestID, "path", event.RawPath, "error", w.body.String())
+		f.ports.Log.Warn("a request failed", "request", event.RequestContext.RequestID, "path", event.RawPath, "error",
+			w.body.String())
 	}
 	headers := map[string]string{}
 	for name := range w.header {
@@ -51,7 +54,8 @@ func requestOf(ctx context.Context, event events.LambdaFunctionURLRequest) (requ
 		}
 	}
 	target := "https://function" + event.RawPath + "?" + event.RawQueryString
-	if request, err = http.NewRequestWithContext(ctx, event.RequestContext.HTTP.Method, target, bytes.NewReader(body)); err != nil {
+	if request, err = http.NewRequestWithContext(ctx, event.RequestContext.HTTP.Method, target,
+		bytes.NewReader(body)); err != nil {
 		return nil, err
 	}
 	for name, value := range event.Headers {

@@ -41,20 +41,28 @@ type function struct {
 	host            *host.Host
 }
 
-func newFunction(s settings.Settings, c config.Config, sdk aws.Config, now func() time.Time, log *slog.Logger) (*function, error) {
+func newFunction(
+	s settings.Settings, c config.Config, sdk aws.Config, now func() time.Time, log *slog.Logger,
+) (*function, error) {
 	c, err := s.Resolve(c)
 	if err != nil {
 		return nil, err
 	}
 	log = log.With("function", s.Function)
-	queues, objects, store := sqs.NewFromConfig(sdk), s3.NewFromConfig(sdk), dynamo.New(dynamodb.NewFromConfig(sdk), s.Table)
+	queues, objects, store := sqs.NewFromConfig(sdk), s3.NewFromConfig(sdk),
+		dynamo.New(dynamodb.NewFromConfig(sdk), s.Table)
 	f := &function{
 		Settings: s,
-		compute:  ec2compute.New(ec2compute.Options{AWS: sdk, Deployment: s.Deployment, Config: c, Programs: s.Programs, Store: store, Now: now, Log: log}),
-		secrets:  secrets.Store{SSM: ssm.NewFromConfig(sdk), Manager: secretsmanager.NewFromConfig(sdk), Path: s.SecretsPath(), Prefix: c.SecretPrefix},
-		intake:   sqsqueue.Queue{Client: queues, URL: s.Intake.URL, DeadURL: s.Intake.DeadURL},
-		signals:  sqsqueue.Queue{Client: queues, URL: s.Signals.URL, DeadURL: s.Signals.DeadURL},
-		metrics:  metrics{log, s.Name, now},
+		compute: ec2compute.New(ec2compute.Options{
+			AWS: sdk, Deployment: s.Deployment, Config: c, Programs: s.Programs, Store: store, Now: now, Log: log,
+		}),
+		secrets: secrets.Store{
+			SSM: ssm.NewFromConfig(sdk), Manager: secretsmanager.NewFromConfig(sdk), Path: s.SecretsPath(),
+			Prefix: c.SecretPrefix,
+		},
+		intake:  sqsqueue.Queue{Client: queues, URL: s.Intake.URL, DeadURL: s.Intake.DeadURL},
+		signals: sqsqueue.Queue{Client: queues, URL: s.Signals.URL, DeadURL: s.Signals.DeadURL},
+		metrics: metrics{log, s.Name, now},
 	}
 	f.ports = port.Deployment{
 		Store: store, Intake: f.intake, Signals: f.signals, Bucket: s3bucket.New(objects, s.Bucket), Secrets: f.secrets,

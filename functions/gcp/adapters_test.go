@@ -66,7 +66,8 @@ func TestSecrets(t *testing.T) {
 	d.AddSecret("ml-token", "old", "new")
 	Equal(t, Must(secrets.Resolve(d.ctx, "gcp:ml-token")), "new")
 	for reference, want := range map[string]error{
-		"gcp:ml-none": port.ErrNotFound, "gcp:stint_internal_stint_key": port.ErrDenied, "gcp:ml-/../other": port.ErrDenied, "ssm:ml-token": port.ErrDenied,
+		"gcp:ml-none": port.ErrNotFound, "gcp:stint_internal_stint_key": port.ErrDenied,
+		"gcp:ml-/../other": port.ErrDenied, "ssm:ml-token": port.ErrDenied,
 	} {
 		_, err := secrets.Resolve(d.ctx, reference)
 		Is(t, err, want)
@@ -89,7 +90,9 @@ func TestQueue(t *testing.T) {
 func TestCompute(t *testing.T) {
 	porttest.Compute(t, func(t *testing.T) porttest.Cloud {
 		d := newDeployment(t)
-		return porttest.Cloud{Compute: d.function(worker).ports.Compute, Exhaust: func(zone string) { d.Do(func() { d.Refusals[zone] = stockOut }) }}
+		return porttest.Cloud{Compute: d.function(worker).ports.Compute, Exhaust: func(zone string) {
+			d.Do(func() { d.Refusals[zone] = stockOut })
+		}}
 	})
 }
 
@@ -99,8 +102,10 @@ func spec(fields string) task.Spec {
 
 func launchOf(compute port.Compute, d *deployment, s task.Spec) port.Launch {
 	return port.Launch{
-		Owner: port.Owner{Task: "t", UID: wire.RandomID()[:20], Launch: 1}, Pool: Must(compute.Pools(d.ctx, port.NeedsOf(s)))[0], Needs: port.NeedsOf(s),
-		AskedAt: d.Now(), Boot: port.Boot{GatewayURL: d.URLs[gateway], StopAt: d.Now().Add(time.Duration(s.Timeout) + time.Second/2)},
+		Owner: port.Owner{Task: "t", UID: wire.RandomID()[:20], Launch: 1},
+		Pool:  Must(compute.Pools(d.ctx, port.NeedsOf(s)))[0], Needs: port.NeedsOf(s),
+		AskedAt: d.Now(),
+		Boot:    port.Boot{GatewayURL: d.URLs[gateway], StopAt: d.Now().Add(time.Duration(s.Timeout) + time.Second/2)},
 	}
 }
 
@@ -120,7 +125,8 @@ func TestNeedsResolveToPricedPools(t *testing.T) {
 		pools, err := compute.Pools(d.ctx, port.NeedsOf(spec(fields)))
 		var got []string
 		for _, pool := range pools {
-			if got = append(got, pool.Type+"=unknown"); pool.Price != nil {
+			got = append(got, pool.Type+"=unknown")
+			if pool.Price != nil {
 				got[len(got)-1] = fmt.Sprintf("%s=%.3f", pool.Type, *pool.Price)
 			}
 		}
@@ -137,12 +143,24 @@ func TestALaunchAsksForWhatTheTaskDoes(t *testing.T) {
 	d := newDeployment(t)
 	compute := d.function(worker).ports.Compute
 	for fields, parts := range map[string][]string{
-		"timeout: 1h": {`"autoDelete":true`, `"diskSizeGb":"52"`, `"maxRunDuration":{"seconds":"3540"}`, "ubuntu-2404-lts-amd64-v1", "for-amd64", "ONE_TO_ONE_NAT"},
-		"timeout: 1s\ndisk: 200GiB\nidentity: " + identity:              {`"seconds":"30"`, `"diskSizeGb":"200"`, identity},
-		"timeout: 365d\nmachine: l":                                     {`"seconds":"10368000"`, "hyperdisk-balanced"},
-		"machine: {arch: arm64}":                                        {"t2a-standard-2", "lts-arm64-v1", "for-arm64"},
-		"machine: +v100*2":                                              {`"acceleratorCount":2`, "acceleratorTypes/nvidia-tesla-v100", "machineTypes/n1-standard-8", "deeplearning-platform-release"},
-		"vm_image: projects/my-project/global/images/family/mine-arm64": {"t2a-standard-2", "projects/my-project/global/images/mine-arm64-v1"},
+		"timeout: 1h": {
+			`"autoDelete":true`, `"diskSizeGb":"52"`, `"maxRunDuration":{"seconds":"3540"}`, "ubuntu-2404-lts-amd64-v1",
+			"for-amd64", "ONE_TO_ONE_NAT",
+		},
+		"timeout: 1s\ndisk: 200GiB\nidentity: " + identity: {
+			`"seconds":"30"`, `"diskSizeGb":"200"`, identity,
+		},
+		"timeout: 365d\nmachine: l": {`"seconds":"10368000"`, "hyperdisk-balanced"},
+		"machine: {arch: arm64}": {
+			"t2a-standard-2", "lts-arm64-v1", "for-arm64",
+		},
+		"machine: +v100*2": {
+			`"acceleratorCount":2`, "acceleratorTypes/nvidia-tesla-v100", "machineTypes/n1-standard-8",
+			"deeplearning-platform-release",
+		},
+		"vm_image: projects/my-project/global/images/family/mine-arm64": {
+			"t2a-standard-2", "projects/my-project/global/images/mine-arm64-v1",
+		},
 	} {
 		Must(compute.Launch(d.ctx, launchOf(compute, d, spec(fields))))
 		inserts := d.Calls("instances.insert")
@@ -158,13 +176,16 @@ func TestEveryCombinationOfTheSchedulingFields(t *testing.T) {
 	// What each kind of machine does when on-demand and not told, and whether it can do the other.
 	for machine, own := range map[string][2]string{
 		"n2-standard-2": {"migrate", "either"}, "s": {"migrate", "either"}, "e2-standard-2": {"migrate"},
-		"t2a-standard-2": {"terminate"}, "m+t4": {"terminate"}, "g2-standard-8": {"terminate"}, "{gpus: 1}": {"terminate"},
+		"t2a-standard-2": {"terminate"}, "m+t4": {"terminate"}, "g2-standard-8": {"terminate"},
+		"{gpus: 1}": {"terminate"},
 	} {
 		for _, provisioning := range []string{"null", "spot", "on_demand"} {
 			for _, restart := range []string{"null", "true", "false"} {
 				for _, maintenance := range []string{"null", "migrate", "terminate"} {
 					tried++
-					fields := fmt.Sprintf("machine: %s\nscheduling: {provisioning: %s, automatic_restart: %s, on_host_maintenance: %s}", machine, provisioning, restart, maintenance)
+					fields := fmt.Sprintf(
+						"machine: %s\nscheduling: {provisioning: %s, automatic_restart: %s, on_host_maintenance: %s}",
+						machine, provisioning, restart, maintenance)
 					want := "spot false terminate"
 					switch onDemand := provisioning == "on_demand"; {
 					case !onDemand && (restart == "true" || maintenance == "migrate"):
@@ -172,7 +193,8 @@ func TestEveryCombinationOfTheSchedulingFields(t *testing.T) {
 					case onDemand && maintenance != "null" && maintenance != own[0] && own[1] == "":
 						want = "scheduling.on_host_maintenance: a"
 					case onDemand:
-						want = fmt.Sprint("on_demand ", restart != "false", " ", strings.Replace(maintenance, "null", own[0], 1))
+						want = fmt.Sprint("on_demand ", restart != "false", " ",
+							strings.Replace(maintenance, "null", own[0], 1))
 					}
 					if got := d.schedule(f, fields); !strings.Contains(got, want) {
 						t.Errorf("%q gives %q, want %q", fields, got, want)
@@ -198,7 +220,8 @@ func (d *deployment) schedule(f *function, fields string) string {
 	var sent struct{ Scheduling map[string]json.RawMessage }
 	OK(d.t, json.Unmarshal(inserts[len(inserts)-1].Body, &sent))
 	seen := Must(f.ports.Compute.Describe(d.ctx, pending.Ref)).Scheduling
-	Equal(d.t, string(sent.Scheduling["automaticRestart"]), fmt.Sprint(*seen.AutomaticRestart)) // false reaches the wire too
+	// false reaches the wire too
+	Equal(d.t, string(sent.Scheduling["automaticRestart"]), fmt.Sprint(*seen.AutomaticRestart))
 	return fmt.Sprint(seen.Provisioning, " ", *seen.AutomaticRestart, " ", seen.OnHostMaintenance)
 }
 
@@ -206,16 +229,20 @@ func TestRefusalsAreToldApartWhereverTheyCome(t *testing.T) {
 	d := newDeployment(t)
 	compute := d.function(worker).ports.Compute
 	for fault, want := range map[string]error{
-		"403 rateLimitExceeded": port.ErrThrottled, "429 any": port.ErrThrottled, "403 quotaExceeded": port.ErrQuota, "403 forbidden": port.ErrDenied,
-		"412 conditionNotMet": port.ErrDenied, "400 invalid": port.ErrInvalid, "503 ZONE_RESOURCE_POOL_EXHAUSTED": port.ErrNoCapacity,
+		"403 rateLimitExceeded": port.ErrThrottled, "429 any": port.ErrThrottled, "403 quotaExceeded": port.ErrQuota,
+		"403 forbidden":       port.ErrDenied,
+		"412 conditionNotMet": port.ErrDenied, "400 invalid": port.ErrInvalid,
+		"503 ZONE_RESOURCE_POOL_EXHAUSTED": port.ErrNoCapacity,
 	} {
 		d.Next("compute.instances.insert", fault)
 		_, err := compute.Launch(d.ctx, launchOf(compute, d, spec("")))
 		Is(t, err, want)
 	}
 	for code, want := range map[string]error{
-		stockOut: port.ErrNoCapacity, "RESOURCE_POOL_EXHAUSTED": port.ErrNoCapacity, "IP_SPACE_EXHAUSTED": port.ErrNoCapacity, "INTERNAL_ERROR": port.ErrNoCapacity,
-		"EXTERNAL_RESOURCE_NOT_FOUND": port.ErrInvalid, "QUOTA_EXCEEDED": port.ErrQuota, "PERMISSIONS_ERROR": port.ErrDenied, "CONDITION_NOT_MET": port.ErrDenied,
+		stockOut: port.ErrNoCapacity, "RESOURCE_POOL_EXHAUSTED": port.ErrNoCapacity,
+		"IP_SPACE_EXHAUSTED": port.ErrNoCapacity, "INTERNAL_ERROR": port.ErrNoCapacity,
+		"EXTERNAL_RESOURCE_NOT_FOUND": port.ErrInvalid, "QUOTA_EXCEEDED": port.ErrQuota,
+		"PERMISSIONS_ERROR": port.ErrDenied, "CONDITION_NOT_MET": port.ErrDenied,
 	} {
 		launch := launchOf(compute, d, spec(""))
 		d.Do(func() { d.Refusals[launch.Pool.Zone] = code })
@@ -238,7 +265,9 @@ func TestALostAnswerMakesOneMachineThoughGoogleForgetsTheRequest(t *testing.T) {
 	machine := Must(compute.Launch(d.ctx, launch))
 	Equal(t, machine.State, port.Alive)
 	inserts := d.Calls("instances.insert")
-	Equal(t, len(slices.CompactFunc(inserts, func(a, b gcptest.Call) bool { return a.Path == b.Path && string(a.Body) == string(b.Body) })), 1)
+	Equal(t, len(slices.CompactFunc(inserts, func(a, b gcptest.Call) bool {
+		return a.Path == b.Path && string(a.Body) == string(b.Body)
+	})), 1)
 
 	// One that has powered itself off still has a disk.
 	instance := d.Instances()[0]

@@ -57,8 +57,9 @@ func BenchmarkFunctionStart(b *testing.B) {
 // prices are list prices in us-central1, in USD, with no free tier.
 var prices = Bill{
 	"requests": 0.40e-6, "reads": 0.30e-6, "writes": 0.90e-6, "deletes": 0.10e-6, "class-A": 5e-6, "class-B": 0.40e-6,
-	"timer-operations": 0.40e-6, "secret-reads": 3e-6, "log-MB": 0.50e-3, "job-months": 0.10, "secret-months": 0.06, "image-GB-months": 0.10,
-	"messages": 2 * 1000 * 40.0 / (1 << 40), // published and delivered, at 1,000 bytes at least
+	"timer-operations": 0.40e-6, "secret-reads": 3e-6, "log-MB": 0.50e-3, "job-months": 0.10, "secret-months": 0.06,
+	"image-GB-months": 0.10,
+	"messages":        2 * 1000 * 40.0 / (1 << 40), // published and delivered, at 1,000 bytes at least
 	// The worker's and the gateway's 256 MiB come with a sixth of a vCPU.
 	"function-seconds": 0.000024/6 + 0.0000025/4,
 }
@@ -74,7 +75,9 @@ type rig struct {
 }
 
 func newRig(t testing.TB) *rig {
-	r, start := &rig{deployment: newDeployment(t), timers: map[time.Duration][]gcptest.Timer{}, used: Bill{}}, time.Now()
+	r, start := &rig{
+		deployment: newDeployment(t), timers: map[time.Duration][]gcptest.Timer{}, used: Bill{},
+	}, time.Now()
 	r.Now = func() time.Time { return start.Add(time.Duration(r.elapsed.Load())) }
 	r.OnTimer = func(timer gcptest.Timer) {
 		at := (time.Duration(r.elapsed.Load()) + timer.Delay).Truncate(time.Second) + time.Second
@@ -124,8 +127,10 @@ func (r *rig) settle() {
 			}
 		case has("/Commit"):
 			for _, write := range gcptest.Message[firestorepb.CommitRequest](call).Writes {
-				if r.used["writes"]++; write.GetDelete() != "" { // which was found by a read
-					r.used["writes"], r.used["deletes"], r.used["reads"] = r.used["writes"]-1, r.used["deletes"]+1, r.used["reads"]+1
+				r.used["writes"]++
+				if write.GetDelete() != "" { // which was found by a read
+					r.used["writes"], r.used["deletes"], r.used["reads"] = r.used["writes"]-1, r.used["deletes"]+
+						1, r.used["reads"]+1
 				}
 			}
 		case has("GetDocument"), has("RunQuery"):
@@ -151,7 +156,9 @@ func anHour(t testing.TB) Bill {
 	r := newRig(t)
 	r.toWorker("/intake", pushOf("t", []byte("{script: x, region: us-central1}"), 1))
 	r.wait(45 * time.Second)
-	agent := wire.Endpoint{HTTP: http.DefaultClient, URL: r.URLs[gateway], Token: vmtest.Token(r.Instances()[0].Script())}
+	agent := wire.Endpoint{
+		HTTP: http.DefaultClient, URL: r.URLs[gateway], Token: vmtest.Token(r.Instances()[0].Script()),
+	}
 	work := Must(wire.Post[agentapi.Welcome](r.ctx, agent, agentapi.HelloPath, agentapi.Hello{Boot: "boot"})).Assignment
 	Must(wire.Post[agentapi.Orders](r.ctx, agent, agentapi.StartPath, agentapi.Start{}))
 	vmtest.PlayAnHour(t, agent, work, func(ran time.Duration) {
@@ -166,7 +173,8 @@ func anHour(t testing.TB) Bill {
 	Contains(t, r.toWorker("/sweep", nil), `"tasks_deleted":1`)
 	r.settle()
 	news := r.Calls("/Publish")
-	Equal(t, gcptest.Message[pubsubpb.PublishRequest](news[len(news)-1]).Messages[0].Attributes["state"], string(task.StateSucceeded))
+	Equal(t, gcptest.Message[pubsubpb.PublishRequest](news[len(news)-1]).Messages[0].Attributes["state"],
+		string(task.StateSucceeded))
 	return r.used
 }
 

@@ -18,7 +18,8 @@ import (
 // bundled is the folder that `make build-gcp` has filled.
 var bundled = sync.OnceValue(func() string {
 	build := filepath.Join(folder, "build")
-	Must(0, os.WriteFile(folder+"/config.yaml", []byte(testConfig+"clusters: [{name: ml, location: us-central1, workload_identity: true}]"), 0o644))
+	Must(0, os.WriteFile(folder+"/config.yaml",
+		[]byte(testConfig+"clusters: [{name: ml, location: us-central1, workload_identity: true}]"), 0o644))
 	tool("../..", "make", "-s", "build-gcp", "PROJECT=my-project", "GCP_BUILD="+build, "CONFIG="+folder+"/config.yaml")
 	tool("../..", "go", "build", "-o", build, "./cmd/stint")
 	return build
@@ -43,7 +44,8 @@ func (d *deployment) process(name string) (function *exec.Cmd, address string) {
 	s := d.settings
 	s.Function, address, function = name, FreeAddress(), exec.Command(program())
 	function.Env = append([]string{
-		settingsVariable + "=" + string(Must(json.Marshal(s))), "FUNCTION_TARGET=Stint", "PORT=" + strings.TrimPrefix(address, "127.0.0.1:"),
+		settingsVariable + "=" + string(Must(json.Marshal(s))), "FUNCTION_TARGET=Stint",
+		"PORT=" + strings.TrimPrefix(address, "127.0.0.1:"),
 	}, cloud.Environment...)
 	return function, address
 }
@@ -60,7 +62,8 @@ func TestTheModuleIsValidAndPassesItsTests(t *testing.T) {
 
 func TestTheBundleHoldsOnlyWhatTheFunctionNeeds(t *testing.T) {
 	source := filepath.Join(filepath.Dir(program()), "unpacked")
-	Contains(t, tool(source, "go", "list", "-f", "{{.Name}} {{.Imports}}", "."), "stint [", "functions-framework-go/functions ", "stint/functions/gcp]")
+	Contains(t, tool(source, "go", "list", "-f", "{{.Name}} {{.Imports}}", "."), "stint [",
+		"functions-framework-go/functions ", "stint/functions/gcp]")
 	modules := string(Must(os.ReadFile(source + "/go.mod")))
 	Contains(t, modules, "module github.com/stint-run/stint\n")
 	for _, stranger := range []string{"aws-sdk", "sqlite", "cobra", "replace "} {

@@ -71,7 +71,8 @@ type gkeRig struct {
 
 func quickTiming() port.Timing {
 	timing := usualTiming()
-	timing.Heartbeat, timing.Retry, timing.Boot, timing.Settle = time.Second, 50*time.Millisecond, 40*time.Second, time.Second
+	timing.Heartbeat, timing.Retry, timing.Boot, timing.Settle = time.Second, 50*time.Millisecond,
+		40*time.Second, time.Second
 	timing.Logs, timing.FollowedLogs, timing.Prune = time.Second, time.Second, time.Second
 	return timing
 }
@@ -96,7 +97,9 @@ func newGKE(t *testing.T, plane *kubetest.Cluster, flavors string, environment .
 func (r *gkeRig) later(name string, ahead time.Duration) *function {
 	s := r.settings
 	s.Function = name
-	return Must(newFunction(context.WithoutCancel(r.ctx), s, quickTiming(), func() time.Time { return time.Now().Add(ahead) }, slog.New(slog.DiscardHandler)))
+	return Must(newFunction(context.WithoutCancel(r.ctx), s, quickTiming(), func() time.Time {
+		return time.Now().Add(ahead)
+	}, slog.New(slog.DiscardHandler)))
 }
 
 var agentBuild = sync.OnceValue(func() string {
@@ -118,7 +121,8 @@ func newLiveGKE(t *testing.T, plane *kubetest.Cluster, flavors string) (*gkeRig,
 func nodeOf(pool container.NodePool, zone, suffix string) corev1.Node {
 	machine := gcptest.MachineType(zone, pool.Config.MachineType)
 	labels := map[string]string{
-		zoneLabel: zone, poolLabel: pool.Name, "node.kubernetes.io/instance-type": machine.Name, "cloud.google.com/gke-provisioning": "standard",
+		zoneLabel: zone, poolLabel: pool.Name, "node.kubernetes.io/instance-type": machine.Name,
+		"cloud.google.com/gke-provisioning": "standard",
 	}
 	maps.Copy(labels, pool.Config.Labels)
 	if pool.Config.Spot {
@@ -126,7 +130,10 @@ func nodeOf(pool container.NodePool, zone, suffix string) corev1.Node {
 	}
 	var taints []corev1.Taint
 	for _, taint := range pool.Config.Taints {
-		taints = append(taints, corev1.Taint{Key: taint.Key, Value: taint.Value, Effect: map[string]corev1.TaintEffect{"NO_SCHEDULE": "NoSchedule"}[taint.Effect]})
+		taints = append(taints, corev1.Taint{
+			Key: taint.Key, Value: taint.Value,
+			Effect: map[string]corev1.TaintEffect{"NO_SCHEDULE": "NoSchedule"}[taint.Effect],
+		})
 	}
 	gpus := int64(0)
 	for _, card := range pool.Config.Accelerators {
@@ -134,7 +141,8 @@ func nodeOf(pool container.NodePool, zone, suffix string) corev1.Node {
 		taints = append(taints, corev1.Taint{Key: "nvidia.com/gpu", Value: "present", Effect: "NoSchedule"})
 	}
 	// About what is left on GKE, once its own pods have theirs.
-	return kubetest.NewNode(fmt.Sprint(pool.Name, "-", suffix), labels, machine.GuestCpus*1000-600, machine.MemoryMb<<20*9/10-2*gib, gpus, taints...)
+	return kubetest.NewNode(fmt.Sprint(pool.Name, "-", suffix), labels, machine.GuestCpus*1000-600,
+		machine.MemoryMb<<20*9/10-2*gib, gpus, taints...)
 }
 
 // autoscale adds a node for each pod that is unschedulable without one, and removes those of deleted pools.
@@ -142,14 +150,18 @@ func (r *gkeRig) autoscale() {
 	nodes, pods, pools, size := r.Nodes(), r.Pods(), r.Pools(), map[string]int64{}
 	for _, node := range nodes {
 		name := node.Labels[poolLabel]
-		if size[name]++; name != "" && !slices.ContainsFunc(pools, func(pool container.NodePool) bool { return pool.Name == name }) {
+		size[name]++
+		if name != "" && !slices.ContainsFunc(pools, func(pool container.NodePool) bool { return pool.Name == name }) {
 			r.DeleteNode(node.Name)
 		}
 	}
 	for _, pod := range pods {
-		unschedulable := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Reason == corev1.PodReasonUnschedulable })
+		unschedulable := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Reason == corev1.PodReasonUnschedulable
+		})
 		for _, pool := range pools {
-			if unschedulable && !r.served[pod.UID] && pool.Status == "RUNNING" && pool.Autoscaling != nil && size[pool.Name] < pool.Autoscaling.TotalMaxNodeCount && r.scaleUp(pool, pod) {
+			if unschedulable && !r.served[pod.UID] && pool.Status == "RUNNING" && pool.Autoscaling != nil &&
+				size[pool.Name] < pool.Autoscaling.TotalMaxNodeCount && r.scaleUp(pool, pod) {
 				size[pool.Name]++
 			}
 		}
@@ -171,8 +183,11 @@ func (r *gkeRig) scaleUp(pool container.NodePool, pod corev1.Pod) bool {
 			return true
 		}
 		Must(r.Call(http.MethodPost, "/api/v1/namespaces/stint/events", corev1.Event{
-			ObjectMeta: metav1.ObjectMeta{GenerateName: "scale"}, InvolvedObject: corev1.ObjectReference{Namespace: "stint", UID: pod.UID},
-			Reason: "FailedScaleUp", Message: "Node scale up in zones " + zone + " associated with this pod failed: GCE out of resources.",
+			ObjectMeta:     metav1.ObjectMeta{GenerateName: "scale"},
+			InvolvedObject: corev1.ObjectReference{Namespace: "stint", UID: pod.UID},
+			Reason:         "FailedScaleUp",
+			Message: "Node scale up in zones " + zone +
+				" associated with this pod failed: GCE out of resources.",
 		}))
 	}
 	return false
@@ -185,8 +200,10 @@ func parse(fields string) task.Spec {
 func (r *gkeRig) request(fields string) port.Launch {
 	needs := port.NeedsOf(parse(fields))
 	return port.Launch{
-		Owner: port.Owner{Task: "t", UID: wire.RandomID()[:20], Launch: 1}, Pool: Must(r.compute.Pools(r.ctx, needs))[0], Needs: needs,
-		Boot: port.Boot{GatewayURL: "http://127.0.0.1:9", Token: "the-token", StopAt: time.Now().Add(time.Hour)}, AskedAt: time.Now(),
+		Owner: port.Owner{Task: "t", UID: wire.RandomID()[:20], Launch: 1},
+		Pool:  Must(r.compute.Pools(r.ctx, needs))[0], Needs: needs,
+		Boot:    port.Boot{GatewayURL: "http://127.0.0.1:9", Token: "the-token", StopAt: time.Now().Add(time.Hour)},
+		AskedAt: time.Now(),
 	}
 }
 

@@ -66,7 +66,8 @@ func newLive(t *testing.T) *live {
 	for _, name := range []string{worker, api, reader, gateway} {
 		function, address := l.process(name)
 		Serve(t, function, address)
-		l.Deploy(l.URLs[name], name == gateway, httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: address}))
+		l.Deploy(l.URLs[name], name == gateway,
+			httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: address}))
 	}
 	t.Cleanup(l.watchers.Wait)
 	l.OnStart = l.boot
@@ -112,7 +113,8 @@ func (l *live) boot(i gcptest.Instance) {
 func (l *live) started() (m *machine) {
 	Eventually(l.t, "the script", func() bool {
 		for _, i := range l.Instances() {
-			if m = l.machine(i); m != nil && m.Read("started") != "" {
+			m = l.machine(i)
+			if m != nil && m.Read("started") != "" {
 				return true
 			}
 		}
@@ -123,7 +125,8 @@ func (l *live) started() (m *machine) {
 
 func (l *live) command(program string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(l.ctx, program, args...)
-	cmd.Dir, cmd.Env = l.home, append([]string{"STINT_HOME=" + l.home, "STINT_TARGET=stint", "PATH=/usr/bin:/bin"}, cloud.Environment...)
+	cmd.Dir, cmd.Env = l.home, append([]string{"STINT_HOME=" + l.home, "STINT_TARGET=stint", "PATH=/usr/bin:/bin"},
+		cloud.Environment...)
 	return cmd
 }
 
@@ -157,14 +160,18 @@ func TestARawMessageRunsAndSurvivesItsZoneAndItsMachine(t *testing.T) {
 	Contains(t, l.endsAs(bad, task.StateRejected).Message, `did you mean "script"?`)
 
 	id := l.publish(l.Intake.Topic, string(Must(json.Marshal(task.Spec{
-		Script: `test "$TOKEN" = "a secret"` + "\n" + vmtest.Resumes, Outputs: []string{"result"}, Secrets: map[string]string{"TOKEN": "gcp:ml-token"},
+		Script: `test "$TOKEN" = "a secret"` + "\n" + vmtest.Resumes, Outputs: []string{"result"},
+		Secrets: map[string]string{"TOKEN": "gcp:ml-token"},
 	}))))
 	close(l.started().preempted)
 	status := l.endsAs(id, task.StateSucceeded)
 	Equal(t, fmt.Sprint(status.Attempts, status.Preemptions, status.Refusals, *status.CostUSD > 0), "2 1 1 true")
-	Equal(t, status.Scheduling, &task.Scheduling{Provisioning: task.Spot, AutomaticRestart: new(false), OnHostMaintenance: "terminate"})
+	Equal(t, status.Scheduling, &task.Scheduling{
+		Provisioning: task.Spot, AutomaticRestart: new(false), OnHostMaintenance: "terminate",
+	})
 	Equal(t, l.stint("logs", id), "attempt 1 in us-central1-b from 0\nattempt 2 in us-central1-c from 41\n")
-	Contains(t, l.stint("events", id), "us-central1-a refused the launch: no capacity: "+stockOut, "preempted in us-central1-b: the machine had its notice")
+	Contains(t, l.stint("events", id), "us-central1-a refused the launch: no capacity: "+stockOut,
+		"preempted in us-central1-b: the machine had its notice")
 	Contains(t, l.stint("ls"), id, bad)
 	Equal(t, len(l.Calls("zoneOperations.get")), 1) // the stock-out was read from its own operation
 	Must(l.client(reader).Pull(l.ctx, id, l.home+"/got", client.PullOptions{}))
@@ -172,7 +179,8 @@ func TestARawMessageRunsAndSurvivesItsZoneAndItsMachine(t *testing.T) {
 
 	published := ""
 	Eventually(t, "the news", func() bool {
-		for _, m := range Must(shared().pubsub.SubscriptionAdminClient.Pull(l.ctx, &pubsubpb.PullRequest{Subscription: news, MaxMessages: 10})).ReceivedMessages {
+		for _, m := range Must(shared().pubsub.SubscriptionAdminClient.Pull(l.ctx,
+			&pubsubpb.PullRequest{Subscription: news, MaxMessages: 10})).ReceivedMessages {
 			var told task.Status
 			OK(t, json.Unmarshal(m.Message.Data, &told))
 			published += fmt.Sprintln(m.Message.Attributes["news"], told.ID, told.State)
@@ -190,7 +198,9 @@ func TestARawMessageRunsAndSurvivesItsZoneAndItsMachine(t *testing.T) {
 
 	other := l.settings
 	other.Name, other.Function = "other", worker
-	for _, f := range []*function{l.function(worker), Must(newFunction(l.ctx, other, usualTiming(), time.Now, l.function(worker).ports.Log))} {
+	for _, f := range []*function{
+		l.function(worker), Must(newFunction(l.ctx, other, usualTiming(), time.Now, l.function(worker).ports.Log)),
+	} {
 		Must(f.ports.Compute.Launch(l.ctx, launchOf(f.ports.Compute, l.deployment, spec(""))))
 	}
 	spared := l.Left()[1:]
@@ -211,8 +221,9 @@ func TestRunMovesAWorkdirAtTheAuditLogsWord(t *testing.T) {
 	run.Env, run.Stdout, run.Stderr = append(run.Env, "MINE=not for logs"), &stdout, &stderr
 	OK(t, run.Start())
 	first := l.started()
-	l.publish(l.Signals.Topic, strings.NewReplacer("stint-UID-1", first.Name, "2030-01-01T00:00:00Z", time.Now().Format(time.RFC3339)).
-		Replace(string(Must(os.ReadFile("../../events/gcp/preempted.json")))))
+	l.publish(l.Signals.Topic,
+		strings.NewReplacer("stint-UID-1", first.Name, "2030-01-01T00:00:00Z", time.Now().Format(time.RFC3339)).
+			Replace(string(Must(os.ReadFile("../../events/gcp/preempted.json")))))
 	Eventually(t, "the replacement", func() bool { return len(l.Instances()) == 2 })
 	close(first.preempted)
 	if err := run.Wait(); err != nil {
@@ -231,12 +242,14 @@ func TestTheDoctorNamesWhatIsMissingAndTheSmokeTestPasses(t *testing.T) {
 	l.Next("cloudfunctions.projects.locations.functions.get", "404 notFound")
 	l.Next("iamcredentials.projects.serviceAccounts.signBlob", "403 forbidden")
 	l.publish(l.Intake.Dead, "{")
-	Contains(t, l.stint("doctor"), "ok    gateway", "ok    rights", "ok    function api", "FAIL  function worker", "fix: deploy again, with `make deploy-gcp",
+	Contains(t, l.stint("doctor"), "ok    gateway", "ok    rights", "ok    function api", "FAIL  function worker",
+		"fix: deploy again, with `make deploy-gcp",
 		"FAIL  bucket", "FAIL  dead letters: 1 message", "FAIL  quotas in us-east1: 0 vCPUs")
 
 	l.Do(func() { l.CPUQuota = 24 })
 	l.stint("sweep")
-	if out, err := l.command(Must(filepath.Abs("../../infra/smoke.sh")), bundled()+"/stint", "stint").CombinedOutput(); err != nil {
+	if out, err := l.command(Must(filepath.Abs("../../infra/smoke.sh")), bundled()+"/stint",
+		"stint").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
 	Equal(t, l.Left(), nil)
@@ -246,6 +259,7 @@ func TestATightDeadlineBuysOnDemand(t *testing.T) {
 	l := newLive(t)
 	plan := Must(l.client(api).Plan(l.ctx, spec("estimate: 2h\ndeadline: 1d")))
 	Equal(t, fmt.Sprint(plan.Pools[0].Provisioning, *plan.ExpectedCostUSD < *plan.OnDemandCostUSD), "spottrue")
-	status := l.endsAs(l.publish(l.Intake.Topic, `{"script": "true", "estimate": "2h", "deadline": "2h10m", "budget_usd": 5}`), task.StateSucceeded)
+	status := l.endsAs(l.publish(l.Intake.Topic,
+		`{"script": "true", "estimate": "2h", "deadline": "2h10m", "budget_usd": 5}`), task.StateSucceeded)
 	Equal(t, status.Scheduling.Provisioning, task.OnDemand)
 }

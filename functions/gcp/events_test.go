@@ -22,15 +22,22 @@ import (
 
 // pushOf is what Pub/Sub sends for a message.
 func pushOf(id string, data []byte, try int) []byte {
-	return Must(json.Marshal(map[string]any{"message": map[string]any{"messageId": id, "data": data}, "deliveryAttempt": try}))
+	return Must(json.Marshal(map[string]any{
+		"message": map[string]any{"messageId": id, "data": data}, "deliveryAttempt": try,
+	}))
 }
 
 // replay sends a request to a function over fakes, which has the booting task "sample".
 // It returns the status, and the history of a task.
 func replay(t *testing.T, name, path, body, id string, cancelled bool) string {
-	fakes := fake.NewDeployment(func() time.Time { return time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC) }, "us-central1-a", "us-central1-b")
+	fakes := fake.NewDeployment(func() time.Time {
+		return time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+	}, "us-central1-a", "us-central1-b")
 	fakes.Cloud.OnLaunch = func(vm *fake.VM) { vm.ID = vm.Owner.Name() }
-	f := &function{settings: settings{Function: name}, ports: fakes.Ports(), intake: queue.Queue{Tries: tries}, signals: queue.Queue{Tries: tries}}
+	f := &function{
+		settings: settings{Function: name}, ports: fakes.Ports(), intake: queue.Queue{Tries: tries},
+		signals: queue.Queue{Tries: tries},
+	}
 	readKey := func(context.Context, bool) ([]byte, error) { return f.ports.Key, nil }
 	f.host = &host.Host{Role: host.Role(name), Ports: &f.ports, ReadKey: readKey, WorkerRoutes: f.workerRoutes}
 	engine := orchestrator.New(f.ports)
@@ -72,7 +79,8 @@ func TestEverySampleIsReplayed(t *testing.T) {
 
 func TestABadMessageIsRejectedAndAcknowledged(t *testing.T) {
 	for _, data := range []string{"{", "", strings.Repeat("x", 2<<20)} {
-		Equal(t, replay(t, worker, "/intake", string(pushOf("42", []byte(data), 1)), "42", false), "204 submitted rejected")
+		Equal(t, replay(t, worker, "/intake", string(pushOf("42", []byte(data), 1)), "42", false),
+			"204 submitted rejected")
 	}
 }
 

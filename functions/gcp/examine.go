@@ -27,7 +27,8 @@ func examineFunctions(ctx context.Context, transport *http.Client, s settings) (
 		found, err := client.GetFunction(ctx, &functionspb.GetFunctionRequest{
 			Name: fmt.Sprintf("projects/%s/locations/%s/functions/%s-%s", s.Project, s.Region, s.Name, name),
 		})
-		if account := found.GetServiceConfig().GetServiceAccountEmail(); err == nil && found.State != functionspb.Function_ACTIVE {
+		if account := found.GetServiceConfig().GetServiceAccountEmail(); err == nil &&
+			found.State != functionspb.Function_ACTIVE {
 			err = fmt.Errorf("it is %s %v", found.State, found.StateMessages)
 		} else if err == nil && account != s.Accounts[name] {
 			err = fmt.Errorf("it runs as %s, and not as %s", account, s.Accounts[name])
@@ -41,15 +42,18 @@ func examineFunctions(ctx context.Context, transport *http.Client, s settings) (
 func examineRights(ctx context.Context, transport *http.Client, s settings) port.Finding {
 	needed := []string{
 		"compute.instances.create", "compute.instances.get", "compute.instances.list",
-		"compute.disks.create", "compute.subnetworks.use", "compute.zoneOperations.list", "secretmanager.secrets.create",
+		"compute.disks.create", "compute.subnetworks.use", "compute.zoneOperations.list",
+		"secretmanager.secrets.create",
 	}
 	var held *cloudresourcemanager.TestIamPermissionsResponse
 	projects, err := cloudresourcemanager.NewService(ctx, option.WithHTTPClient(transport))
 	if err == nil {
-		held, err = projects.Projects.TestIamPermissions(s.Project, &cloudresourcemanager.TestIamPermissionsRequest{Permissions: needed}).Context(ctx).Do()
+		held, err = projects.Projects.TestIamPermissions(s.Project,
+			&cloudresourcemanager.TestIamPermissionsRequest{Permissions: needed}).Context(ctx).Do()
 	}
 	if err == nil {
-		if lacking := slices.DeleteFunc(needed, func(right string) bool { return slices.Contains(held.Permissions, right) }); len(lacking) > 0 {
+		if lacking := slices.DeleteFunc(needed,
+			func(right string) bool { return slices.Contains(held.Permissions, right) }); len(lacking) > 0 {
 			err = fmt.Errorf("the functions lack %v", lacking)
 		}
 	}

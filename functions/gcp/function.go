@@ -80,7 +80,8 @@ func forCloudLogging(_ []string, a slog.Attr) slog.Attr {
 	case slog.MessageKey:
 		a.Key = "message"
 	case slog.LevelKey:
-		if a.Key = "severity"; a.Value.String() == slog.LevelWarn.String() {
+		a.Key = "severity"
+		if a.Value.String() == slog.LevelWarn.String() {
 			a.Value = slog.StringValue("WARNING")
 		}
 	}

@@ -79,9 +79,11 @@ kubernetes: {cluster: ml, location: us-central1-a, node_pool: {node_locations: [
 	r.DeleteNode(first.Spec.NodeName)
 
 	status, history := r.endsAs(c, id, task.StateSucceeded)
-	Equal(t, fmt.Sprintln(status.Attempts, status.Preemptions, status.Refusals, status.Machine, status.Provisioning, *status.CostUSD > 0), "2 1 1 n2-standard-2 spot true\n")
+	Equal(t, fmt.Sprintln(status.Attempts, status.Preemptions, status.Refusals, status.Machine, status.Provisioning,
+		*status.CostUSD > 0), "2 1 1 n2-standard-2 spot true\n")
 	Equal(t, r.logs(c, id), "attempt 1 in us-central1-c from 0\nattempt 2 in us-central1-b from 41\n")
-	Contains(t, history, "us-central1-b,us-central1-c refused the launch: no capacity: Node scale up", "waiting for the node pool stint-",
+	Contains(t, history, "us-central1-b,us-central1-c refused the launch: no capacity: Node scale up",
+		"waiting for the node pool stint-",
 		"preempted in us-central1-c: its node "+first.Spec.NodeName+" is gone", "from checkpoint 1")
 	got := t.TempDir()
 	Must(c.Pull(r.ctx, id, got, client.PullOptions{}))
@@ -89,14 +91,19 @@ kubernetes: {cluster: ml, location: us-central1-a, node_pool: {node_locations: [
 
 	Equal(t, len(r.GKE.Created), 2)
 	for _, pool := range r.GKE.Created {
-		Equal(t, fmt.Sprint(pool.Locations, pool.InitialNodeCount, pool.Config.Spot), "[us-central1-b us-central1-c] 0 true")
-		Equal(t, pool.Autoscaling, &container.NodePoolAutoscaling{Enabled: true, TotalMaxNodeCount: 5, LocationPolicy: "ANY"})
+		Equal(t, fmt.Sprint(pool.Locations, pool.InitialNodeCount, pool.Config.Spot),
+			"[us-central1-b us-central1-c] 0 true")
+		Equal(t, pool.Autoscaling, &container.NodePoolAutoscaling{
+			Enabled: true, TotalMaxNodeCount: 5, LocationPolicy: "ANY",
+		})
 	}
 	Equal(t, Must(c.Sweep(r.ctx, client.SweepOptions{})).NodePoolsDeleted, 0)
 	Equal(t, len(r.Pools()), 2) // the one that failed went at once
 	r.Deploy(r.URLs[api], false, r.later(api, time.Minute))
 	Equal(t, Must(c.Sweep(r.ctx, client.SweepOptions{})).NodePoolsDeleted, 1)
-	Eventually(t, "no pool, Job or Secret to be left", func() bool { return slices.Equal(r.left(), []string{"default-pool"}) })
+	Eventually(t, "no pool, Job or Secret to be left", func() bool {
+		return slices.Equal(r.left(), []string{"default-pool"})
+	})
 }
 
 func (r *gkeRig) addNode(name, zone string, cpus int64, labels map[string]string, taints ...corev1.Taint) {
@@ -115,14 +122,17 @@ func evicted(t *testing.T, plane *kubetest.Cluster) {
 	r.addNode("cheap", "a", 4, spotLabels())
 	r.addNode("steady", "f", 4, map[string]string{})
 	// It outstays its grace, and is still saved in time.
-	id := r.submit(strings.Replace(vmtest.Resumes, "exit 0", "sleep 600", 1), "flavors: [spot, on-demand]\nkubernetes: {}")
+	id := r.submit(strings.Replace(vmtest.Resumes, "exit 0", "sleep 600", 1),
+		"flavors: [spot, on-demand]\nkubernetes: {}")
 	r.kubelet.Started()
 	r.Kubectl(t, "", "drain", "cheap", "--delete-emptydir-data")
 
 	status, history := r.endsAs(c, id, task.StateSucceeded)
-	Equal(t, fmt.Sprintln(status.Attempts, status.Preemptions, status.Flavor, status.Provisioning), "2 1 on-demand on_demand\n")
+	Equal(t, fmt.Sprintln(status.Attempts, status.Preemptions, status.Flavor, status.Provisioning),
+		"2 1 on-demand on_demand\n")
 	Equal(t, r.logs(c, id), "attempt 1 in us-central1-a from 0\nattempt 2 in us-central1-f from 41\n")
-	Contains(t, history, "of flavor spot", "the machine had its notice", "killed when its grace ran out", "no capacity: the pod is unschedulable on spot nodes of the flavor spot: 0/2 nodes are available")
+	Contains(t, history, "of flavor spot", "the machine had its notice", "killed when its grace ran out",
+		"no capacity: the pod is unschedulable on spot nodes of the flavor spot: 0/2 nodes are available")
 	Equal(t, len(r.Calls("nodePools")), 0)
 }
 
@@ -134,9 +144,11 @@ func fails(t *testing.T, plane *kubetest.Cluster) {
 	r.kubelet.Started().RunOutOfMemory()
 
 	status, _ := r.endsAs(c, noImage, task.StateFailed)
-	Contains(t, fmt.Sprintln(status.Attempts, status.Reason, status.Message), "1 container the image example.com/missing:1", "ImagePullBackOff")
+	Contains(t, fmt.Sprintln(status.Attempts, status.Reason, status.Message),
+		"1 container the image example.com/missing:1", "ImagePullBackOff")
 	status, _ = r.endsAs(c, greedy, task.StateFailed)
-	Contains(t, fmt.Sprintln(status.Attempts, status.Reason, status.Message), "1 out_of_memory", "OOMKilled, at a limit of 2Gi")
+	Contains(t, fmt.Sprintln(status.Attempts, status.Reason, status.Message), "1 out_of_memory",
+		"OOMKilled, at a limit of 2Gi")
 	Equal(t, status.CostUSD, nil)
 	Eventually(t, "no Job or Secret to be left", func() bool { return len(r.left()) == 1 })
 }
@@ -146,9 +158,12 @@ func keepsFlavors(t *testing.T, plane *kubetest.Cluster) {
 	for _, zone := range []string{"a", "b"} {
 		r.addNode("spot-"+zone, zone, 17, spotLabels())
 		r.addNode("on-demand-"+zone, zone, 64, map[string]string{})
-		r.addNode("gpu-"+zone, zone, 64, map[string]string{"cloud.google.com/gke-accelerator": "nvidia-l4", "team": "ml"}, corev1.Taint{Key: "dear", Effect: "NoSchedule"})
+		r.addNode("gpu-"+zone, zone, 64,
+			map[string]string{"cloud.google.com/gke-accelerator": "nvidia-l4", "team": "ml"},
+			corev1.Taint{Key: "dear", Effect: "NoSchedule"})
 	}
-	// Only the injected affinity stands in a pod's way: it tolerates all, and its own terms are ORed and match every node.
+	// Only the injected affinity stands in a pod's way: it tolerates
+	// all, and its own terms are ORed and match every node.
 	const loose = `
 machine: {cpus: 1}
 kubernetes:
@@ -179,14 +194,16 @@ kubernetes:
 	r.DeleteNode("on-demand-a")
 	r.DeleteNode("on-demand-b")
 	r.addNode("spot-c", "c", 64, spotLabels())
-	Contains(t, r.settled(r.launch("flavors: on-demand"+loose)).Refusal.Error(), "5 node(s) didn't match Pod's node affinity/selector")
+	Contains(t, r.settled(r.launch("flavors: on-demand"+loose)).Refusal.Error(),
+		"5 node(s) didn't match Pod's node affinity/selector")
 }
 
 func sharesPools(t *testing.T, plane *kubetest.Cluster) {
 	r := newGKE(t, plane, "")
 	const same = "kubernetes: {node_pool: {node_count: 2, node_locations: [us-central1-b, us-central1-c, us-central1-f]}}"
 	first, second := r.launch(same), r.launch("name: other\ncontainer: python\n"+same)
-	Equal(t, fmt.Sprint(r.settled(first).State, r.settled(second).State, len(r.Nodes())), fmt.Sprint(port.Alive, port.Alive, 2))
+	Equal(t, fmt.Sprint(r.settled(first).State, r.settled(second).State, len(r.Nodes())),
+		fmt.Sprint(port.Alive, port.Alive, 2))
 	Contains(t, r.settled(r.launch(same)).Refusal.Error(), "no capacity", "its node_count of 2")
 	Equal(t, len(Must(r.compute.Pools(r.ctx, port.NeedsOf(parse(same))))), 1) // so a full pool does not lead to another
 	Equal(t, len(r.Pools()), 2)
@@ -249,11 +266,14 @@ func tellsEnds(t *testing.T, plane *kubetest.Cluster) {
 	r.addNode("cheap", "a", 16, spotLabels())
 	const container = `"containerStatuses": [{"name": "task", "state": `
 	for status, want := range map[string]string{
-		`{"phase": "Failed", "reason": "Terminated", "message": "imminent node shutdown"}`:                              "ended true  its pod was evicted: imminent",
-		`{"phase": "Failed", "reason": "Evicted", "message": "Container task was using 99Gi"}`:                          "ended false  its pod was evicted",
-		`{"phase": "Failed", ` + container + `{"terminated": {"exitCode": 128, "reason": "StartError"}}}]}`:             "ended false container",
-		`{"phase": "Failed", ` + container + `{"terminated": {"exitCode": 137, "reason": "ContainerStatusUnknown"}}}]}`: "ended true  its node restarted",
-		`{` + container + `{"waiting": {"reason": "ErrImagePull", "message": "connection reset"}}}]}`:                   "alive false",
+		`{"phase": "Failed", "reason": "Terminated", "message": "imminent node shutdown"}`:     "ended true  its pod was evicted: imminent",
+		`{"phase": "Failed", "reason": "Evicted", "message": "Container task was using 99Gi"}`: "ended false  its pod was evicted",
+		`{"phase": "Failed", ` + container +
+			`{"terminated": {"exitCode": 128, "reason": "StartError"}}}]}`: "ended false container",
+		`{"phase": "Failed", ` + container +
+			`{"terminated": {"exitCode": 137, "reason": "ContainerStatusUnknown"}}}]}`: "ended true  its node restarted",
+		`{` + container +
+			`{"waiting": {"reason": "ErrImagePull", "message": "connection reset"}}}]}`: "alive false",
 	} {
 		ref := r.settled(r.launch("kubernetes: {}")).Ref
 		var pods []corev1.Pod
@@ -261,10 +281,12 @@ func tellsEnds(t *testing.T, plane *kubetest.Cluster) {
 			pods = kubetest.List[corev1.Pod](plane, "/api/v1/pods?labelSelector=job-name="+ref.ID)
 			return pods[0].Status.Phase == corev1.PodRunning
 		})
-		Must(r.Call(http.MethodPatch, "/api/v1/namespaces/stint/pods/"+pods[0].Name+"/status", json.RawMessage(`{"status": `+status+`}`)))
+		Must(r.Call(http.MethodPatch, "/api/v1/namespaces/stint/pods/"+pods[0].Name+"/status",
+			json.RawMessage(`{"status": `+status+`}`)))
 		for range 2 { // the second time, its Job may be gone
 			m := Must(r.later(worker, 10*time.Second).ports.Compute.Describe(r.ctx, ref))
-			Contains(t, fmt.Sprintln(map[port.MachineState]string{port.Alive: "alive", port.Ended: "ended"}[m.State], m.Preempted, m.Failure, m.Detail), want)
+			Contains(t, fmt.Sprintln(map[port.MachineState]string{port.Alive: "alive", port.Ended: "ended"}[m.State],
+				m.Preempted, m.Failure, m.Detail), want)
 		}
 	}
 }
@@ -275,9 +297,13 @@ func sweeps(t *testing.T, plane *kubetest.Cluster) {
 	r.settled(stray)
 	add := func(name, deployment, labelled string) {
 		r.Do(func() {
-			r.GKE.NodePools = append(r.GKE.NodePools, &container.NodePool{Name: name, Status: "RUNNING", Config: &container.NodeConfig{
-				Labels: map[string]string{"stint-deployment": deployment, "stint-pool": labelled, "stint-needs": "gone", "stint-namespace": "stint"},
-			}})
+			r.GKE.NodePools = append(r.GKE.NodePools, &container.NodePool{Name: name, Status: "RUNNING",
+				Config: &container.NodeConfig{
+					Labels: map[string]string{
+						"stint-deployment": deployment, "stint-pool": labelled, "stint-needs": "gone",
+						"stint-namespace": "stint",
+					},
+				}})
 		})
 	}
 	add("stint-orphan", "stint", "stint-orphan")
@@ -289,10 +315,13 @@ func sweeps(t *testing.T, plane *kubetest.Cluster) {
 	r.Do(func() { r.GKE.Busy = false })
 
 	r.Deploy(r.URLs[api], false, r.later(api, 0))
-	Equal(t, Must(r.client(api).Sweep(r.ctx, client.SweepOptions{})), client.SweepReport{MachinesReleased: 1, NodePoolsDeleted: 1})
+	Equal(t, Must(r.client(api).Sweep(r.ctx, client.SweepOptions{})),
+		client.SweepReport{MachinesReleased: 1, NodePoolsDeleted: 1})
 	Eventually(t, "the stray to go", func() bool { return !slices.Contains(r.left(), stray.ID) })
 	Equal(t, []int{r.sweepPools(0), r.sweepPools(time.Minute)}, []int{0, 1})
-	Eventually(t, "only others' pools to be left", func() bool { return slices.Equal(r.left(), []string{"default-pool", "stint-of-another", "a-copy"}) })
+	Eventually(t, "only others' pools to be left", func() bool {
+		return slices.Equal(r.left(), []string{"default-pool", "stint-of-another", "a-copy"})
+	})
 }
 
 func shapesJobs(t *testing.T, plane *kubetest.Cluster) {
@@ -316,8 +345,10 @@ kubernetes:
 
 	job := kubetest.List[batchv1.Job](plane, "/apis/batch/v1/jobs")[0]
 	encoded := string(Must(json.Marshal(job)))
-	Contains(t, encoded, `"limits":{"memory":"4Gi","nvidia.com/gpu":"2"},"requests":{"cpu":"2","ephemeral-storage":"10Gi","memory":"4Gi"}`,
-		`"serviceAccountName":"stint-trainer"`, `"backoffLimit":0`, `"action":"FailJob"`, `"activeDeadlineSeconds":3599`, `"terminationGracePeriodSeconds":15`, "@sha256:")
+	Contains(t, encoded,
+		`"limits":{"memory":"4Gi","nvidia.com/gpu":"2"},"requests":{"cpu":"2","ephemeral-storage":"10Gi","memory":"4Gi"}`,
+		`"serviceAccountName":"stint-trainer"`, `"backoffLimit":0`, `"action":"FailJob"`,
+		`"activeDeadlineSeconds":3599`, `"terminationGracePeriodSeconds":15`, "@sha256:")
 	Equal(t, strings.Contains(encoded, "the-token") || strings.Contains(encoded, "forged"), false)
 
 	r.Kubectl(t, "", "create", "quota", "none", "--namespace=stint", "--hard=pods=1")
@@ -331,13 +362,17 @@ kubernetes:
 func labelsPools(t *testing.T, plane *kubetest.Cluster) {
 	r := newGKE(t, plane, flavorsConfig)
 	m := r.settled(r.launch("flavors: [gpu]\ndisk: 200GiB\nkubernetes: {node_selector: {project: x}, node_pool: {}}"))
-	Equal(t, fmt.Sprintln(m.State == port.Alive, m.Pool.Type, m.Pool.Provisioning, m.Pool.Zone), "true g2-standard-8 on_demand us-central1-a\n")
+	Equal(t, fmt.Sprintln(m.State == port.Alive, m.Pool.Type, m.Pool.Provisioning, m.Pool.Zone),
+		"true g2-standard-8 on_demand us-central1-a\n")
 	pool := r.Pools()[1]
 	Equal(t, pool.Locations, []string{"us-central1-a", "us-central1-b"}) // those with the GPU
-	Contains(t, string(Must(json.Marshal(pool.Config))), `"acceleratorCount":"1","acceleratorType":"nvidia-l4"`, `"diskSizeGb":334`,
+	Contains(t, string(Must(json.Marshal(pool.Config))), `"acceleratorCount":"1","acceleratorType":"nvidia-l4"`,
+		`"diskSizeGb":334`,
 		`"project":"x"`, `"stint-flavor":"gpu"`, `"team":"ml"`, `"serviceAccount":"stint-node@`,
-		`"taints":[{"effect":"NO_SCHEDULE","key":"dear"},{"effect":"NO_SCHEDULE","key":"stint-pool","value":"`+pool.Name)
-	Is(t, r.settled(r.launch("flavors: [gpu]\nkubernetes: {tolerations: [{operator: Exists}]}")).Refusal, port.ErrNoCapacity)
+		`"taints":[{"effect":"NO_SCHEDULE","key":"dear"},{"effect":"NO_SCHEDULE","key":"stint-pool","value":"`+
+			pool.Name)
+	Is(t, r.settled(r.launch("flavors: [gpu]\nkubernetes: {tolerations: [{operator: Exists}]}")).Refusal,
+		port.ErrNoCapacity)
 
 	// A need for memory is what the script gets, which is less than its node has.
 	Equal(t, r.request("machine: {memory: 8GiB}\nkubernetes: {node_pool: {}}").Pool.Type, "e2-standard-8")
@@ -345,7 +380,8 @@ func labelsPools(t *testing.T, plane *kubetest.Cluster) {
 
 func refuses(t *testing.T, plane *kubetest.Cluster) {
 	r := newGKE(t, plane, "")
-	r.Config = strings.Replace(clusterConfig, "name: ml,", "name: ml, namespaces: [stint, unprepared],", 1) + flavorsConfig
+	r.Config = strings.Replace(clusterConfig, "name: ml,", "name: ml, namespaces: [stint, unprepared],", 1) +
+		flavorsConfig
 	r.Deploy(r.URLs[api], false, r.later(api, 0))
 	for fields, why := range map[string]string{
 		"kubernetes: {cluster: mll}":                                     `did you mean "ml"?`,
@@ -364,10 +400,13 @@ func refuses(t *testing.T, plane *kubetest.Cluster) {
 		Contains(t, fmt.Sprint(r.client(api).Admit(r.ctx, parse(fields))), why)
 	}
 	compute := r.later(worker, 0).ports.Compute
-	pools := Must(compute.Pools(r.ctx, port.NeedsOf(parse("flavors: [on-demand, gpu, spot]\nkubernetes: {node_selector: {team: ml}}"))))
+	pools := Must(compute.Pools(r.ctx,
+		port.NeedsOf(parse("flavors: [on-demand, gpu, spot]\nkubernetes: {node_selector: {team: ml}}"))))
 	Equal(t, fmt.Sprintln(len(pools), pools[0].Flavor, pools[1].Flavor, *pools[0].Price), "2 gpu spot 0.9\n")
-	Equal(t, len(Must(compute.Pools(r.ctx, port.NeedsOf(parse("scheduling: {provisioning: on_demand}\nkubernetes: {}"))))), 1) // not the GPUs
+	Equal(t, len(Must(compute.Pools(r.ctx,
+		port.NeedsOf(parse("scheduling: {provisioning: on_demand}\nkubernetes: {}"))))), 1) // not the GPUs
 	_, err := compute.Pools(r.ctx, port.NeedsOf(parse("kubernetes: {namespace: unprepared}")))
 	Is(t, err, port.ErrDenied)
-	Contains(t, fmt.Sprint(r.later(api, 0).ports.Examine(r.ctx)), "{cluster ml, namespace stint   }", "{cluster ml, namespace unprepared denied: jobs.batch")
+	Contains(t, fmt.Sprint(r.later(api, 0).ports.Examine(r.ctx)), "{cluster ml, namespace stint   }",
+		"{cluster ml, namespace unprepared denied: jobs.batch")
 }

@@ -31,7 +31,8 @@ import (
 
 const (
 	identity   = "trainer@my-project.iam.gserviceaccount.com"
-	testConfig = "regions: [us-central1, us-east]\nidentities: [" + identity + "]\nsecret_prefix: ml-\nquotas: [{name: team, machines: 2}]\n"
+	testConfig = "regions: [us-central1, us-east]\nidentities: [" + identity +
+		"]\nsecret_prefix: ml-\nquotas: [{name: team, machines: 2}]\n"
 )
 
 var (
@@ -77,10 +78,13 @@ type deployment struct {
 
 func newDeployment(t testing.TB) *deployment {
 	d := &deployment{Project: cloud.NewProject(t), t: t, ctx: t.Context()}
-	filled := strings.NewReplacer("${name}", "stint", "${project}", d.ID, "${number}", d.Number, "${region}", gcptest.Region).
+	filled := strings.NewReplacer("${name}", "stint", "${project}", d.ID, "${number}", d.Number, "${region}",
+		gcptest.Region).
 		Replace(string(Must(os.ReadFile("../../infra/gcp/settings.json.tftpl"))))
 	OK(t, json.Unmarshal([]byte(filled), &d.settings))
-	d.Config, d.Programs = testConfig, map[string]boot.Program{"amd64": {Name: "for-amd64"}, "arm64": {Name: "for-arm64"}}
+	d.Config, d.Programs = testConfig, map[string]boot.Program{
+		"amd64": {Name: "for-amd64"}, "arm64": {Name: "for-arm64"},
+	}
 	d.AddSecret("stint_internal_stint_key")
 	for _, bucket := range []string{d.Bucket, d.ProgramBucket} {
 		OK(t, shared().storage.Bucket(bucket).Create(d.ctx, d.ID, nil))
@@ -99,13 +103,16 @@ func (d *deployment) subscribe(s *pubsubpb.Subscription, topic string) string {
 	s.Name, s.Topic, s.AckDeadlineSeconds = "projects/"+d.ID+"/subscriptions/"+topic, d.topic(topic), 150
 	Must(shared().pubsub.SubscriptionAdminClient.CreateSubscription(d.ctx, s))
 	d.t.Cleanup(func() {
-		OK(d.t, shared().pubsub.SubscriptionAdminClient.DeleteSubscription(context.Background(), &pubsubpb.DeleteSubscriptionRequest{Subscription: s.Name}))
+		OK(d.t, shared().pubsub.SubscriptionAdminClient.DeleteSubscription(context.Background(),
+			&pubsubpb.DeleteSubscriptionRequest{Subscription: s.Name}))
 	})
 	return s.Name
 }
 
 func (d *deployment) publish(topic, data string) (id string) {
-	request := &pubsubpb.PublishRequest{Topic: d.topic(topic), Messages: []*pubsubpb.PubsubMessage{{Data: []byte(data)}}}
+	request := &pubsubpb.PublishRequest{
+		Topic: d.topic(topic), Messages: []*pubsubpb.PubsubMessage{{Data: []byte(data)}},
+	}
 	return Must(shared().pubsub.TopicAdminClient.Publish(d.ctx, request)).MessageIds[0]
 }
 
@@ -128,8 +135,10 @@ func (d *deployment) deliver() {
 	})
 	for path, names := range map[string]topics{"/intake": d.Intake, "/signals": d.Signals} {
 		d.subscribe(&pubsubpb.Subscription{
-			PushConfig:       &pubsubpb.PushConfig{PushEndpoint: relay.URL + path},
-			DeadLetterPolicy: &pubsubpb.DeadLetterPolicy{DeadLetterTopic: d.topic(names.Dead), MaxDeliveryAttempts: 100},
+			PushConfig: &pubsubpb.PushConfig{PushEndpoint: relay.URL + path},
+			DeadLetterPolicy: &pubsubpb.DeadLetterPolicy{
+				DeadLetterTopic: d.topic(names.Dead), MaxDeliveryAttempts: 100,
+			},
 		}, names.Topic)
 	}
 	d.OnTimer = func(timer gcptest.Timer) {
@@ -152,7 +161,8 @@ func (d *deployment) deliver() {
 func (d *deployment) function(name string) *function {
 	s := d.settings
 	s.Function = name
-	return Must(newFunction(d.ctx, s, usualTiming(), func() time.Time { return d.Now() }, slog.New(slog.DiscardHandler)))
+	return Must(newFunction(d.ctx, s, usualTiming(), func() time.Time { return d.Now() },
+		slog.New(slog.DiscardHandler)))
 }
 
 // uploadAgent does as the module does, for this computer's architecture.

@@ -55,12 +55,15 @@ func (f *function) workerRoutes(engine *orchestrator.Engine) http.Handler {
 }
 
 // receive acknowledges a message with a 204. Any other status brings it again.
-func (f *function) receive(q queue.Queue, read func(http.Header, []byte) (queue.Delivery, error), handle port.Handler) http.HandlerFunc {
+func (f *function) receive(
+	q queue.Queue, read func(http.Header, []byte) (queue.Delivery, error), handle port.Handler,
+) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		ctx, cancel := context.WithTimeout(r.Context(), messageLimit)
 		defer cancel()
 		var delivery queue.Delivery
-		body, err := io.ReadAll(r.Body) // Pub/Sub's own limit is 10 MB, and a message past Stint's becomes a rejected task
+		// Pub/Sub's own limit is 10 MB, and a message past Stint's becomes a rejected task
+		body, err := io.ReadAll(r.Body)
 		if err == nil {
 			delivery, err = read(r.Header, body)
 		}

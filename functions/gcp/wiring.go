@@ -65,7 +65,8 @@ type clients struct {
 }
 
 func newClients(ctx context.Context, project string) (c clients, err error) {
-	scope, quiet, oneConnection := option.WithScopes(compute.CloudPlatformScope), option.WithTelemetryDisabled(), option.WithGRPCConnectionPool(1)
+	scope, quiet, oneConnection := option.WithScopes(compute.CloudPlatformScope), option.WithTelemetryDisabled(),
+		option.WithGRPCConnectionPool(1)
 	if c.http, _, err = htransport.NewClient(ctx, scope, quiet); err != nil {
 		return c, err
 	}
@@ -91,7 +92,9 @@ func usualTiming() port.Timing {
 	return timing
 }
 
-func newFunction(ctx context.Context, s settings, timing port.Timing, now func() time.Time, log *slog.Logger) (*function, error) {
+func newFunction(
+	ctx context.Context, s settings, timing port.Timing, now func() time.Time, log *slog.Logger,
+) (*function, error) {
 	configured, err := config.Parse([]byte(s.Config))
 	if err == nil {
 		configured, err = gce.Resolve(configured, s.Region)
@@ -106,7 +109,8 @@ func newFunction(ctx context.Context, s settings, timing port.Timing, now func()
 	log, project := log.With("function", s.Function), "projects/"+s.Project
 	queueOf := func(t topics) queue.Queue {
 		return queue.Queue{
-			PubSub: c.pubsub, Topic: project + "/topics/" + t.Topic, DeadTopic: project + "/topics/" + t.Dead, DeadQueue: project + "/subscriptions/" + t.Dead, Tries: tries,
+			PubSub: c.pubsub, Topic: project + "/topics/" + t.Topic, DeadTopic: project + "/topics/" + t.Dead,
+			DeadQueue: project + "/subscriptions/" + t.Dead, Tries: tries,
 			Tasks: c.tasks, Timers: project + "/locations/" + s.Region + "/queues/" + s.Timers,
 			TimerURL: s.URLs[worker] + timerPath, Caller: s.Accounts["caller"], Audience: s.URLs[worker],
 		}
@@ -115,12 +119,16 @@ func newFunction(ctx context.Context, s settings, timing port.Timing, now func()
 		return gcs.Bucket{Objects: c.storage.Bucket(name), IAM: c.iam, Signer: s.Accounts[s.Function]}
 	}
 	store := firestore.New(c.store, s.Project, s.Database)
-	kept := secrets.Store{Manager: c.secrets, Project: s.Project, Region: s.Region, Deployment: s.Name, Prefix: configured.SecretPrefix}
+	kept := secrets.Store{
+		Manager: c.secrets, Project: s.Project, Region: s.Region, Deployment: s.Name, Prefix: configured.SecretPrefix,
+	}
 	vms := gce.New(gce.Options{
-		API: c.compute, Billing: c.billing, Project: s.Project, Deployment: s.Name, Config: configured, Programs: s.Programs, Store: store, Now: now, Log: log,
+		API: c.compute, Billing: c.billing, Project: s.Project, Deployment: s.Name, Config: configured,
+		Programs: s.Programs, Store: store, Now: now, Log: log,
 	})
 	machines := gke.New(gke.Options{
-		API: c.gke, VMs: vms, Project: s.Project, Deployment: s.Name, NodeAccount: s.Accounts["node"], Config: configured, Programs: s.Programs,
+		API: c.gke, VMs: vms, Project: s.Project, Deployment: s.Name, NodeAccount: s.Accounts["node"],
+		Config: configured, Programs: s.Programs,
 		Tokens: sync.OnceValues(func() (oauth2.TokenSource, error) {
 			return google.DefaultTokenSource(ctx, compute.CloudPlatformScope, gke.EmailScope)
 		}),
@@ -132,7 +140,8 @@ func newFunction(ctx context.Context, s settings, timing port.Timing, now func()
 		Announcer: queue.News{PubSub: c.pubsub, Topic: project + "/topics/" + s.News},
 		Admit:     func(spec task.Spec) []task.Problem { return slices.Concat(machines.Admit(spec), kept.Admit(spec)) },
 		Examine: func(ctx context.Context) []port.Finding {
-			return slices.Concat(examineFunctions(ctx, c.http, s), []port.Finding{examineRights(ctx, c.http, s)}, machines.Examine(ctx))
+			return slices.Concat(examineFunctions(ctx, c.http, s), []port.Finding{examineRights(ctx, c.http, s)},
+				machines.Examine(ctx))
 		},
 		SweepNodePools: machines.SweepNodePools, GatewayURL: s.URLs[gateway], Timing: timing, Now: now, Log: log,
 	}

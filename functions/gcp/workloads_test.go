@@ -35,9 +35,12 @@ func TestASweepUnderAQuotaFeedsASumThatUsesTheUsersBucket(t *testing.T) {
 	sum := task.Spec{
 		ID: "sum", Quota: "team", Script: vmtest.Sum, Outputs: []string{"sum"}, Publish: &own,
 		Inputs: []task.Input{{From: task.Remote{URL: "task:squares"}, To: "parts"}, {From: own, To: "more"}},
-		Env:    map[string]string{"GCE_METADATA_HOST": os.Getenv("GCE_METADATA_HOST")}, // the fake one gives the identity's token
+		// the fake one gives the identity's token
+		Env: map[string]string{"GCE_METADATA_HOST": os.Getenv("GCE_METADATA_HOST")},
 	}
-	WriteFiles(t, l.home, map[string]string{"tasks.yaml": "---\n" + string(Must(json.Marshal(sum))) + "\n---\n" + vmtest.Squares(6)})
+	WriteFiles(t, l.home, map[string]string{
+		"tasks.yaml": "---\n" + string(Must(json.Marshal(sum))) + "\n---\n" + vmtest.Squares(6),
+	})
 	Equal(t, l.stint("submit", "tasks.yaml"), "sum\nsquares\n")
 
 	Equal(t, vmtest.PreemptAtRandom(t, l.client(api), false, time.Second).Preemptions > 0, true)

@@ -51,7 +51,8 @@ func (h *home) addPrograms() error {
 		h.programs.architecture = awslambda.Architecture_X86_64()
 	}
 	// The configuration goes with the program, where it has no limit of size.
-	if err := errors.Join(program.Close(), os.WriteFile(filepath.Join(folder, settings.ConfigFile), h.configFile, 0o644)); err != nil {
+	if err := errors.Join(program.Close(),
+		os.WriteFile(filepath.Join(folder, settings.ConfigFile), h.configFile, 0o644)); err != nil {
 		return err
 	}
 	h.programs.function, h.programs.agents = awslambda.Code_FromAsset(&folder, nil), map[string]settings.Program{}
@@ -63,7 +64,9 @@ func (h *home) addPrograms() error {
 			return fmt.Errorf("run `make build-aws` first: %w", err)
 		}
 		asset := awss3assets.NewAsset(h.stack, new("Agent-"+arch), &awss3assets.AssetProps{Path: &path})
-		h.programs.agents[arch] = settings.Program{Name: *asset.S3ObjectKey(), SHA256: fmt.Sprintf("%x", sha256.Sum256(data))}
+		h.programs.agents[arch] = settings.Program{
+			Name: *asset.S3ObjectKey(), SHA256: fmt.Sprintf("%x", sha256.Sum256(data)),
+		}
 		h.programs.agentBucket = *asset.S3BucketName()
 	}
 	return nil
@@ -72,11 +75,15 @@ func (h *home) addPrograms() error {
 func (h *home) addFunction(name settings.Function, gatewayURL string) awslambda.Function {
 	shape := shapes[name]
 	scope := constructs.NewConstruct(h.stack, &shape.id)
-	logs := awslogs.NewLogGroup(scope, new("Logs"), &awslogs.LogGroupProps{Retention: awslogs.RetentionDays_ONE_MONTH, RemovalPolicy: awscdk.RemovalPolicy_DESTROY})
-	rights := append(h.rightsOf(name), allow([]string{"logs:CreateLogStream", "logs:PutLogEvents"}, *logs.LogGroupArn()))
+	logs := awslogs.NewLogGroup(scope, new("Logs"),
+		&awslogs.LogGroupProps{Retention: awslogs.RetentionDays_ONE_MONTH, RemovalPolicy: awscdk.RemovalPolicy_DESTROY})
+	rights := append(h.rightsOf(name),
+		allow([]string{"logs:CreateLogStream", "logs:PutLogEvents"}, *logs.LogGroupArn()))
 	role := awsiam.NewRole(scope, new("Role"), &awsiam.RoleProps{
-		AssumedBy:      awsiam.NewServicePrincipal(new("lambda.amazonaws.com"), nil),
-		InlinePolicies: &map[string]awsiam.PolicyDocument{"stint": awsiam.NewPolicyDocument(&awsiam.PolicyDocumentProps{Statements: statements(rights)})},
+		AssumedBy: awsiam.NewServicePrincipal(new("lambda.amazonaws.com"), nil),
+		InlinePolicies: &map[string]awsiam.PolicyDocument{
+			"stint": awsiam.NewPolicyDocument(&awsiam.PolicyDocumentProps{Statements: statements(rights)}),
+		},
 	})
 	explainWildcards(role)
 	// What is known only at deployment is a placeholder in plain text here, which the CDK fills in.
@@ -87,8 +94,9 @@ func (h *home) addFunction(name settings.Function, gatewayURL string) awslambda.
 	})
 	return awslambda.NewFunction(scope, new("Function"), &awslambda.FunctionProps{
 		FunctionName: new(h.Name + "-" + string(name)), Role: role, LogGroup: logs,
-		Runtime: awslambda.Runtime_PROVIDED_AL2023(), Handler: new("bootstrap"), Code: h.programs.function, Architecture: h.programs.architecture,
-		MemorySize: &shape.megabytes, Timeout: awscdk.Duration_Seconds(&shape.seconds),
+		Runtime: awslambda.Runtime_PROVIDED_AL2023(), Handler: new("bootstrap"), Code: h.programs.function,
+		Architecture: h.programs.architecture,
+		MemorySize:   &shape.megabytes, Timeout: awscdk.Duration_Seconds(&shape.seconds),
 		Environment: &map[string]*string{settings.Variable: new(string(encoded))},
 		// A task's timer sends the next, which Lambda would take for a runaway loop after 16.
 		RecursiveLoop: awslambda.RecursiveLoop_ALLOW,

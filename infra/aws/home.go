@@ -48,7 +48,9 @@ func (d deployment) homeStack(app awscdk.App) (awscdk.Stack, error) {
 		rule.AddTarget(awseventstargets.NewSqsQueue(h.signals.live, nil))
 	}
 
-	gateway := h.addFunction(settings.Gateway, "").AddFunctionUrl(&awslambda.FunctionUrlOptions{AuthType: awslambda.FunctionUrlAuthType_NONE})
+	gateway := h.addFunction(settings.Gateway, "").AddFunctionUrl(&awslambda.FunctionUrlOptions{
+		AuthType: awslambda.FunctionUrlAuthType_NONE,
+	})
 	h.addTriggers(h.addFunction(settings.Worker, *gateway.Url()), h.addFunction(settings.Sweep, *gateway.Url()))
 	api, reader := h.addFunction(settings.API, *gateway.Url()), h.addFunction(settings.Reader, "")
 	behindIAM := &awslambda.FunctionUrlOptions{AuthType: awslambda.FunctionUrlAuthType_AWS_IAM}
@@ -74,21 +76,27 @@ func (h *home) addData() {
 	}
 	h.table = awsdynamodb.NewTable(h.stack, new("Table"), &awsdynamodb.TableProps{
 		TableName: new(h.Name + "-tasks"), BillingMode: awsdynamodb.BillingMode_PAY_PER_REQUEST,
-		PartitionKey: key("pk"), SortKey: &awsdynamodb.Attribute{Name: new("sk"), Type: awsdynamodb.AttributeType_NUMBER},
+		PartitionKey: key("pk"),
+		SortKey: &awsdynamodb.Attribute{
+			Name: new("sk"), Type: awsdynamodb.AttributeType_NUMBER,
+		},
 		PointInTimeRecoverySpecification: &awsdynamodb.PointInTimeRecoverySpecification{PointInTimeRecoveryEnabled: new(true)},
 		RemovalPolicy:                    awscdk.RemovalPolicy_RETAIN,
 	})
 	for _, index := range [][2]string{{"due", "due_order"}, {"list", "list_order"}, {"group", "list_order"}} {
 		h.table.AddGlobalSecondaryIndex(&awsdynamodb.GlobalSecondaryIndexProps{
-			IndexName: &index[0], PartitionKey: key(index[0] + "_shard"), SortKey: key(index[1]), ProjectionType: awsdynamodb.ProjectionType_KEYS_ONLY,
+			IndexName: &index[0], PartitionKey: key(index[0] + "_shard"), SortKey: key(index[1]),
+			ProjectionType: awsdynamodb.ProjectionType_KEYS_ONLY,
 		})
 	}
 	h.bucket = awss3.NewBucket(h.stack, new("Bucket"), &awss3.BucketProps{
 		BucketName:        new(h.Name + "-" + h.account + "-" + h.Region),
-		BlockPublicAccess: awss3.BlockPublicAccess_BLOCK_ALL(), Encryption: awss3.BucketEncryption_S3_MANAGED, EnforceSSL: new(true),
+		BlockPublicAccess: awss3.BlockPublicAccess_BLOCK_ALL(), Encryption: awss3.BucketEncryption_S3_MANAGED,
+		EnforceSSL:    new(true),
 		RemovalPolicy: awscdk.RemovalPolicy_RETAIN,
 	})
-	suppress(h.bucket, "AwsSolutions-S1", "Access logs would need a second bucket, and hold a line for each upload of a task's logs.")
+	suppress(h.bucket, "AwsSolutions-S1",
+		"Access logs would need a second bucket, and hold a line for each upload of a task's logs.")
 }
 
 func (h *home) addAlarmTopic() {
@@ -114,10 +122,12 @@ func (h *home) addQueue(id, name string) queue {
 	q.live = awssqs.NewQueue(h.stack, &id, live)
 
 	// Each sweep tries the dead letters, so only those that outlast a few are news.
-	q.dead.MetricApproximateNumberOfMessagesVisible(nil).CreateAlarm(h.stack, new(id+"Alarm"), &awscloudwatch.CreateAlarmOptions{
-		AlarmDescription: new("Messages of " + h.Name + "'s " + name + " queue keep failing. Run stint doctor."),
-		Threshold:        new(1.0), EvaluationPeriods: new(3.0), TreatMissingData: awscloudwatch.TreatMissingData_NOT_BREACHING,
-	}).AddAlarmAction(awscloudwatchactions.NewSnsAction(h.alarms))
+	q.dead.MetricApproximateNumberOfMessagesVisible(nil).CreateAlarm(h.stack, new(id+"Alarm"),
+		&awscloudwatch.CreateAlarmOptions{
+			AlarmDescription: new("Messages of " + h.Name + "'s " + name + " queue keep failing. Run stint doctor."),
+			Threshold:        new(1.0), EvaluationPeriods: new(3.0),
+			TreatMissingData: awscloudwatch.TreatMissingData_NOT_BREACHING,
+		}).AddAlarmAction(awscloudwatchactions.NewSnsAction(h.alarms))
 	return q
 }
 
@@ -130,10 +140,12 @@ func (h *home) addTriggers(worker, sweep awslambda.Function) {
 	}{{"Intake", h.intake, 2}, {"Signals", h.signals, 5}} {
 		// No batching window, which could hold a preemption's notice for 20 s.
 		worker.AddEventSourceMapping(&trigger.id, &awslambda.EventSourceMappingOptions{
-			EventSourceArn: trigger.queue.live.QueueArn(), BatchSize: new(10.0), MaxConcurrency: &trigger.limit, ReportBatchItemFailures: new(true),
+			EventSourceArn: trigger.queue.live.QueueArn(), BatchSize: new(10.0), MaxConcurrency: &trigger.limit,
+			ReportBatchItemFailures: new(true),
 		})
 	}
-	sweep.ConfigureAsyncInvoke(&awslambda.EventInvokeConfigOptions{RetryAttempts: new(0.0)}) // the next one makes up for it
+	// the next one makes up for it
+	sweep.ConfigureAsyncInvoke(&awslambda.EventInvokeConfigOptions{RetryAttempts: new(0.0)})
 	awsevents.NewRule(h.stack, new("Schedule"), &awsevents.RuleProps{
 		Schedule: awsevents.Schedule_Rate(awscdk.Duration_Minutes(new(5.0))),
 		Targets:  &[]awsevents.IRuleTarget{awseventstargets.NewLambdaFunction(sweep, nil)},
@@ -147,7 +159,8 @@ func callURL(functions ...awslambda.Function) []right {
 		arns = append(arns, *f.FunctionArn())
 	}
 	return []right{
-		allow([]string{"lambda:InvokeFunctionUrl"}, arns...).when("StringEquals", "lambda:FunctionUrlAuthType", "AWS_IAM"),
+		allow([]string{"lambda:InvokeFunctionUrl"}, arns...).when("StringEquals",
+			"lambda:FunctionUrlAuthType", "AWS_IAM"),
 		allow([]string{"lambda:InvokeFunction"}, arns...).when("Bool", "lambda:InvokedViaFunctionUrl", "true"),
 	}
 }

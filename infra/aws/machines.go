@@ -28,7 +28,8 @@ func (d deployment) machinesStack(app awscdk.App, region string) awscdk.Stack {
 		VpcId: vpc, GroupDescription: new("Machines of Stint, with no inbound port"),
 	})
 	if region != d.Region {
-		home := awsevents.EventBus_FromEventBusArn(stack, new("HomeBus"), new(d.arn("events", d.Region, "event-bus/default")))
+		home := awsevents.EventBus_FromEventBusArn(stack, new("HomeBus"),
+			new(d.arn("events", d.Region, "event-bus/default")))
 		for _, rule := range ec2Rules(stack, region) {
 			rule.AddTarget(awseventstargets.NewEventBus(home, nil))
 		}
@@ -40,7 +41,8 @@ func (d deployment) machinesStack(app awscdk.App, region string) awscdk.Stack {
 func ec2Rules(stack awscdk.Stack, regions ...string) []awsevents.Rule {
 	rule := func(id string, detail *map[string]any, detailTypes ...string) awsevents.Rule {
 		return awsevents.NewRule(stack, &id, &awsevents.RuleProps{EventPattern: &awsevents.EventPattern{
-			Source: jsii.Strings("aws.ec2"), Region: jsii.Strings(regions...), DetailType: jsii.Strings(detailTypes...), Detail: detail,
+			Source: jsii.Strings("aws.ec2"), Region: jsii.Strings(regions...), DetailType: jsii.Strings(detailTypes...),
+			Detail: detail,
 		}})
 	}
 	return []awsevents.Rule{
@@ -51,10 +53,13 @@ func ec2Rules(stack awscdk.Stack, regions ...string) []awsevents.Rule {
 
 // publicNetwork has no NAT gateway, which would cost more idle than all the rest.
 func publicNetwork(stack awscdk.Stack, region string) (vpcID *string) {
-	vpc := awsec2.NewCfnVPC(stack, new("Vpc"), &awsec2.CfnVPCProps{CidrBlock: new("10.0.0.0/16"), EnableDnsHostnames: true, EnableDnsSupport: true})
+	vpc := awsec2.NewCfnVPC(stack, new("Vpc"), &awsec2.CfnVPCProps{
+		CidrBlock: new("10.0.0.0/16"), EnableDnsHostnames: true, EnableDnsSupport: true,
+	})
 	suppress(vpc, "AwsSolutions-VPC7", "Flow logs are billed by the byte, and the machines take no connections.")
 	gateway := awsec2.NewCfnInternetGateway(stack, new("Internet"), nil)
-	attachment := awsec2.NewCfnVPCGatewayAttachment(stack, new("Attachment"), &awsec2.CfnVPCGatewayAttachmentProps{VpcId: vpc.Ref(), InternetGatewayId: gateway.Ref()})
+	attachment := awsec2.NewCfnVPCGatewayAttachment(stack, new("Attachment"),
+		&awsec2.CfnVPCGatewayAttachmentProps{VpcId: vpc.Ref(), InternetGatewayId: gateway.Ref()})
 	routes := awsec2.NewCfnRouteTable(stack, new("Routes"), &awsec2.CfnRouteTableProps{VpcId: vpc.Ref()})
 	awsec2.NewCfnRoute(stack, new("DefaultRoute"), &awsec2.CfnRouteProps{
 		RouteTableId: routes.Ref(), DestinationCidrBlock: new("0.0.0.0/0"), GatewayId: gateway.Ref(),
@@ -67,9 +72,11 @@ func publicNetwork(stack awscdk.Stack, region string) (vpcID *string) {
 		letter := (*zone)[len(*zone)-1]
 		id := "Zone" + strings.ToUpper(string(letter))
 		subnet := awsec2.NewCfnSubnet(stack, &id, &awsec2.CfnSubnetProps{
-			VpcId: vpc.Ref(), AvailabilityZone: zone, CidrBlock: new(fmt.Sprintf("10.0.%d.0/20", (letter-'a')*16)), MapPublicIpOnLaunch: true,
+			VpcId: vpc.Ref(), AvailabilityZone: zone, CidrBlock: new(fmt.Sprintf("10.0.%d.0/20", (letter-'a')*16)),
+			MapPublicIpOnLaunch: true,
 		})
-		awsec2.NewCfnSubnetRouteTableAssociation(stack, new(id+"Routes"), &awsec2.CfnSubnetRouteTableAssociationProps{SubnetId: subnet.Ref(), RouteTableId: routes.Ref()})
+		awsec2.NewCfnSubnetRouteTableAssociation(stack, new(id+"Routes"),
+			&awsec2.CfnSubnetRouteTableAssociationProps{SubnetId: subnet.Ref(), RouteTableId: routes.Ref()})
 	}
 	return vpc.Ref()
 }

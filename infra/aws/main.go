@@ -81,7 +81,8 @@ func (d *deployment) readConfig(path string) (err error) {
 // addStacks returns the stack of the functions and the data, and then one for each region of machines.
 func (d deployment) addStacks(app awscdk.App) ([]awscdk.Stack, error) {
 	if !validName.MatchString(d.Name) {
-		return nil, fmt.Errorf("the name %q must be up to 24 lower-case letters, digits and hyphens, with a letter first", d.Name)
+		return nil, fmt.Errorf(
+			"the name %q must be up to 24 lower-case letters, digits and hyphens, with a letter first", d.Name)
 	}
 	if d.account == "" {
 		return nil, errors.New("no AWS credentials were found: sign in, or set AWS_PROFILE")

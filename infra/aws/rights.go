@@ -38,7 +38,9 @@ func (r right) when(operator, key string, values ...string) right {
 func statements(rights []right) *[]awsiam.PolicyStatement {
 	var all []awsiam.PolicyStatement
 	for _, r := range rights {
-		statement := awsiam.NewPolicyStatement(&awsiam.PolicyStatementProps{Actions: jsii.Strings(r.actions...), Resources: jsii.Strings(r.resources...)})
+		statement := awsiam.NewPolicyStatement(&awsiam.PolicyStatementProps{
+			Actions: jsii.Strings(r.actions...), Resources: jsii.Strings(r.resources...),
+		})
 		for _, operator := range slices.Sorted(maps.Keys(r.conditions)) {
 			statement.AddCondition(&operator, r.conditions[operator])
 		}
@@ -56,7 +58,8 @@ func (h *home) rightsOf(function settings.Function) []right {
 	case settings.Gateway:
 		return slices.Concat(h.toRead(), h.toStep(), h.toServeAgents())
 	case settings.Worker:
-		return slices.Concat(h.toRead(), h.toStep(), h.toDrive(), h.toLaunch(), h.toList(), consume(*h.intake.live.QueueArn(), *h.signals.live.QueueArn()))
+		return slices.Concat(h.toRead(), h.toStep(), h.toDrive(), h.toLaunch(), h.toList(),
+			consume(*h.intake.live.QueueArn(), *h.signals.live.QueueArn()))
 	case settings.Sweep:
 		return slices.Concat(h.toRead(), h.toStep(), h.toDrive(), h.toLaunch(), h.toList(), h.toSweep())
 	default:
@@ -85,7 +88,9 @@ func (h *home) toRead() []right {
 }
 
 func (h *home) toList() []right {
-	return []right{allow([]string{"dynamodb:Query", "dynamodb:BatchGetItem"}, *h.table.TableArn(), *h.table.TableArn()+"/index/*")}
+	return []right{
+		allow([]string{"dynamodb:Query", "dynamodb:BatchGetItem"}, *h.table.TableArn(), *h.table.TableArn()+"/index/*"),
+	}
 }
 
 func (h *home) toStep() []right {
@@ -106,7 +111,8 @@ func (h *home) toServeAgents() []right {
 		rights = append(rights,
 			allow(readSecrets, h.parameter(prefix+"*"), h.secret(prefix+"*"), h.secret("/"+prefix+"*")),
 			allow([]string{"kms:Decrypt"}, h.arn("kms", h.Region, "key/*")).
-				when("StringEquals", "kms:ViaService", "ssm."+h.Region+".amazonaws.com", "secretsmanager."+h.Region+".amazonaws.com"))
+				when("StringEquals", "kms:ViaService", "ssm."+h.Region+".amazonaws.com", "secretsmanager."+h.Region+
+					".amazonaws.com"))
 	}
 	return rights
 }
@@ -118,7 +124,8 @@ func (h *home) toDrive() []right {
 		allow([]string{"s3:PutObject"}, h.objects("rejected/")),
 		allow([]string{"s3:DeleteObject"}, h.objects("")),
 		allow([]string{"ssm:DeleteParameter", "secretsmanager:DeleteSecret"}, h.uploadedSecrets()...),
-		allow([]string{"events:PutEvents"}, h.arn("events", h.Region, "event-bus/default")).when("StringEquals", "events:source", settings.EventSource),
+		allow([]string{"events:PutEvents"}, h.arn("events", h.Region, "event-bus/default")).when("StringEquals",
+			"events:source", settings.EventSource),
 	}
 }
 
@@ -129,14 +136,16 @@ func (h *home) toLaunch() []right {
 		viaEC2 = append(viaEC2, "ec2."+region+".amazonaws.com")
 	}
 	for _, name := range h.config.Identities {
-		profiles = append(profiles, h.arn("iam", "", "instance-profile/"+name), h.arn("iam", "", "instance-profile/*/"+name))
+		profiles = append(profiles, h.arn("iam", "", "instance-profile/"+name),
+			h.arn("iam", "", "instance-profile/*/"+name))
 	}
 	instance := allow(run, ec2("instance/*")).when("StringEquals", "aws:RequestTag/"+settings.DeploymentTag, h.ID())
 	var rights []right
 	if len(profiles) > 0 {
 		// A profile's role may have any name, so the allow-list is held at the launch.
 		instance = instance.when("ArnLikeIfExists", "ec2:InstanceProfile", profiles...)
-		rights = append(rights, allow([]string{"iam:PassRole"}, h.arn("iam", "", "role/*")).when("StringEquals", "iam:PassedToService", "ec2.amazonaws.com"))
+		rights = append(rights, allow([]string{"iam:PassRole"}, h.arn("iam", "", "role/*")).when("StringEquals",
+			"iam:PassedToService", "ec2.amazonaws.com"))
 	}
 	for _, region := range slices.Sorted(maps.Keys(h.config.Networks)) {
 		for _, subnet := range h.config.Networks[region].Subnets {
@@ -145,18 +154,27 @@ func (h *home) toLaunch() []right {
 		}
 	}
 	return append(rights, instance,
-		allow(run, ec2("subnet/*"), ec2("security-group/*")).when("StringEquals", "aws:ResourceTag/"+settings.DeploymentTag, h.ID()),
-		allow(run, ec2("volume/*"), ec2("network-interface/*"), ec2("spot-instances-request/*"), "arn:aws:ec2:*::image/*", "arn:aws:ec2:*::snapshot/*"),
-		allow([]string{"ec2:CreateTags"}, ec2("instance/*"), ec2("volume/*")).when("StringEquals", "ec2:CreateAction", "RunInstances"),
-		allow([]string{"ec2:TerminateInstances"}, ec2("instance/*")).when("StringEquals", "aws:ResourceTag/"+settings.DeploymentTag, h.ID()),
+		allow(run, ec2("subnet/*"), ec2("security-group/*")).when("StringEquals",
+			"aws:ResourceTag/"+settings.DeploymentTag, h.ID()),
+		allow(run, ec2("volume/*"), ec2("network-interface/*"), ec2("spot-instances-request/*"),
+			"arn:aws:ec2:*::image/*", "arn:aws:ec2:*::snapshot/*"),
+		allow([]string{"ec2:CreateTags"}, ec2("instance/*"), ec2("volume/*")).when("StringEquals", "ec2:CreateAction",
+			"RunInstances"),
+		allow([]string{"ec2:TerminateInstances"}, ec2("instance/*")).when("StringEquals",
+			"aws:ResourceTag/"+settings.DeploymentTag, h.ID()),
 		allow([]string{
-			"ec2:DescribeInstances", "ec2:DescribeInstanceTypes", "ec2:DescribeInstanceTypeOfferings", "ec2:DescribeSpotPriceHistory",
+			"ec2:DescribeInstances", "ec2:DescribeInstanceTypes", "ec2:DescribeInstanceTypeOfferings",
+			"ec2:DescribeSpotPriceHistory",
 			"ec2:DescribeImages", "ec2:DescribeSubnets", "ec2:DescribeSecurityGroups", "pricing:GetProducts",
 		}, "*"),
 		allow([]string{"ssm:GetParameter"}, "arn:aws:ssm:*::parameter/aws/service/*"),
 		// For an account's first spot machine, and for disks under a key of the account's own.
-		allow([]string{"iam:CreateServiceLinkedRole"}, h.spotRole()).when("StringEquals", "iam:AWSServiceName", "spot.amazonaws.com"),
-		allow([]string{"kms:CreateGrant", "kms:Decrypt", "kms:DescribeKey", "kms:GenerateDataKeyWithoutPlaintext", "kms:ReEncryptFrom", "kms:ReEncryptTo"},
+		allow([]string{"iam:CreateServiceLinkedRole"}, h.spotRole()).when("StringEquals", "iam:AWSServiceName",
+			"spot.amazonaws.com"),
+		allow([]string{
+			"kms:CreateGrant", "kms:Decrypt", "kms:DescribeKey", "kms:GenerateDataKeyWithoutPlaintext",
+			"kms:ReEncryptFrom", "kms:ReEncryptTo",
+		},
 			h.arn("kms", "*", "key/*")).when("StringEquals", "kms:ViaService", viaEC2...),
 	)
 }
@@ -166,7 +184,11 @@ func (h *home) spotRole() string {
 }
 
 func consume(queues ...string) []right {
-	return []right{allow([]string{"sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:ChangeMessageVisibility", "sqs:GetQueueAttributes"}, queues...)}
+	return []right{
+		allow([]string{
+			"sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:ChangeMessageVisibility", "sqs:GetQueueAttributes",
+		}, queues...),
+	}
 }
 
 func (h *home) toSweep() []right {
@@ -177,7 +199,8 @@ func (h *home) toSweep() []right {
 func (h *home) toServeUsers() []right {
 	return []right{
 		allow([]string{"s3:PutObject"}, h.objects("uploads/")),
-		allow([]string{"ssm:PutParameter", "secretsmanager:CreateSecret", "secretsmanager:PutSecretValue"}, h.uploadedSecrets()...),
+		allow([]string{"ssm:PutParameter", "secretsmanager:CreateSecret", "secretsmanager:PutSecretValue"},
+			h.uploadedSecrets()...),
 		// The rest is for the doctor.
 		allow(readSecrets, h.parameter(h.SecretsPath()+"uploads/doctor"), h.secret(h.SecretsPath()+"uploads/doctor*")),
 		allow([]string{"iam:GetRole"}, h.arn("iam", "", "role/AWSServiceRoleForEC2Spot"), h.spotRole()),
@@ -188,7 +211,9 @@ func (h *home) toServeUsers() []right {
 func suppress(resource constructs.IConstruct, rule, reason string, findings ...string) {
 	suppression := &cdknag.NagPackSuppression{Id: &rule, Reason: &reason}
 	if len(findings) > 0 {
-		suppression.AppliesTo = &[]any{&cdknag.RegexAppliesTo{Regex: new("/^Resource::(" + strings.Join(findings, "|") + ")$/")}}
+		suppression.AppliesTo = &[]any{
+			&cdknag.RegexAppliesTo{Regex: new("/^Resource::(" + strings.Join(findings, "|") + ")$/")},
+		}
 	}
 	cdknag.NagSuppressions_AddResourceSuppressions(resource, &[]*cdknag.NagPackSuppression{suppression}, nil)
 }
@@ -197,8 +222,14 @@ func suppress(resource constructs.IConstruct, rule, reason string, findings ...s
 func explainWildcards(role awsiam.Role) {
 	for _, excuse := range [][]string{
 		{"EC2's Describe calls and the price list take no resource.", `\*`},
-		{"Objects, indexes and uploaded secrets are within the deployment's own bucket, table and path.", `<Bucket\w+\.Arn>.*`, `<Table\w+\.Arn>.index.\*`},
-		{"Secrets are under the deployment's own path or its secret_prefix, and images under AWS's public one.", `arn:aws:(ssm|secretsmanager):.*`},
+		{
+			"Objects, indexes and uploaded secrets are within the deployment's own bucket, table and path.",
+			`<Bucket\w+\.Arn>.*`, `<Table\w+\.Arn>.index.\*`,
+		},
+		{
+			"Secrets are under the deployment's own path or its secret_prefix, and images under AWS's public one.",
+			`arn:aws:(ssm|secretsmanager):.*`,
+		},
 		{"Each version of the agent has a key of its own.", `arn:aws:s3:::.*\.stint-agent`},
 		{"Machines have no names before they are launched. They are held to the deployment's tag.", `arn:aws:ec2:.*`},
 		{"A role is passed only to EC2, in an instance profile of the allow-list.", `arn:aws:iam::\d+:role.\*`},

@@ -28,13 +28,19 @@ func TestMain(m *testing.M) {
 var armHeader = "\x7fELF\x02\x01\x01" + strings.Repeat("\x00", 9) + "\x02\x00\xb7\x00\x01" + strings.Repeat("\x00", 43)
 
 func stacksOf(t *testing.T, name, configuration string) ([]awscdk.Stack, error) {
-	d := deployment{Deployment: settings.Deployment{Name: name, Region: "us-east-1"}, account: "123456789012", build: t.TempDir()}
-	WriteFiles(t, d.build, map[string]string{"function/bootstrap": armHeader, "amd64.stint-agent": "x", "arm64.stint-agent": "y", "config": configuration})
+	d := deployment{
+		Deployment: settings.Deployment{Name: name, Region: "us-east-1"}, account: "123456789012", build: t.TempDir(),
+	}
+	WriteFiles(t, d.build, map[string]string{
+		"function/bootstrap": armHeader, "amd64.stint-agent": "x", "arm64.stint-agent": "y", "config": configuration,
+	})
 	if err := d.readConfig(filepath.Join(d.build, "config")); err != nil {
 		return nil, err
 	}
 	return d.addStacks(awscdk.NewApp(&awscdk.AppProps{Outdir: new(t.TempDir()), Context: &map[string]any{
-		"availability-zones:account=123456789012:region=us-east-1": []string{"us-east-1-bos-1a", "us-east-1a", "us-east-1c"},
+		"availability-zones:account=123456789012:region=us-east-1": []string{
+			"us-east-1-bos-1a", "us-east-1a", "us-east-1c",
+		},
 	}}))
 }
 
@@ -56,7 +62,8 @@ func each(t *testing.T, stack awscdk.Stack, kind string, count int, parts ...str
 }
 
 func nagged(stack awscdk.Stack) int {
-	annotations, rule := assertions.Annotations_FromStack(stack), assertions.Match_StringLikeRegexp(new("AwsSolutions-|CdkNag"))
+	annotations, rule := assertions.Annotations_FromStack(stack),
+		assertions.Match_StringLikeRegexp(new("AwsSolutions-|CdkNag"))
 	return len(*annotations.FindError(new("*"), rule)) + len(*annotations.FindWarning(new("*"), rule))
 }
 
@@ -72,7 +79,8 @@ func TestTheStacks(t *testing.T) {
 	for _, stack := range stacks {
 		Equal(t, nagged(stack), 0)
 	}
-	each(t, home, "AWS::DynamoDB::Table", 1, `"DeletionPolicy":"Retain"`, `"PointInTimeRecoveryEnabled":true`, "PAY_PER_REQUEST")
+	each(t, home, "AWS::DynamoDB::Table", 1, `"DeletionPolicy":"Retain"`, `"PointInTimeRecoveryEnabled":true`,
+		"PAY_PER_REQUEST")
 	each(t, home, "AWS::S3::Bucket", 1, `"DeletionPolicy":"Retain"`, `"RestrictPublicBuckets":true`)
 	each(t, home, "AWS::Lambda::Function", 5, `"RecursiveLoop":"Allow"`, `"Architectures":["arm64"]`, "provided.al2023")
 	each(t, home, "AWS::Lambda::EventSourceMapping", 2, "ReportBatchItemFailures")
@@ -85,7 +93,8 @@ func TestTheStacks(t *testing.T) {
 		if strings.Contains(role, "GatewayLogs") || strings.Contains(role, "ReaderLogs") {
 			Equal(t, strings.Contains(role, `"ec2:`) || strings.Contains(role, ":Delete"), false)
 		} else {
-			Contains(t, role, `{"Action":"ec2:TerminateInstances","Condition":{"StringEquals":{"aws:ResourceTag/stint:deployment":["stint@us-east-1"]}}`)
+			Contains(t, role,
+				`{"Action":"ec2:TerminateInstances","Condition":{"StringEquals":{"aws:ResourceTag/stint:deployment":["stint@us-east-1"]}}`)
 		}
 	}
 
@@ -94,7 +103,8 @@ func TestTheStacks(t *testing.T) {
 	each(t, made, "AWS::Events::Rule", 0)
 	each(t, own, "AWS::EC2::VPC", 0)
 	each(t, own, "AWS::EC2::SecurityGroup", 1, "vpc-1", "stint@us-east-1")
-	each(t, own, "AWS::Events::Rule", 2, `"region":["eu-west-1"]`, "arn:aws:events:us-east-1:123456789012:event-bus/default")
+	each(t, own, "AWS::Events::Rule", 2, `"region":["eu-west-1"]`,
+		"arn:aws:events:us-east-1:123456789012:event-bus/default")
 	Equal(t, strings.Contains(all(made, "AWS::EC2::SecurityGroup")[0], "Ingress"), false)
 }
 
@@ -113,5 +123,6 @@ func TestABadNameOrConfigurationIsRefused(t *testing.T) {
 
 func TestSAMIsPointedAtWhatMakeSynthesizes(t *testing.T) {
 	Contains(t, string(Must(os.ReadFile("../../Makefile"))), "BUILD ?= bin/aws\n", `--output "$$build/cdk.out"`)
-	Contains(t, string(Must(os.ReadFile("../../samconfig.toml"))), `"bin/aws/cdk.out/`+*Must(stacksOf(t, "stint", ""))[0].TemplateFile()+`"`)
+	Contains(t, string(Must(os.ReadFile("../../samconfig.toml"))),
+		`"bin/aws/cdk.out/`+*Must(stacksOf(t, "stint", ""))[0].TemplateFile()+`"`)
 }

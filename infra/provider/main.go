@@ -11,7 +11,8 @@ import (
 
 func main() {
 	options := providerserver.ServeOpts{Address: "stint.local/stint-run/stint"}
-	if err := providerserver.Serve(context.Background(), func() provider.Provider { return stint{} }, options); err != nil {
+	if err := providerserver.Serve(context.Background(), func() provider.Provider { return stint{} },
+		options); err != nil {
 		log.Fatal(err)
 	}
 }

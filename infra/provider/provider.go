@@ -31,9 +31,15 @@ func (stint) Metadata(_ context.Context, _ provider.MetadataRequest, response *p
 
 func (stint) Schema(_ context.Context, _ provider.SchemaRequest, response *provider.SchemaResponse) {
 	response.Schema = schema.Schema{Attributes: map[string]schema.Attribute{
-		"target":  schema.StringAttribute{Optional: true, Description: "A name from `stint target ls`. By default STINT_TARGET, or else local."},
-		"url":     schema.StringAttribute{Optional: true, Description: "A deployment's API, in place of a target's name."},
-		"program": schema.StringAttribute{Optional: true, Description: "The stint program, for the local target. By default it is found on the PATH."},
+		"target": schema.StringAttribute{
+			Optional: true, Description: "A name from `stint target ls`. By default STINT_TARGET, or else local.",
+		},
+		"url": schema.StringAttribute{
+			Optional: true, Description: "A deployment's API, in place of a target's name.",
+		},
+		"program": schema.StringAttribute{
+			Optional: true, Description: "The stint program, for the local target. By default it is found on the PATH.",
+		},
 	}}
 }
 
@@ -44,14 +50,16 @@ func (stint) Configure(ctx context.Context, request provider.ConfigureRequest, r
 		Program types.String `tfsdk:"program"`
 	}
 	// A URL that another resource has yet to give must not pass for the local target.
-	if response.Diagnostics.Append(request.Config.Get(ctx, &given)...); response.Diagnostics.HasError() || !request.Config.Raw.IsFullyKnown() {
+	response.Diagnostics.Append(request.Config.Get(ctx, &given)...)
+	if response.Diagnostics.HasError() || !request.Config.Raw.IsFullyKnown() {
 		return
 	}
 	if !given.Target.IsNull() && !given.URL.IsNull() {
 		response.Diagnostics.AddError("Conflicting target and url", "Give only one of them.")
 		return
 	}
-	name, target := cmp.Or(given.Target.ValueString(), os.Getenv("STINT_TARGET")), targets.Target{URL: given.URL.ValueString()}
+	name, target := cmp.Or(given.Target.ValueString(),
+		os.Getenv("STINT_TARGET")), targets.Target{URL: given.URL.ValueString()}
 	var err error
 	if target.URL == "" {
 		target, err = targets.Named(name)

@@ -18,7 +18,10 @@ var tools string
 func TestMain(m *testing.M) {
 	tools = Must(os.MkdirTemp("", "stint-provider"))
 	defer os.RemoveAll(tools)
-	for _, args := range [][]string{{"go", "build", "-o", tools, "./cmd/stint"}, {"make", "install-provider", "PLUGINS=" + tools + "/.terraform.d/plugins"}} {
+	for _, args := range [][]string{
+		{"go", "build", "-o", tools, "./cmd/stint"},
+		{"make", "install-provider", "PLUGINS=" + tools + "/.terraform.d/plugins"},
+	} {
 		cmd := exec.Command(args[0], args[1:]...)
 		cmd.Dir = "../.."
 		if out, err := cmd.CombinedOutput(); err != nil {
@@ -48,7 +51,9 @@ func newModule(t *testing.T, config string) module {
 	m.must("tofu", "init")
 	t.Cleanup(func() {
 		m.run("tofu", "destroy", "-auto-approve")
-		Eventually(t, "the worker to go", func() bool { return !strings.Contains(m.must("ps", "-axww", "-o", "args="), m.dir) })
+		Eventually(t, "the worker to go", func() bool {
+			return !strings.Contains(m.must("ps", "-axww", "-o", "args="), m.dir)
+		})
 	})
 	return m
 }
@@ -59,7 +64,10 @@ func (m module) run(program string, args ...string) (out string, code int) {
 	}
 	cmd := exec.Command(program, args...)
 	cmd.Dir = m.dir
-	cmd.Env = []string{"PATH=" + tools + ":" + os.Getenv("PATH"), "HOME=" + tools, "STINT_HOME=" + m.dir + "/home", "TF_CLI_ARGS=-no-color", "TF_INPUT=0", "CHECKPOINT_DISABLE=1"}
+	cmd.Env = []string{
+		"PATH=" + tools + ":" + os.Getenv("PATH"), "HOME=" + tools, "STINT_HOME=" + m.dir + "/home",
+		"TF_CLI_ARGS=-no-color", "TF_INPUT=0", "CHECKPOINT_DISABLE=1",
+	}
 	printed, err := cmd.CombinedOutput()
 	if _, exited := errors.AsType[*exec.ExitError](err); !exited {
 		OK(m, err)
@@ -105,7 +113,8 @@ func TestASecondPlanIsEmptyAlsoAfterAPreemptionAndDestroyCancels(t *testing.T) {
 		timeout = 3600
 		scheduling = { max_price = 0.1 }`)
 	id := m.apply()
-	Contains(t, m.must("tofu", "output", "-json", "scheduling"), `"automatic_restart":false`, `"max_price":0.1,`, `"on_host_maintenance":"terminate"`, `"provisioning":"spot"`)
+	Contains(t, m.must("tofu", "output", "-json", "scheduling"), `"automatic_restart":false`,
+		`"max_price":0.1,`, `"on_host_maintenance":"terminate"`, `"provisioning":"spot"`)
 	Eventually(t, "the logs", func() bool { return m.must("stint", "logs", id) == "<a \"b\" & 2>\n" })
 
 	m.must("stint", "local", "outage", "local-a")
@@ -137,12 +146,14 @@ func TestOnlyAChangeToAConfiguredValueReplacesTheTask(t *testing.T) {
 	} {
 		m.write(step.body)
 		old := id
-		if id = m.apply(); (id != old) != step.replaces {
+		id = m.apply()
+		if (id != old) != step.replaces {
 			t.Fatalf("%s: the task was %s, and is %s", step.body, old, id)
 		} else if old != "" && step.replaces {
 			Contains(t, m.must("stint", "status", old), "cancelled")
 		}
-		Equal(t, strings.Contains(m.must("tofu", "output", "scheduling"), "auto\""), strings.Contains(step.body, "deadline"))
+		Equal(t, strings.Contains(m.must("tofu", "output", "scheduling"), "auto\""),
+			strings.Contains(step.body, "deadline"))
 	}
 }
 

@@ -30,7 +30,9 @@ func (r *taskResource) Configure(_ context.Context, request resource.ConfigureRe
 	r.connection, _ = request.ProviderData.(connection)
 }
 
-func (*taskResource) ValidateConfig(_ context.Context, request resource.ValidateConfigRequest, response *resource.ValidateConfigResponse) {
+func (*taskResource) ValidateConfig(
+	_ context.Context, request resource.ValidateConfigRequest, response *resource.ValidateConfigResponse,
+) {
 	if !request.Config.Raw.IsFullyKnown() {
 		return // it is asked again once it is
 	}
@@ -54,8 +56,11 @@ func (*taskResource) ValidateConfig(_ context.Context, request resource.Validate
 	}
 }
 
-// ModifyPlan replaces the task if anything that is configured has changed, and otherwise plans nothing: a task can't be updated.
-func (r *taskResource) ModifyPlan(ctx context.Context, request resource.ModifyPlanRequest, response *resource.ModifyPlanResponse) {
+// ModifyPlan replaces the task if anything that is configured has
+// changed, and otherwise plans nothing: a task can't be updated.
+func (r *taskResource) ModifyPlan(
+	ctx context.Context, request resource.ModifyPlanRequest, response *resource.ModifyPlanResponse,
+) {
 	if request.Plan.Raw.IsNull() {
 		return
 	}
@@ -92,11 +97,13 @@ func (r *taskResource) foresee(ctx context.Context, config tftypes.Value, diagno
 	if err == nil && r.unnamed {
 		err = targets.CheckLocal(spec, `name one in the provider's target, or say target = "local"`)
 	}
-	if failed(diagnostics, "Invalid task", err) || failed(diagnostics, "The target can't run the task", r.Admit(ctx, spec)) {
+	if failed(diagnostics, "Invalid task", err) ||
+		failed(diagnostics, "The target can't run the task", r.Admit(ctx, spec)) {
 		return
 	}
 	if err := client.Check(spec, client.SubmitOptions{}); err != nil {
-		diagnostics.AddWarning("The task can't be submitted as things stand", err.Error()+"\n\nIf it replaces another, that one is cancelled first.")
+		diagnostics.AddWarning("The task can't be submitted as things stand",
+			err.Error()+"\n\nIf it replaces another, that one is cancelled first.")
 	}
 }
 
@@ -105,7 +112,9 @@ func (r *taskResource) Create(ctx context.Context, request resource.CreateReques
 	if r.missing(&response.Diagnostics) || failed(&response.Diagnostics, "Invalid task", err) {
 		return
 	}
-	status, err := r.Submit(ctx, spec, client.SubmitOptions{Warn: func(message string) { response.Diagnostics.AddWarning("About the task", message) }})
+	status, err := r.Submit(ctx, spec, client.SubmitOptions{Warn: func(message string) {
+		response.Diagnostics.AddWarning("About the task", message)
+	}})
 	if failed(&response.Diagnostics, "The task was not submitted", err) {
 		return
 	}
@@ -114,7 +123,8 @@ func (r *taskResource) Create(ctx context.Context, request resource.CreateReques
 	response.State.Raw = request.Config.Raw
 	response.Diagnostics.Append(response.State.SetAttribute(ctx, idPath, status.ID)...)
 	response.Diagnostics.Append(rememberConfigured(ctx, response.Private, configured)...)
-	response.Diagnostics.Append(readBack(ctx, &response.State, configured, spec.WithDefaults().Scheduling, status.Scheduling)...)
+	response.Diagnostics.Append(readBack(ctx, &response.State, configured, spec.WithDefaults().Scheduling,
+		status.Scheduling)...)
 }
 
 // firstMachine waits a little for a launch, so that what is read back is in the state from the start.
@@ -133,15 +143,18 @@ func (r *taskResource) firstMachine(ctx context.Context, status task.Status) tas
 	return status
 }
 
-// Read keeps a task that has expired in the state. Otherwise an apply a month later would run it, and bill for it, again.
+// Read keeps a task that has expired in the state.
+// Otherwise an apply a month later would run it, and bill for it, again.
 func (r *taskResource) Read(ctx context.Context, request resource.ReadRequest, response *resource.ReadResponse) {
 	var id string
-	if response.Diagnostics.Append(request.State.GetAttribute(ctx, idPath, &id)...); response.Diagnostics.HasError() || r.Client == nil {
+	response.Diagnostics.Append(request.State.GetAttribute(ctx, idPath, &id)...)
+	if response.Diagnostics.HasError() || r.Client == nil {
 		return
 	}
 	status, err := r.Status(ctx, id)
 	if errors.Is(err, client.ErrNotFound) {
-		response.Diagnostics.AddWarning("The task is gone", fmt.Sprintf("%s has expired, or is on another target. It is not run again, unless you apply with -replace.", id))
+		response.Diagnostics.AddWarning("The task is gone", fmt.Sprintf(
+			"%s has expired, or is on another target. It is not run again, unless you apply with -replace.", id))
 	} else if !failed(&response.Diagnostics, "The task can't be read", err) {
 		configured := configuredBefore(ctx, request.Private, &response.Diagnostics)
 		response.Diagnostics.Append(readBack(ctx, &response.State, configured, task.Scheduling{}, status.Scheduling)...)
@@ -156,7 +169,8 @@ func (*taskResource) Update(_ context.Context, request resource.UpdateRequest, r
 // Delete waits for the end, so that a replacement does not run beside the old task.
 func (r *taskResource) Delete(ctx context.Context, request resource.DeleteRequest, response *resource.DeleteResponse) {
 	var id string
-	if response.Diagnostics.Append(request.State.GetAttribute(ctx, idPath, &id)...); r.missing(&response.Diagnostics) {
+	response.Diagnostics.Append(request.State.GetAttribute(ctx, idPath, &id)...)
+	if r.missing(&response.Diagnostics) {
 		return
 	}
 	_, err := r.Cancel(ctx, id)

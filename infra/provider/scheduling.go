@@ -43,7 +43,8 @@ func rememberConfigured(ctx context.Context, p private, names []string) diag.Dia
 
 func configuredBefore(ctx context.Context, p private, diagnostics *diag.Diagnostics) (names []string) {
 	data, problems := p.GetKey(ctx, configuredKey)
-	if diagnostics.Append(problems...); len(data) > 0 {
+	diagnostics.Append(problems...)
+	if len(data) > 0 {
 		failed(diagnostics, "The private state is damaged", json.Unmarshal(data, &names))
 	}
 	return names
@@ -74,7 +75,8 @@ func forgetUnset(ctx context.Context, plan *tfsdk.Plan, config tftypes.Value) (d
 	}
 	set := setFields(config)
 	for name, unknown := range map[string]attr.Value{
-		"provisioning": types.StringUnknown(), "fallback_after": types.StringUnknown(), "max_price": types.Float64Unknown(),
+		"provisioning": types.StringUnknown(), "fallback_after": types.StringUnknown(),
+		"max_price":         types.Float64Unknown(),
 		"automatic_restart": types.BoolUnknown(), "on_host_maintenance": types.StringUnknown(),
 	} {
 		if !slices.Contains(set, name) {
@@ -84,8 +86,11 @@ func forgetUnset(ctx context.Context, plan *tfsdk.Plan, config tftypes.Value) (d
 	return diagnostics
 }
 
-// readBack fills in what is not configured. A value that is known stays while the task has no machine, and auto stays auto.
-func readBack(ctx context.Context, state *tfsdk.State, configured []string, defaults task.Scheduling, reported *task.Scheduling) diag.Diagnostics {
+// readBack fills in what is not configured.
+// A value that is known stays while the task has no machine, and auto stays auto.
+func readBack(
+	ctx context.Context, state *tfsdk.State, configured []string, defaults task.Scheduling, reported *task.Scheduling,
+) diag.Diagnostics {
 	var was *scheduling
 	diagnostics := state.GetAttribute(ctx, schedulingPath, &was)
 	was, reported = cmp.Or(was, &scheduling{}), cmp.Or(reported, &task.Scheduling{})

@@ -18,26 +18,32 @@ import (
 func (*taskResource) Schema(_ context.Context, _ resource.SchemaRequest, response *resource.SchemaResponse) {
 	attributes := map[string]schema.Attribute{
 		"id": schema.StringAttribute{Computed: true},
-		"scheduling": schema.SingleNestedAttribute{Optional: true, Computed: true, Description: "What is not set is read back from the task's machine.", Attributes: map[string]schema.Attribute{
-			"provisioning":        schema.StringAttribute{Optional: true, Computed: true},
-			"fallback_after":      schema.StringAttribute{Optional: true, Computed: true},
-			"max_price":           schema.Float64Attribute{Optional: true, Computed: true},
-			"automatic_restart":   schema.BoolAttribute{Optional: true, Computed: true},
-			"on_host_maintenance": schema.StringAttribute{Optional: true, Computed: true},
-		}},
+		"scheduling": schema.SingleNestedAttribute{Optional: true, Computed: true,
+			Description: "What is not set is read back from the task's machine.",
+			Attributes: map[string]schema.Attribute{
+				"provisioning":        schema.StringAttribute{Optional: true, Computed: true},
+				"fallback_after":      schema.StringAttribute{Optional: true, Computed: true},
+				"max_price":           schema.Float64Attribute{Optional: true, Computed: true},
+				"automatic_restart":   schema.BoolAttribute{Optional: true, Computed: true},
+				"on_host_maintenance": schema.StringAttribute{Optional: true, Computed: true},
+			}},
 	}
 	add := func(attribute schema.Attribute, names ...string) {
 		for _, name := range names {
 			attributes[name] = attribute
 		}
 	}
-	add(schema.StringAttribute{Optional: true}, "name", "script", "script_base64", "startup_script", "startup_script_base64", "workdir",
+	add(schema.StringAttribute{Optional: true}, "name", "script", "script_base64", "startup_script",
+		"startup_script_base64", "workdir",
 		"vm_image", "disk", "container", "identity", "quota", "timeout", "estimate", "deadline")
 	add(schema.NumberAttribute{Optional: true}, "budget_usd", "priority")
 	add(schema.MapAttribute{Optional: true, ElementType: types.StringType}, "labels", "env", "secrets")
 	add(schema.ListAttribute{Optional: true, ElementType: types.StringType}, "exclude", "outputs", "after", "flavors")
-	add(schema.DynamicAttribute{Optional: true}, "machine", "region", "zone", "kubernetes", "inputs", "publish", "array", "retry", "checkpoint")
-	response.Schema = schema.Schema{Description: "A task. It is submitted when created, and cancelled when destroyed.", Attributes: attributes}
+	add(schema.DynamicAttribute{Optional: true}, "machine", "region", "zone", "kubernetes", "inputs", "publish",
+		"array", "retry", "checkpoint")
+	response.Schema = schema.Schema{
+		Description: "A task. It is submitted when created, and cancelled when destroyed.", Attributes: attributes,
+	}
 }
 
 // specOf reads a configuration that is wholly known as a task file would be read.

@@ -27,9 +27,10 @@ func (s *source) Configure(_ context.Context, request datasource.ConfigureReques
 func store[T any](response *datasource.ReadResponse, answer T) {
 	data, err := json.Marshal(answer)
 	if err == nil {
-		response.State.Raw, err = tfprotov6.RawState{JSON: data}.UnmarshalWithOpts(response.State.Raw.Type(), tfprotov6.UnmarshalOpts{
-			ValueFromJSONOpts: tftypes.ValueFromJSONOpts{IgnoreUndefinedAttributes: true},
-		})
+		response.State.Raw, err = tfprotov6.RawState{JSON: data}.UnmarshalWithOpts(response.State.Raw.Type(),
+			tfprotov6.UnmarshalOpts{
+				ValueFromJSONOpts: tftypes.ValueFromJSONOpts{IgnoreUndefinedAttributes: true},
+			})
 	}
 	failed(&response.Diagnostics, "The answer can't be stored", err)
 }
@@ -42,23 +43,31 @@ func (*statusSource) Metadata(_ context.Context, _ datasource.MetadataRequest, r
 
 func (*statusSource) Schema(_ context.Context, _ datasource.SchemaRequest, response *datasource.SchemaResponse) {
 	attributes := map[string]schema.Attribute{
-		"id":                   schema.StringAttribute{Required: true},
-		"wait":                 schema.StringAttribute{Optional: true, Description: "How long to wait for the task's end, such as 2h. It is an error if that does not come."},
+		"id": schema.StringAttribute{Required: true},
+		"wait": schema.StringAttribute{
+			Optional:    true,
+			Description: "How long to wait for the task's end, such as 2h. It is an error if that does not come.",
+		},
 		"deadline_unreachable": schema.BoolAttribute{Computed: true},
 		"labels":               schema.MapAttribute{Computed: true, ElementType: types.StringType},
 		"members":              schema.MapAttribute{Computed: true, ElementType: types.NumberType},
 		"addresses":            schema.ListAttribute{Computed: true, ElementType: types.StringType},
 		"scheduling": schema.ObjectAttribute{Computed: true, AttributeTypes: map[string]attr.Type{
-			"provisioning": types.StringType, "max_price": types.NumberType, "automatic_restart": types.BoolType, "on_host_maintenance": types.StringType,
+			"provisioning": types.StringType, "max_price": types.NumberType, "automatic_restart": types.BoolType,
+			"on_host_maintenance": types.StringType,
 		}},
 	}
 	for _, name := range []string{
-		"name", "state", "reason", "message", "zone", "machine", "provisioning", "flavor", "quota", "member_of", "resumed_from",
+		"name", "state", "reason", "message", "zone", "machine", "provisioning", "flavor", "quota", "member_of",
+		"resumed_from",
 		"deadline_at", "submitted_at", "started_at", "last_checkpoint_at", "finished_at", "expires_at",
 	} {
 		attributes[name] = schema.StringAttribute{Computed: true}
 	}
-	for _, name := range []string{"seq", "exit_code", "attempt", "attempts", "preemptions", "refusals", "live_machines", "checkpoints", "array_index", "cost_usd", "on_demand_cost_usd"} {
+	for _, name := range []string{
+		"seq", "exit_code", "attempt", "attempts", "preemptions", "refusals", "live_machines", "checkpoints",
+		"array_index", "cost_usd", "on_demand_cost_usd",
+	} {
 		attributes[name] = schema.NumberAttribute{Computed: true}
 	}
 	response.Schema = schema.Schema{Description: "Where a task stands.", Attributes: attributes}
@@ -71,7 +80,8 @@ func (s *statusSource) Read(ctx context.Context, request datasource.ReadRequest,
 		Wait *string `json:"wait"`
 	}
 	response.Diagnostics.Append(request.Config.GetAttribute(ctx, idPath, &id)...)
-	if response.Diagnostics.Append(request.Config.GetAttribute(ctx, path.Root("wait"), &answer.Wait)...); s.missing(&response.Diagnostics) {
+	response.Diagnostics.Append(request.Config.GetAttribute(ctx, path.Root("wait"), &answer.Wait)...)
+	if s.missing(&response.Diagnostics) {
 		return
 	}
 	read, summary := s.Status, "The task can't be read"
@@ -86,7 +96,8 @@ func (s *statusSource) Read(ctx context.Context, request datasource.ReadRequest,
 		read, summary = s.Wait, "Task "+id+" was not seen to end within "+*answer.Wait
 	}
 	var err error
-	if answer.Status, err = read(ctx, id); !failed(&response.Diagnostics, summary, err) {
+	answer.Status, err = read(ctx, id)
+	if !failed(&response.Diagnostics, summary, err) {
 		store(response, answer)
 	}
 }
@@ -99,7 +110,9 @@ func (*eventsSource) Metadata(_ context.Context, _ datasource.MetadataRequest, r
 
 func (*eventsSource) Schema(_ context.Context, _ datasource.SchemaRequest, response *datasource.SchemaResponse) {
 	event := map[string]attr.Type{}
-	for _, name := range []string{"time", "type", "message", "reason", "zone", "machine", "machine_id", "provisioning", "flavor"} {
+	for _, name := range []string{
+		"time", "type", "message", "reason", "zone", "machine", "machine_id", "provisioning", "flavor",
+	} {
 		event[name] = types.StringType
 	}
 	for _, name := range []string{"seq", "attempt", "exit_code", "checkpoint", "bytes", "repeats"} {
@@ -116,7 +129,8 @@ func (s *eventsSource) Read(ctx context.Context, request datasource.ReadRequest,
 		ID     string       `json:"id"`
 		Events []task.Event `json:"events"`
 	}{Events: []task.Event{}}
-	if response.Diagnostics.Append(request.Config.GetAttribute(ctx, idPath, &answer.ID)...); s.missing(&response.Diagnostics) {
+	response.Diagnostics.Append(request.Config.GetAttribute(ctx, idPath, &answer.ID)...)
+	if s.missing(&response.Diagnostics) {
 		return
 	}
 	for event, err := range s.Events(ctx, answer.ID, client.EventOptions{}) {

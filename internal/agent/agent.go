@@ -36,9 +36,11 @@ type Host struct {
 	Freezer bool
 	// Notices brings the time that is left before the machine is taken away.
 	Notices <-chan time.Duration
-	// Shutdowns brings the time that is left when the machine begins to shut down, which the script itself may have caused.
+	// Shutdowns brings the time that is left when the machine
+	// begins to shut down, which the script itself may have caused.
 	Shutdowns <-chan time.Duration
-	// SignalsScript, unless nil, reports whether the machine has begun a shutdown that sends SIGTERM to a script, in a container or not.
+	// SignalsScript, unless nil, reports whether the machine has begun
+	// a shutdown that sends SIGTERM to a script, in a container or not.
 	SignalsScript func(contained bool) bool
 	// Nudges asks for a heartbeat now.
 	Nudges <-chan struct{}

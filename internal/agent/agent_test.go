@@ -224,7 +224,9 @@ func TestAWrongTokenIsRefused(t *testing.T) {
 }
 
 func TestACheckpointIsGivenUpWhenItsHelperDies(t *testing.T) {
-	b := newBench(t, task.Spec{Script: "echo x > state; read < ../gate; exit 1", Checkpoint: task.Checkpoint{Every: task.Never}})
+	b := newBench(t, task.Spec{
+		Script: "echo x > state; read < ../gate; exit 1", Checkpoint: task.Checkpoint{Every: task.Never},
+	})
 	OK(t, syscall.Mkfifo(b.workdir+"/../gate", 0o600))
 	helper, uploading := make(chan net.Conn, 1), make(chan struct{})
 	b.front = func(r *http.Request) int {

@@ -53,7 +53,8 @@ func (t *attempt) worked() time.Duration {
 func (a *agent) attempt(ctx context.Context, work *agentapi.Assignment) error {
 	a.stop.setGrace(work.Grace)
 	objects := a.objectsOf("")
-	logs := newLogShipper(objects, work.LogPrefix, a.host.Dir, slices.AppendSeq(slices.Clip(work.Masked), maps.Values(work.Secrets)))
+	logs := newLogShipper(objects, work.LogPrefix, a.host.Dir,
+		slices.AppendSeq(slices.Clip(work.Masked), maps.Values(work.Secrets)))
 	a.mu.Lock()
 	a.logs = logs
 	a.mu.Unlock()
@@ -88,14 +89,18 @@ func (t *attempt) run(ctx context.Context) error {
 	if err == nil {
 		start, err = t.saver.restore(t.stop.asked)
 	}
-	if t.result.Stopped = t.stop.why(); t.result.Stopped != "" || err != nil {
+	t.result.Stopped = t.stop.why()
+	if t.result.Stopped != "" || err != nil {
 		t.fail(task.ReasonRestore, "the workdir could not be restored", err)
 		return ctx.Err()
 	}
 	err = t.fetchInputs(t.stop.asked)
-	if t.result.Stopped = t.stop.why(); t.result.Stopped != "" {
+	t.result.Stopped = t.stop.why()
+	if t.result.Stopped != "" {
 		return ctx.Err()
-	} else if t.fail(task.ReasonInput, "an input could not be fetched", err); err != nil {
+	}
+	if err != nil {
+		t.fail(task.ReasonInput, "an input could not be fetched", err)
 		return ctx.Err()
 	}
 	orders, err := call[agentapi.Orders](ctx, t.agent, agentapi.StartPath, start)
@@ -183,10 +188,12 @@ func (t *attempt) runScripts(ctx context.Context) bool {
 		return false
 	}
 	startup := func() (exit, error) { return runner.run(ctx, "startup_script", t.work.StartupScript) }
-	if strings.TrimSpace(string(t.work.StartupScript)) != "" && !t.prepare(task.ReasonStartupScript, "the startup script failed", startup) {
+	if strings.TrimSpace(string(t.work.StartupScript)) != "" &&
+		!t.prepare(task.ReasonStartupScript, "the startup script failed", startup) {
 		return false
 	}
-	if t.result.Stopped = t.stop.why(); t.result.Stopped != "" {
+	t.result.Stopped = t.stop.why()
+	if t.result.Stopped != "" {
 		return false
 	}
 	return t.runScript(ctx, runner)
@@ -201,7 +208,8 @@ func (t *attempt) runScript(ctx context.Context, runner *runner) bool {
 	stopSaving := t.saver.saveOnSchedule(ctx)
 	end, err := runner.run(ctx, "script", t.work.Script)
 	stopSaving()
-	if t.fail(task.ReasonBoot, "the script could not be started", err); err != nil {
+	t.fail(task.ReasonBoot, "the script could not be started", err)
+	if err != nil {
 		return false
 	}
 	t.result.ExitCode, t.result.Stopped = &end.code, end.stopped
@@ -216,7 +224,8 @@ func (t *attempt) runScript(ctx context.Context, runner *runner) bool {
 // prepare reports whether a step that comes before the script succeeded.
 func (t *attempt) prepare(reason task.Reason, failure string, step func() (exit, error)) bool {
 	end, err := step()
-	if t.result.Stopped = end.stopped; end.stopped != "" {
+	t.result.Stopped = end.stopped
+	if end.stopped != "" {
 		return false
 	}
 	if err == nil && end.code != 0 {

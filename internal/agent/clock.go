@@ -37,7 +37,8 @@ func (c *clock) set(change func(*clockState)) time.Duration {
 	}
 	// An alarm that has gone off is not set again.
 	if c.alarm != nil && c.ran < c.limit {
-		if c.alarm.Stop(); !c.since.IsZero() {
+		c.alarm.Stop()
+		if !c.since.IsZero() {
 			c.alarm.Reset(c.limit - c.ran)
 		}
 	}

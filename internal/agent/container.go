@@ -84,7 +84,9 @@ func (r *runner) inContainer(args []string) (*exec.Cmd, error) {
 	cmd.Stdin = bytes.NewReader(input)
 	// The client is none of the script's processes, and must outlive them to tell the exit code.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, proc.MarkerVariable+"=") })
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool {
+		return strings.HasPrefix(v, proc.MarkerVariable+"=")
+	})
 	return cmd, err
 }
 

@@ -47,7 +47,8 @@ func TestScriptsRunInOneContainerWithTheImagesEnvironment(t *testing.T) {
 	Equal(t, *status.ExitCode, 3)
 	Equal(t, status.Checkpoints, 1)
 	Equal(t, b.logs(), "prepared\nyes a 'b'\nc \n")
-	Contains(t, calls(), "login", "--volume "+b.workdir+":"+b.workdir, "--gpus all", "-- --privileged\nexec", "kill "+b.host.Machine)
+	Contains(t, calls(), "login", "--volume "+b.workdir+":"+b.workdir, "--gpus all", "-- --privileged\nexec",
+		"kill "+b.host.Machine)
 	Equal(t, strings.Count(calls(), "run --detach") == 1 && !strings.Contains(calls(), "MINE"), true)
 }
 

@@ -68,16 +68,19 @@ func (t *attempt) fetchInputs(ctx context.Context) error {
 func (t *attempt) moveAside(paths []string, aside string) (err error) {
 	for _, name := range paths {
 		moved := filepath.Join(aside, name)
-		err = errors.Join(err, os.MkdirAll(filepath.Dir(moved), 0o777), disk.IgnoreMissing(os.Rename(filepath.Join(t.workdir, name), moved)))
+		err = errors.Join(err, os.MkdirAll(filepath.Dir(moved), 0o777),
+			disk.IgnoreMissing(os.Rename(filepath.Join(t.workdir, name), moved)))
 	}
 	return err
 }
 
-// noteAdded leaves out of checkpoints only what is new in a folder that the workdir had, or the rest would be lost at the next move.
+// noteAdded leaves out of checkpoints only what is new in a folder
+// that the workdir had, or the rest would be lost at the next move.
 func (t *attempt) noteAdded(folder string, had []fs.DirEntry) {
 	has, _ := os.ReadDir(filepath.Join(t.workdir, folder)) // a file has none
 	for _, entry := range has {
-		if _, old := slices.BinarySearchFunc(had, entry.Name(), func(e fs.DirEntry, name string) int { return strings.Compare(e.Name(), name) }); !old {
+		if _, old := slices.BinarySearchFunc(had, entry.Name(),
+			func(e fs.DirEntry, name string) int { return strings.Compare(e.Name(), name) }); !old {
 			t.fetched = append(t.fetched, path.Join(folder, entry.Name()))
 		}
 	}
@@ -98,7 +101,8 @@ func (t *attempt) progressOf(in agentapi.Input) func(agentapi.CopyReport) {
 				signal(t.beatNow)
 			}
 			news.Fetching = &task.Fetching{
-				To: in.To, Files: report.Files, Bytes: report.Bytes, TotalBytes: report.TotalBytes, Retrying: t.logs.masked(report.Retrying),
+				To: in.To, Files: report.Files, Bytes: report.Bytes, TotalBytes: report.TotalBytes,
+				Retrying: t.logs.masked(report.Retrying),
 			}
 		})
 	}
@@ -141,16 +145,18 @@ func (t *attempt) fetchOutputs(ctx context.Context, id, folder string, progress 
 				}
 				manifest, _ = manifest.Select(page.Outputs) // it succeeded, so none is missing
 				var counted int64
-				err = checkpoint.RestoreInto(fetching, objects, manifest, filepath.Join(folder, source.Folder), func(done, _ int64) {
-					progress(agentapi.CopyReport{Files: int(files.Load()), Bytes: bytes.Add(done - counted)})
-					counted = done
-				})
+				err = checkpoint.RestoreInto(fetching, objects, manifest, filepath.Join(folder, source.Folder),
+					func(done, _ int64) {
+						progress(agentapi.CopyReport{Files: int(files.Load()), Bytes: bytes.Add(done - counted)})
+						counted = done
+					})
 				whole, _ := manifest.Size()
 				files.Add(int64(whole))
 				return err
 			})
 		}
-		if err, query.From = group.Wait(), page.Next; err != nil || page.Next == 0 {
+		err, query.From = group.Wait(), page.Next
+		if err != nil || page.Next == 0 {
 			return err
 		}
 	}
@@ -159,12 +165,15 @@ func (t *attempt) fetchOutputs(ctx context.Context, id, folder string, progress 
 // publish copies the outputs' files. A stop meanwhile is no failure: the next machine does it again.
 func (t *attempt) publish(saved *checkpoint.Manifest) {
 	outputs, _ := saved.Select(t.work.Outputs)
-	err := t.copy(t.stop.asked, agentapi.Copy{Remote: *t.work.Publish, Path: t.workdir, Publish: true, Files: outputs.Files()}, func(agentapi.CopyReport) {})
+	err := t.copy(t.stop.asked,
+		agentapi.Copy{Remote: *t.work.Publish, Path: t.workdir, Publish: true, Files: outputs.Files()},
+		func(agentapi.CopyReport) {})
 	if err != nil {
 		t.result.Stopped = t.stop.why()
 	}
 	if t.result.Stopped == "" {
-		t.fail(task.ReasonPublish, "the outputs are saved, but could not be published to "+task.Remote(*t.work.Publish).String(), err)
+		t.fail(task.ReasonPublish,
+			"the outputs are saved, but could not be published to "+task.Remote(*t.work.Publish).String(), err)
 	}
 }
 

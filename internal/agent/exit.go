@@ -59,7 +59,8 @@ func (e exit) cause() string {
 	}
 	cause := fmt.Sprintf("it was killed by signal %d (%s)", e.signal, unix.SignalName(e.signal))
 	if e.reportedByCode {
-		cause = fmt.Sprintf("that is the code of a command killed by signal %d (%s)", e.signal, unix.SignalName(e.signal))
+		cause = fmt.Sprintf("that is the code of a command killed by signal %d (%s)",
+			e.signal, unix.SignalName(e.signal))
 	}
 	switch {
 	case e.signal == syscall.SIGKILL && e.memoryRanOut:

@@ -38,7 +38,8 @@ func runHelper(path string, stderr io.Writer) int {
 	if err == nil {
 		defer conn.Close()
 		var answer []byte
-		if answer, err = io.ReadAll(conn); string(answer) == committed {
+		answer, err = io.ReadAll(conn)
+		if string(answer) == committed {
 			return 0
 		} else if len(answer) > 0 {
 			err = errors.New(string(answer))

@@ -88,7 +88,9 @@ func digestOfFolder(folder string) uint64 {
 
 func newHistory(seed uint64) *history {
 	h := &history{random: rand.New(rand.NewPCG(seed, 0)), files: map[string]*content{}}
-	h.pending = []change{{kind: "truncate", name: mappedName}, {kind: "write", name: mappedName, at: mappedSize - 1, data: []byte{1}}}
+	h.pending = []change{
+		{kind: "truncate", name: mappedName}, {kind: "write", name: mappedName, at: mappedSize - 1, data: []byte{1}},
+	}
 	return h
 }
 
@@ -114,11 +116,17 @@ func (h *history) plan() []change {
 	case 1:
 		return []change{{kind: "write", name: name, at: h.random.IntN(size + 1), data: h.bytes(2000)}}
 	case 2:
-		return []change{{kind: "truncate", name: fresh}, {kind: "write", name: fresh, data: h.bytes(2000)}, {kind: "write", name: fresh, at: 2000, data: h.bytes(2000)}}
+		return []change{
+			{kind: "truncate", name: fresh}, {kind: "write", name: fresh, data: h.bytes(2000)},
+			{kind: "write", name: fresh, at: 2000, data: h.bytes(2000)},
+		}
 	case 3:
 		return []change{{kind: "truncate", name: name, at: size / 2}}
 	case 4:
-		return []change{{kind: "truncate", name: "next"}, {kind: "write", name: "next", data: h.bytes(2000)}, {kind: "rename", name: "next", to: fresh}}
+		return []change{
+			{kind: "truncate", name: "next"}, {kind: "write", name: "next", data: h.bytes(2000)},
+			{kind: "rename", name: "next", to: fresh},
+		}
 	case 5:
 		return []change{{kind: "delete", name: name}}
 	default:
@@ -166,9 +174,11 @@ func mapProgress(path string) *progress {
 	return (*progress)(unsafe.Pointer(&mapFile(path, int(unsafe.Sizeof(progress{})))[0]))
 }
 
-// writeHistory makes one writer's changes, each in its turn. Its arguments are the seed, its number and the file of progress.
+// writeHistory makes one writer's changes, each in its turn.
+// Its arguments are the seed, its number and the file of progress.
 func writeHistory(args []string) {
-	h, self, shared := newHistory(Must(strconv.ParseUint(args[0], 10, 64))), Must(strconv.Atoi(args[1])), mapProgress(args[2])
+	h, self, shared := newHistory(Must(strconv.ParseUint(args[0], 10, 64))), Must(strconv.Atoi(args[1])),
+		mapProgress(args[2])
 	var mapped []byte
 	for turn := int64(0); ; turn++ {
 		c, writer := h.next()

@@ -56,7 +56,9 @@ func (s *saver) newInstant(ctx context.Context, save int) *instant {
 // finish uploads what was set aside.
 func (i *instant) finish() (draft, error) {
 	snapshot, unheld, err := i.Finish()
-	d := draft{Snapshot: snapshot, worked: i.worked, caught: slices.Concat(i.moment.CaughtNames(), i.moment.InDoubt, unheld)}
+	d := draft{
+		Snapshot: snapshot, worked: i.worked, caught: slices.Concat(i.moment.CaughtNames(), i.moment.InDoubt, unheld),
+	}
 	if len(unheld) > 0 {
 		d.warning = "something other than the script has changed " + listSome(unheld) + " meanwhile"
 	}
@@ -145,7 +147,8 @@ func (s *saver) readAtInstant(ctx context.Context, why occasion) (draft, error) 
 	return i.finish()
 }
 
-// untilYield returns a context that ends when the script asks for a checkpoint. Its files then agree, so that is as good an instant as any.
+// untilYield returns a context that ends when the script asks for a checkpoint.
+// Its files then agree, so that is as good an instant as any.
 func (s *saver) untilYield(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
 	go func() {
@@ -158,7 +161,8 @@ func (s *saver) untilYield(ctx context.Context) (context.Context, context.Cancel
 	return ctx, cancel
 }
 
-// copyAhead uploads what it can before the hold. It returns the wait for a clean instant, or nil if any instant will do.
+// copyAhead uploads what it can before the hold.
+// It returns the wait for a clean instant, or nil if any instant will do.
 func (s *saver) copyAhead(waiting context.Context, i *instant, why occasion) (wait *writes.Wait, err error) {
 	left, err := i.CopyAhead(s.writes, time.Now().Add(-restingTime))
 	if err != nil {
@@ -178,7 +182,8 @@ func (s *saver) copyAhead(waiting context.Context, i *instant, why occasion) (wa
 	}
 	if left.Bytes > largeBacklogBytes || left.Files > largeBacklogFiles {
 		patience /= 2
-		if wait = newWait(); wait != nil {
+		wait = newWait()
+		if wait != nil {
 			wait.Next(waiting)
 		}
 		if _, err := i.CopyAhead(s.writes, time.Now()); err != nil {
@@ -221,7 +226,8 @@ func (s *saver) holdAtInstant(ctx, waiting context.Context, wait *writes.Wait, i
 				return nil, err
 			}
 			// A save may have begun in a file that the watcher did not know.
-			if wait != nil && s.watcher.Load().Follow(i.LastChanged(began.Add(-writes.Recent))) && relistings < mostRelistings {
+			if wait != nil && s.watcher.Load().Follow(i.LastChanged(began.Add(-writes.Recent))) &&
+				relistings < mostRelistings {
 				relistings++
 				content = isContent()
 			}

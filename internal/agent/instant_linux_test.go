@@ -42,7 +42,8 @@ func (b *bench) onCommit(examine func(saved agentapi.Saved, folder string)) {
 	b.front = func(r *http.Request) int {
 		if r.URL.Path == agentapi.CommitPath {
 			saved, folder, objects := peek[agentapi.Saved](r), b.t.TempDir(), bucketReader{bucket: b.bucket}
-			m := Must(checkpoint.Load(r.Context(), objects, fmt.Sprintf("tasks/%s/data/1/%d/0", b.uid, saved.Save), saved.SHA256))
+			m := Must(checkpoint.Load(r.Context(), objects, fmt.Sprintf("tasks/%s/data/1/%d/0", b.uid, saved.Save),
+				saved.SHA256))
 			Must(0, checkpoint.Restore(r.Context(), objects, m, folder, nil))
 			examine(saved, folder)
 		}
@@ -50,7 +51,8 @@ func (b *bench) onCommit(examine func(saved agentapi.Saved, folder string)) {
 	}
 }
 
-// followHistory runs the writers of a history until enough checkpoints are made, and returns how many of those are no state of it.
+// followHistory runs the writers of a history until enough checkpoints
+// are made, and returns how many of those are no state of it.
 func followHistory(t *testing.T, seed uint64, spec task.Spec, newBench func(task.Spec) *bench, enough int) (mixed int) {
 	shared := filepath.Join(t.TempDir(), "progress")
 	OK(t, os.WriteFile(shared, make([]byte, 64), 0o600))
@@ -153,7 +155,9 @@ func train(args []string) {
 
 func TestCheckpointsWaitForBothFilesOfASaveBesideAFileThatStaysOpen(t *testing.T) {
 	stop := filepath.Join(t.TempDir(), "stop")
-	b := newBench(t, task.Spec{Script: command("trainer", stop), Checkpoint: task.Checkpoint{Every: task.Interval(2 * time.Second)}})
+	b := newBench(t, task.Spec{
+		Script: command("trainer", stop), Checkpoint: task.Checkpoint{Every: task.Interval(2 * time.Second)},
+	})
 	b.host.Freezer = true
 	var apart []int
 	clean := 0
@@ -168,7 +172,8 @@ func TestCheckpointsWaitForBothFilesOfASaveBesideAFileThatStaysOpen(t *testing.T
 		} else if model[1] != optimizer[1] {
 			apart = append(apart, int(model[1]))
 		}
-		if clean++; clean == 3**rounds {
+		clean++
+		if clean == 3**rounds {
 			Must(0, os.WriteFile(stop, nil, 0o600))
 		}
 	})

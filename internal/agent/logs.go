@@ -79,7 +79,8 @@ func (l *logShipper) append(p []byte) {
 		if l.open == nil && n >= 4<<10 {
 			l.open = make([]byte, 0, agentapi.MaxLogSegment)
 		}
-		if l.open, p = append(l.open, p[:n]...), p[n:]; len(l.open) == agentapi.MaxLogSegment {
+		l.open, p = append(l.open, p[:n]...), p[n:]
+		if len(l.open) == agentapi.MaxLogSegment {
 			l.seal()
 			l.awaitRoom()
 		}

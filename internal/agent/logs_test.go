@@ -53,7 +53,8 @@ type slowBucket struct {
 }
 
 func (b slowBucket) Put(ctx context.Context, key string, data []byte) error {
-	if <-b.opened; b.refusal != nil {
+	<-b.opened
+	if b.refusal != nil {
 		return b.refusal
 	}
 	return b.Bucket.Put(ctx, key, data)

@@ -70,7 +70,8 @@ func (m *masker) find(text []byte, limit int) []span {
 	for _, secret := range m.secrets {
 		for at := 0; ; at++ {
 			next := bytes.Index(text[at:], secret)
-			if at += next; next < 0 || at >= limit {
+			at += next
+			if next < 0 || at >= limit {
 				break
 			}
 			spans = append(spans, span{at, at + len(secret)})

@@ -72,7 +72,8 @@ func (t *attempt) spoiledFiles(ctx context.Context) (spoiled, cut []string) {
 	if since.IsZero() {
 		return spoiled, cut
 	}
-	changed, _ := t.folder().LastChanged(ctx, since.Add(-lastMoment), checkpoint.MaxFiles) // the save that follows reports an error
+	// the save that follows reports an error
+	changed, _ := t.folder().LastChanged(ctx, since.Add(-lastMoment), checkpoint.MaxFiles)
 	watcher.Follow(changed)
 	if !end.savingSince.IsZero() {
 		cut = append(cut, watcher.ChangedSince(end.savingSince)...)
@@ -102,7 +103,8 @@ func (t *attempt) warnOfKilledWriters(saved *checkpoint.Manifest) {
 	}
 }
 
-// commitInHand commits the workdir as it was before the signal, if it was kept. Without it, an older checkpoint must do.
+// commitInHand commits the workdir as it was before the signal, if it was kept.
+// Without it, an older checkpoint must do.
 func (s *saver) commitInHand(ctx context.Context) {
 	if s.inHand == nil {
 		return
@@ -128,7 +130,8 @@ func (t *attempt) checkOutputs(snapshot *checkpoint.Snapshot) error {
 		}
 	}
 	if len(missing) > 0 {
-		t.result.Failure, t.result.Message = task.ReasonMissingOutput, "outputs are missing: "+strings.Join(missing, ", ")+
+		t.result.Failure, t.result.Message = task.ReasonMissingOutput, "outputs are missing: "+
+			strings.Join(missing, ", ")+
 			" (a link counts only if its target is in the workdir); `stint pull --all` brings what there is"
 		return nil
 	}
@@ -137,7 +140,8 @@ func (t *attempt) checkOutputs(snapshot *checkpoint.Snapshot) error {
 		broken = append(broken, link.Path+" -> "+link.Target)
 	}
 	if len(broken) > 0 {
-		t.warn("links in the outputs lead to nothing in the workdir, so what they point to is not saved: %s", listSome(broken))
+		t.warn("links in the outputs lead to nothing in the workdir, so what they point to is not saved: %s",
+			listSome(broken))
 	}
 	return nil
 }

@@ -179,7 +179,8 @@ func (r *runner) drain() {
 	buffer := make([]byte, 64<<10)
 	for {
 		n, err := r.reader.Read(buffer)
-		if r.logs.write(buffer[:n]); err != nil {
+		r.logs.write(buffer[:n])
+		if err != nil {
 			break
 		}
 	}

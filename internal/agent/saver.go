@@ -147,7 +147,8 @@ func (s *saver) seal(ctx context.Context, d draft, why occasion) (saved *agentap
 	if why.kind == task.CheckpointScript && skipped != nil {
 		return nil, fmt.Errorf("%w; exclude what need not be saved", skipped)
 	}
-	// A script that has run for long without a half-written file does not fail by it. It may take it for a whole one, though.
+	// A script that has run for long without a half-written file does not fail by it.
+	// It may take it for a whole one, though.
 	var caught, abandoned []string
 	inherited := s.caughtSinceRestore()
 	if s.worked() > port.Probation || why.kind == task.CheckpointSuccess {
@@ -163,7 +164,10 @@ func (s *saver) seal(ctx context.Context, d draft, why occasion) (saved *agentap
 		}
 		return nil, skipped
 	}
-	saved = &agentapi.Saved{Save: s.saves, Parent: s.parentKey, Worked: task.Duration(d.worked), Kind: why.kind, Request: why.request, Cut: d.cut, Abandoned: abandoned}
+	saved = &agentapi.Saved{
+		Save: s.saves, Parent: s.parentKey, Worked: task.Duration(d.worked), Kind: why.kind, Request: why.request,
+		Cut: d.cut, Abandoned: abandoned,
+	}
 	if skipped != nil {
 		d.warning = strings.TrimSuffix(skipped.Error()+"; "+d.warning, "; ")
 	}
@@ -232,7 +236,8 @@ func (s *saver) save(ctx, wanted context.Context, why occasion) error {
 
 func (s *saver) commit(ctx, wanted context.Context, d draft, why occasion) error {
 	saved, err := s.seal(wanted, d, why)
-	if err = cmp.Or(err, wanted.Err()); err != nil || saved == nil {
+	err = cmp.Or(err, wanted.Err())
+	if err != nil || saved == nil {
 		return err
 	}
 	saved.Held = task.Duration(s.held)

@@ -24,7 +24,8 @@ type ending struct {
 	// signalledAt is when Stint sent its first SIGTERM, failedAt when the script failed by itself, and diedAt when
 	// someone else's signal ended it or a part of it. Any may be zero.
 	signalledAt, failedAt, diedAt time.Time
-	// savingSince is zero unless Stint killed the script. A file that changed after it is taken for part of an unfinished save.
+	// savingSince is zero unless Stint killed the script.
+	// A file that changed after it is taken for part of an unfinished save.
 	savingSince time.Time
 	// cut holds the files whose writers Stint ended in the middle of a write. Those in
 	// interrupted were being written by one that handles the signal, or may be logs.
@@ -87,7 +88,9 @@ func (t *attempt) terminate(plan *proc.Shutdown, due []proc.Process) {
 func (t *attempt) signalNext(ctx, patient context.Context, plan *proc.Shutdown, atMost time.Duration) {
 	writing := func() bool {
 		due := plan.Due(patient.Err() != nil)
-		return slices.ContainsFunc(t.look().Caught, func(open proc.OpenFile) bool { return open.Writer.In(due) && !open.Writer.SurvivesTerm() })
+		return slices.ContainsFunc(t.look().Caught, func(open proc.OpenFile) bool {
+			return open.Writer.In(due) && !open.Writer.SurvivesTerm()
+		})
 	}
 	waiting, cancel := context.WithTimeout(t.stop.forced, atMost)
 	defer cancel()
@@ -151,7 +154,8 @@ func (t *attempt) holdForFirstSignal(ctx context.Context) (release func()) {
 	by, _ := t.stop.deadlines()
 	copying, cancel := context.WithTimeout(ctx, min(inHandTime, time.Until(by)/10))
 	defer cancel()
-	if !s.inHand.isHeld || len(s.inHand.moment.Caught) > 0 || s.inHand.SetAside(copying, t.script.Mapped(), false) != nil {
+	if !s.inHand.isHeld || len(s.inHand.moment.Caught) > 0 ||
+		s.inHand.SetAside(copying, t.script.Mapped(), false) != nil {
 		s.dropInHand()
 	}
 	return release

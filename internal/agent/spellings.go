@@ -24,12 +24,14 @@ func spellings(secret string) (all []string) {
 		all = append(all, quotings(value)...)
 		// Scripts also print a secret of many lines one by one, or joined by spaces.
 		for line := range strings.Lines(value) {
-			if line = strings.TrimSpace(line); len(line) >= minMaskedPart {
+			line = strings.TrimSpace(line)
+			if len(line) >= minMaskedPart {
 				all = append(all, quotings(line)...)
 			}
 		}
 	}
-	return slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(all))), func(text string) bool { return text == "" })
+	return slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(all))),
+		func(text string) bool { return text == "" })
 }
 
 var secretKey = regexp.MustCompile(`(?i)pass|pwd|secret|token|key|auth`)
@@ -90,7 +92,8 @@ func quotings(text string) []string {
 }
 
 var dollarEscapes = map[rune]string{
-	'\a': `\a`, '\b': `\b`, '\x1b': `\E`, '\f': `\f`, '\n': `\n`, '\r': `\r`, '\t': `\t`, '\v': `\v`, '\\': `\\`, '\'': `\'`,
+	'\a': `\a`, '\b': `\b`, '\x1b': `\E`, '\f': `\f`, '\n': `\n`, '\r': `\r`, '\t': `\t`, '\v': `\v`,
+	'\\': `\\`, '\'': `\'`,
 }
 
 // inDollarQuotes returns a text as it stands in bash's $'...'.

@@ -17,7 +17,10 @@ func TestASecretIsMaskedHoweverRealShellsQuoteIt(t *testing.T) {
 	Property(t, func(t *rapid.T) {
 		secret := awkward.Draw(t, "start") + "XYZ" + awkward.Draw(t, "middle") + "XYZ" + awkward.Draw(t, "end")
 		shell := exec.Command(rapid.SampledFrom([]string{"bash", "sh"}).Draw(t, "shell"), "-c", script)
-		shell.Env = []string{"S=" + secret, "PATH=/usr/bin:/bin", "LC_ALL=" + rapid.SampledFrom([]string{"C", "C.UTF-8"}).Draw(t, "locale")}
+		shell.Env = []string{
+			"S=" + secret, "PATH=/usr/bin:/bin",
+			"LC_ALL=" + rapid.SampledFrom([]string{"C", "C.UTF-8"}).Draw(t, "locale"),
+		}
 		printed := Must(shell.Output())
 		Contains(t, string(printed), "XYZ")
 		if masked := string(newMasker([]string{secret}).write(printed, true)); strings.Contains(masked, "XYZ") {

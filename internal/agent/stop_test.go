@@ -20,11 +20,15 @@ func TestWhenTheSignalsOfAStopCome(t *testing.T) {
 		// The seconds at which the stop begins, SIGTERM no longer waits for a write, and SIGKILL follows that SIGTERM.
 		want [3]float64
 	}{
-		"a preemption":                {port.CausePreempted, false, nil, [3]float64{0, 30, 60}},
-		"a long grace":                {port.CausePreempted, false, new(task.Duration(time.Hour)), [3]float64{0, 30, 80}},
-		"a cancel":                    {port.CauseCancelled, true, nil, [3]float64{0, 10, 15}},
-		"a script that may finish":    {port.CausePreempted, true, nil, [3]float64{80, 90, 107}},
-		"and that has a longer grace": {port.CausePreempted, true, new(task.Duration(40 * time.Second)), [3]float64{60, 75, 100}},
+		"a preemption": {port.CausePreempted, false, nil, [3]float64{0, 30, 60}},
+		"a long grace": {
+			port.CausePreempted, false, new(task.Duration(time.Hour)), [3]float64{0, 30, 80},
+		},
+		"a cancel":                 {port.CauseCancelled, true, nil, [3]float64{0, 10, 15}},
+		"a script that may finish": {port.CausePreempted, true, nil, [3]float64{80, 90, 107}},
+		"and that has a longer grace": {
+			port.CausePreempted, true, new(task.Duration(40 * time.Second)), [3]float64{60, 75, 100},
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -45,8 +49,10 @@ func TestWhenTheSignalsOfAStopCome(t *testing.T) {
 }
 
 func TestOnlyAKillWithTheKernelsCountIsCalledOutOfMemory(t *testing.T) {
-	Equal(t, exit{signal: syscall.SIGKILL, memoryRanOut: true}.cause(), "it was killed by signal 9 (SIGKILL): the machine ran out of memory")
-	Equal(t, exit{signal: syscall.SIGKILL}.cause(), "it was killed by signal 9 (SIGKILL); the usual cause is a lack of memory, but the kernel's counters show none")
+	Equal(t, exit{signal: syscall.SIGKILL, memoryRanOut: true}.cause(),
+		"it was killed by signal 9 (SIGKILL): the machine ran out of memory")
+	Equal(t, exit{signal: syscall.SIGKILL}.cause(),
+		"it was killed by signal 9 (SIGKILL); the usual cause is a lack of memory, but the kernel's counters show none")
 	Equal(t, exit{signal: syscall.SIGSEGV, memoryRanOut: true}.cause(), "it was killed by signal 11 (SIGSEGV)")
 	Equal(t, exit{code: 1, memoryRanOut: true}.cause(), "")
 }

@@ -54,7 +54,8 @@ func Main() int {
 		return exitInterrupted
 	}
 	for line := range strings.Lines(err.Error()) {
-		if line = strings.TrimRight(ui.Plain(line), " "); line != "" {
+		line = strings.TrimRight(ui.Plain(line), " ")
+		if line != "" {
 			a.screen.Note("%s", line)
 		}
 	}
@@ -72,13 +73,15 @@ func (a *app) root() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.PersistentFlags().StringVar(&a.target, "target", os.Getenv("STINT_TARGET"), "the deployment to use, or set STINT_TARGET (local if neither)")
+	root.PersistentFlags().StringVar(&a.target, "target", os.Getenv("STINT_TARGET"),
+		"the deployment to use, or set STINT_TARGET (local if neither)")
 	_ = root.RegisterFlagCompletionFunc("target", completeTargets) // the flag exists
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
 	root.AddCommand(
-		a.runCommand(), a.submitCommand(), a.resumeCommand(), a.planCommand(), a.costCommand(), a.quotasCommand(), a.replayCommand(),
+		a.runCommand(), a.submitCommand(), a.resumeCommand(), a.planCommand(), a.costCommand(), a.quotasCommand(),
+		a.replayCommand(),
 		a.initCommand(), a.importCommand(), a.validateCommand(), a.schemaCommand(),
 		a.lsCommand(), a.statusCommand(), a.eventsCommand(), a.logsCommand(),
 		a.waitCommand(), a.cancelCommand(), a.pullCommand(), a.checkpointsCommand(), a.checkpointCommand(),
@@ -100,7 +103,10 @@ func arguments(least, most int) cobra.PositionalArgs {
 
 // group makes a command that only holds others, and fails on a name that it lacks.
 func group(use, short string, commands ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd := &cobra.Command{
+		Use: use, Short: short, Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
 	cmd.AddCommand(commands...)
 	return cmd
 }
@@ -114,7 +120,9 @@ func interruptible(cmd *cobra.Command) (context.Context, context.CancelFunc) {
 }
 
 // withClient makes a command's action, with a client of the target and a context that Ctrl-C ends.
-func (a *app) withClient(do func(ctx context.Context, c *client.Client, args []string) error) func(*cobra.Command, []string) error {
+func (a *app) withClient(
+	do func(ctx context.Context, c *client.Client, args []string) error,
+) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		c, err := a.client()
 		if err != nil {
@@ -122,7 +130,8 @@ func (a *app) withClient(do func(ctx context.Context, c *client.Client, args []s
 		}
 		ctx, stop := interruptible(cmd)
 		defer stop()
-		if err = do(ctx, c, args); errors.Is(err, client.ErrNotFound) {
+		err = do(ctx, c, args)
+		if errors.Is(err, client.ErrNotFound) {
 			err = fmt.Errorf("%w (the target is %s)", err, cmp.Or(a.target, targets.Local))
 		}
 		return err
@@ -130,10 +139,14 @@ func (a *app) withClient(do func(ctx context.Context, c *client.Client, args []s
 }
 
 // taskCommand makes a command whose one argument is a task's id.
-func (a *app) taskCommand(use, short string, do func(ctx context.Context, c *client.Client, id string) error) *cobra.Command {
+func (a *app) taskCommand(
+	use, short string, do func(ctx context.Context, c *client.Client, id string) error,
+) *cobra.Command {
 	return &cobra.Command{
 		Use: use, Short: short, Args: arguments(1, 1), ValidArgsFunction: a.completeIDs,
-		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error { return do(ctx, c, args[0]) }),
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
+			return do(ctx, c, args[0])
+		}),
 	}
 }
 
@@ -147,7 +160,8 @@ func (a *app) completeIDs(cmd *cobra.Command, args []string, prefix string) (ids
 		if err == nil && strings.HasPrefix(status.ID, prefix) {
 			ids = append(ids, cobra.CompletionWithDesc(status.ID, string(status.State)+" "+ui.Plain(status.Name)))
 		}
-		if seen++; seen == 100 {
+		seen++
+		if seen == 100 {
 			break
 		}
 	}

@@ -39,29 +39,31 @@ func (a *app) await(ctx context.Context, c *client.Client, status task.Status) (
 
 func (a *app) waitCommand() *cobra.Command {
 	var timeout string
-	cmd := a.taskCommand("wait ID", "Wait for a task to end, and exit with its script's code", func(ctx context.Context, c *client.Client, id string) error {
-		status, err := c.Status(ctx, id)
-		if err != nil {
-			return err
-		}
-		if timeout != "" {
-			var limit task.Duration
-			if err := limit.UnmarshalText([]byte(timeout)); err != nil {
-				return prefixed("--timeout", err)
+	cmd := a.taskCommand("wait ID", "Wait for a task to end, and exit with its script's code",
+		func(ctx context.Context, c *client.Client, id string) error {
+			status, err := c.Status(ctx, id)
+			if err != nil {
+				return err
 			}
-			var cancel context.CancelFunc
-			ctx, cancel = context.WithTimeout(ctx, time.Duration(limit))
-			defer cancel()
-		}
-		if status, err = a.await(ctx, c, status); errors.Is(err, context.DeadlineExceeded) {
-			a.screen.Note("task %s has not ended after %s; it goes on", id, timeout)
-			return exitCode(exitWaitExpired)
-		} else if err != nil {
-			return err
-		}
-		a.repeatWarnings(status)
-		return cmp.Or(a.screen.Printf("%s\n", summary(a.screen.Style(), status)), exitFor(status))
-	})
+			if timeout != "" {
+				var limit task.Duration
+				if err := limit.UnmarshalText([]byte(timeout)); err != nil {
+					return prefixed("--timeout", err)
+				}
+				var cancel context.CancelFunc
+				ctx, cancel = context.WithTimeout(ctx, time.Duration(limit))
+				defer cancel()
+			}
+			status, err = a.await(ctx, c, status)
+			if errors.Is(err, context.DeadlineExceeded) {
+				a.screen.Note("task %s has not ended after %s; it goes on", id, timeout)
+				return exitCode(exitWaitExpired)
+			} else if err != nil {
+				return err
+			}
+			a.repeatWarnings(status)
+			return cmp.Or(a.screen.Printf("%s\n", summary(a.screen.Style(), status)), exitFor(status))
+		})
 	cmd.Long = "Wait for a task to end. It exits with the script's code, 124 if the wait expires, or 125 for any other failure."
 	cmd.Flags().StringVar(&timeout, "timeout", "", "give up after this `duration`")
 	return cmd
@@ -69,37 +71,39 @@ func (a *app) waitCommand() *cobra.Command {
 
 func (a *app) cancelCommand() *cobra.Command {
 	var noWait bool
-	cmd := a.taskCommand("cancel ID", "Cancel a task, whatever its state", func(ctx context.Context, c *client.Client, id string) error {
-		status, err := c.Cancel(ctx, id)
-		if err == nil && !noWait {
-			if !status.State.Final() && !a.isLocal() {
-				a.screen.Note("waiting for the machine, which hears of it within 30 s")
+	cmd := a.taskCommand("cancel ID", "Cancel a task, whatever its state",
+		func(ctx context.Context, c *client.Client, id string) error {
+			status, err := c.Cancel(ctx, id)
+			if err == nil && !noWait {
+				if !status.State.Final() && !a.isLocal() {
+					a.screen.Note("waiting for the machine, which hears of it within 30 s")
+				}
+				status, err = a.await(ctx, c, status)
 			}
-			status, err = a.await(ctx, c, status)
-		}
-		switch {
-		case err != nil:
-			return err
-		case !status.State.Final():
-			return a.screen.Printf("task %s is stopping\n", id)
-		case status.State != task.StateCancelled:
-			a.screen.Note("task %s had already ended", id)
-		}
-		return a.screen.Printf("%s\n", summary(a.screen.Style(), status))
-	})
+			switch {
+			case err != nil:
+				return err
+			case !status.State.Final():
+				return a.screen.Printf("task %s is stopping\n", id)
+			case status.State != task.StateCancelled:
+				a.screen.Note("task %s had already ended", id)
+			}
+			return a.screen.Printf("%s\n", summary(a.screen.Style(), status))
+		})
 	cmd.Flags().BoolVar(&noWait, "no-wait", false, "return while the script is still stopping")
 	return cmd
 }
 
 func (a *app) preemptCommand() *cobra.Command {
 	var options client.PreemptOptions
-	cmd := a.taskCommand("preempt ID", "A drill: take a task's machine away", func(ctx context.Context, c *client.Client, id string) error {
-		status, err := c.Preempt(ctx, id, options)
-		if err != nil {
-			return err
-		}
-		return a.screen.Printf("task %s: %s\n", status.ID, ui.Plain(status.Message))
-	})
+	cmd := a.taskCommand("preempt ID", "A drill: take a task's machine away",
+		func(ctx context.Context, c *client.Client, id string) error {
+			status, err := c.Preempt(ctx, id, options)
+			if err != nil {
+				return err
+			}
+			return a.screen.Printf("task %s: %s\n", status.ID, ui.Plain(status.Message))
+		})
 	cmd.Flags().BoolVar(&options.Hard, "hard", false, "give no notice")
 	return cmd
 }
@@ -108,7 +112,8 @@ func (a *app) sweepCommand() *cobra.Command {
 	var options client.SweepOptions
 	var asJSON bool
 	cmd := &cobra.Command{
-		Use: "sweep", Short: "Clean up now: overdue tasks, dead letters, stray machines and expired data", Args: arguments(0, 0),
+		Use: "sweep", Short: "Clean up now: overdue tasks, dead letters, stray machines and expired data",
+		Args: arguments(0, 0),
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, _ []string) error {
 			report, err := c.Sweep(ctx, options)
 			switch {

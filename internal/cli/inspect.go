@@ -37,7 +37,8 @@ func (a *app) lsCommand() *cobra.Command {
 				} else if state != "" && string(status.State) != state && array != "" {
 					continue
 				}
-				if statuses = append(statuses, status); uint(len(statuses)) == limit {
+				statuses = append(statuses, status)
+				if uint(len(statuses)) == limit {
 					break
 				}
 			}
@@ -55,7 +56,8 @@ func (a *app) lsCommand() *cobra.Command {
 	for _, s := range task.States() {
 		states = append(states, string(s))
 	}
-	_ = cmd.RegisterFlagCompletionFunc("state", cobra.FixedCompletions(states, cobra.ShellCompDirectiveNoFileComp)) // the flag exists
+	// the flag exists
+	_ = cmd.RegisterFlagCompletionFunc("state", cobra.FixedCompletions(states, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
 }
 
@@ -77,23 +79,24 @@ func listRows(style ui.Style, statuses []task.Status) [][]string {
 
 func (a *app) statusCommand() *cobra.Command {
 	var asJSON, spec bool
-	cmd := a.taskCommand("status ID", "Show where a task stands", func(ctx context.Context, c *client.Client, id string) error {
-		if spec {
-			body, err := c.Submitted(ctx, id)
-			if err == nil {
-				_, err = a.screen.Write(body)
+	cmd := a.taskCommand("status ID", "Show where a task stands",
+		func(ctx context.Context, c *client.Client, id string) error {
+			if spec {
+				body, err := c.Submitted(ctx, id)
+				if err == nil {
+					_, err = a.screen.Write(body)
+				}
+				return err
 			}
-			return err
-		}
-		status, err := c.Status(ctx, id)
-		switch {
-		case err != nil:
-			return err
-		case asJSON:
-			return printJSON(a, status, "  ")
-		}
-		return a.screen.Table(statusRows(a.screen.Style(), status))
-	})
+			status, err := c.Status(ctx, id)
+			switch {
+			case err != nil:
+				return err
+			case asJSON:
+				return printJSON(a, status, "  ")
+			}
+			return a.screen.Table(statusRows(a.screen.Style(), status))
+		})
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the status as JSON")
 	cmd.Flags().BoolVar(&spec, "spec", false, "print the task as it was accepted, or the message that was rejected")
 	cmd.MarkFlagsMutuallyExclusive("json", "spec")
@@ -151,7 +154,8 @@ func statusRows(style ui.Style, s task.Status) (rows [][]string) {
 	}
 	add("resumed from", s.ResumedFrom)
 	addTime("submitted", &s.SubmittedAt)
-	if addTime("deadline", s.DeadlineAt); s.DeadlineUnreachable {
+	addTime("deadline", s.DeadlineAt)
+	if s.DeadlineUnreachable {
 		rows[len(rows)-1][1] += ", which can't be met"
 	}
 	addTime("started", s.StartedAt)
@@ -164,37 +168,41 @@ func statusRows(style ui.Style, s task.Status) (rows [][]string) {
 func (a *app) eventsCommand() *cobra.Command {
 	var asJSON bool
 	var options client.EventOptions
-	cmd := a.taskCommand("events ID", "Show a task's history", func(ctx context.Context, c *client.Client, id string) error {
-		style := a.screen.Style()
-		for e, err := range c.Events(ctx, id, options) {
-			switch {
-			case err != nil:
-			case asJSON:
-				err = printJSON(a, e, "")
-			default:
-				err = a.screen.Printf("%s  %s  %s\n", style.Faint(fmt.Sprintf("%4d  %s", e.Seq, e.Time.Local().Format(time.DateTime))),
-					style.Event(e.Type, fmt.Sprintf("%-14s", e.Type)), ui.Plain(e.Message))
+	cmd := a.taskCommand("events ID", "Show a task's history",
+		func(ctx context.Context, c *client.Client, id string) error {
+			style := a.screen.Style()
+			for e, err := range c.Events(ctx, id, options) {
+				switch {
+				case err != nil:
+				case asJSON:
+					err = printJSON(a, e, "")
+				default:
+					err = a.screen.Printf("%s  %s  %s\n",
+						style.Faint(fmt.Sprintf("%4d  %s", e.Seq, e.Time.Local().Format(time.DateTime))),
+						style.Event(e.Type, fmt.Sprintf("%-14s", e.Type)), ui.Plain(e.Message))
+				}
+				if err != nil {
+					return err
+				}
 			}
-			if err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+			return nil
+		})
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON event a line")
-	cmd.Flags().BoolVarP(&options.Follow, "follow", "f", false, "go on until the task has ended and its machines are gone")
+	cmd.Flags().BoolVarP(&options.Follow, "follow", "f", false,
+		"go on until the task has ended and its machines are gone")
 	return cmd
 }
 
 func (a *app) logsCommand() *cobra.Command {
 	var options client.LogOptions
 	var cmd *cobra.Command
-	cmd = a.taskCommand("logs ID", "Print the script's output, every attempt in order", func(ctx context.Context, c *client.Client, id string) error {
-		if cmd.Flags().Changed("attempt") && options.Attempt < 1 {
-			return errors.New("--attempt: attempts are counted from 1")
-		}
-		return c.Logs(ctx, id, a.screen, options)
-	})
+	cmd = a.taskCommand("logs ID", "Print the script's output, every attempt in order",
+		func(ctx context.Context, c *client.Client, id string) error {
+			if cmd.Flags().Changed("attempt") && options.Attempt < 1 {
+				return errors.New("--attempt: attempts are counted from 1")
+			}
+			return c.Logs(ctx, id, a.screen, options)
+		})
 	cmd.Flags().BoolVarP(&options.Follow, "follow", "f", false, "go on until the task has ended")
 	cmd.Flags().IntVar(&options.Attempt, "attempt", 0, "print only this attempt's output")
 	return cmd

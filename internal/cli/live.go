@@ -57,7 +57,8 @@ func (l *liveLine) followMembers(ctx context.Context, c *client.Client) {
 
 func progress(s task.Status) (ended, all int) {
 	for state, count := range s.Members {
-		if all += count; state.Final() {
+		all += count
+		if state.Final() {
 			ended += count
 		}
 	}
@@ -103,7 +104,8 @@ func (l *liveLine) draw() {
 			parts[0] += " (" + string(s.Reason) + ")"
 		}
 		parts = append(append(parts, short(time.Since(s.SubmittedAt))), tally(*s)...)
-		l.screen.Live(string(spinner[frame%len(spinner)]) + " " + ui.Plain(s.ID) + " " + strings.Join(parts, style.Faint(" · ")))
+		l.screen.Live(string(spinner[frame%len(spinner)]) + " " + ui.Plain(s.ID) + " " +
+			strings.Join(parts, style.Faint(" · ")))
 		select {
 		case <-l.done:
 			return

@@ -18,7 +18,9 @@ import (
 )
 
 // withHome makes the action of a command that only the local target has.
-func (a *app) withHome(do func(cmd *cobra.Command, h home.Home, args []string) error) func(*cobra.Command, []string) error {
+func (a *app) withHome(
+	do func(cmd *cobra.Command, h home.Home, args []string) error,
+) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		if !a.isLocal() {
 			return fmt.Errorf("%s is for the local target, not %s", cmd.CommandPath(), a.target)
@@ -33,14 +35,16 @@ func (a *app) withHome(do func(cmd *cobra.Command, h home.Home, args []string) e
 
 func (a *app) localCommand() *cobra.Command {
 	return group("local", "Drills for the local target", a.outageCommand(), a.enqueueCommand(),
-		&cobra.Command{Use: "worker", Hidden: true, RunE: a.withHome(func(cmd *cobra.Command, h home.Home, _ []string) error {
-			ctx, stop := interruptible(cmd)
-			defer stop()
-			return worker.Background(ctx, h)
-		})},
-		&cobra.Command{Use: "machine", Hidden: true, RunE: a.withHome(func(cmd *cobra.Command, h home.Home, _ []string) error {
-			return machines.Boot(cmd.Context(), h)
-		})},
+		&cobra.Command{Use: "worker", Hidden: true,
+			RunE: a.withHome(func(cmd *cobra.Command, h home.Home, _ []string) error {
+				ctx, stop := interruptible(cmd)
+				defer stop()
+				return worker.Background(ctx, h)
+			})},
+		&cobra.Command{Use: "machine", Hidden: true,
+			RunE: a.withHome(func(cmd *cobra.Command, h home.Home, _ []string) error {
+				return machines.Boot(cmd.Context(), h)
+			})},
 	)
 }
 
@@ -81,7 +85,8 @@ func (a *app) enqueueCommand() *cobra.Command {
 			}
 			dial := func(ctx context.Context) (net.Conn, error) { return h.Connect(ctx, program) }
 			// Once only: a second message would be a second task.
-			answer, _, err := wire.Endpoint{HTTP: home.Client(dial), URL: home.URL}.Do(cmd.Context(), http.MethodPost, userapi.LocalIntakePath, body)
+			answer, _, err := wire.Endpoint{HTTP: home.Client(dial), URL: home.URL}.Do(cmd.Context(), http.MethodPost,
+				userapi.LocalIntakePath, body)
 			var enqueued userapi.Enqueued
 			if err == nil {
 				err = json.Unmarshal(answer, &enqueued)

@@ -71,7 +71,8 @@ func (a *app) planCommand() *cobra.Command {
 				} else if asJSON {
 					return printJSON(a, plan, "  ")
 				}
-				return errors.Join(a.screen.Table(planRows(a.screen.Style(), plan)), a.screen.Printf("\n%s", planSummary(file.specs[0], plan)))
+				return errors.Join(a.screen.Table(planRows(a.screen.Style(), plan)),
+					a.screen.Printf("\n%s", planSummary(file.specs[0], plan)))
 			})(cmd, args)
 		},
 	}
@@ -93,7 +94,9 @@ func planRows(style ui.Style, plan task.Plan) [][]string {
 		if p.Later {
 			turn = "later"
 		}
-		rows = append(rows, []string{turn, p.Zone, p.Machine, string(p.Provisioning), hourly(p.Price), hourly(p.ExpectedPrice), p.Flavor})
+		rows = append(rows, []string{
+			turn, p.Zone, p.Machine, string(p.Provisioning), hourly(p.Price), hourly(p.ExpectedPrice), p.Flavor,
+		})
 	}
 	if !slices.ContainsFunc(plan.Pools, func(p task.PlannedPool) bool { return p.Flavor != "" }) {
 		rows[0] = rows[0][:len(rows[0])-1]
@@ -112,14 +115,17 @@ func planSummary(spec task.Spec, plan task.Plan) string {
 		lines = append(lines, "The first is "+plan.Why+".", "Give an estimate to see the expected cost.")
 	default:
 		lines = append(lines, "The first is "+plan.Why+".",
-			fmt.Sprintf("Expected cost of %s there: %s, against %s on demand.", spec.Estimate, usd(plan.ExpectedCostUSD), usd(plan.OnDemandCostUSD)))
+			fmt.Sprintf("Expected cost of %s there: %s, against %s on demand.",
+				spec.Estimate, usd(plan.ExpectedCostUSD), usd(plan.OnDemandCostUSD)))
 	}
 	if spec.Array != nil && plan.ExpectedCostUSD != nil {
 		plan.ExpectedCostUSD = new(*plan.ExpectedCostUSD * float64(spec.Array.Size()))
-		lines = append(lines, fmt.Sprintf("That is for each member; all %d should cost %s.", spec.Array.Size(), usd(plan.ExpectedCostUSD)))
+		lines = append(lines, fmt.Sprintf("That is for each member; all %d should cost %s.",
+			spec.Array.Size(), usd(plan.ExpectedCostUSD)))
 	}
 	if cost := plan.ExpectedCostUSD; cost != nil && spec.BudgetUSD > 0 && *cost > spec.BudgetUSD {
-		lines = append(lines, "That is over the budget of "+usd(&spec.BudgetUSD)+", so the task would be stopped before its end.")
+		lines = append(lines,
+			"That is over the budget of "+usd(&spec.BudgetUSD)+", so the task would be stopped before its end.")
 	}
 	if spec.Timeout > 0 && spec.Estimate > spec.Timeout {
 		lines = append(lines, "The timeout is shorter than the estimate, so the task would be stopped before its end.")
@@ -141,7 +147,8 @@ type spend struct {
 }
 
 func (s *spend) add(status task.Status) {
-	if s.Tasks++; status.CostUSD == nil {
+	s.Tasks++
+	if status.CostUSD == nil {
 		s.Unknown++
 		return
 	}
@@ -164,7 +171,8 @@ func (a *app) costCommand() *cobra.Command {
 			var oldest time.Time
 			if since != "" {
 				age, err := positiveDuration("--since", since)
-				if oldest = time.Now().Add(-age); err != nil {
+				oldest = time.Now().Add(-age)
+				if err != nil {
 					return err
 				}
 			}
@@ -174,9 +182,15 @@ func (a *app) costCommand() *cobra.Command {
 			} else if asJSON {
 				return printJSON(a, report, "  ")
 			}
-			rows := [][]string{titles(a.screen.Style(), strings.ToUpper(ui.Plain(cmp.Or(by, "id"))), "TASKS", "COST", "ON DEMAND", "SAVED")}
+			rows := [][]string{
+				titles(a.screen.Style(), strings.ToUpper(ui.Plain(cmp.Or(by, "id"))), "TASKS", "COST",
+					"ON DEMAND", "SAVED"),
+			}
 			for _, s := range append(report.Rows, &report.Total) {
-				rows = append(rows, []string{cmp.Or(ui.Plain(s.Key), "-"), strconv.Itoa(s.Tasks), usd(s.CostUSD), usd(s.OnDemandCostUSD), saving(s.CostUSD, s.OnDemandCostUSD)})
+				rows = append(rows, []string{
+					cmp.Or(ui.Plain(s.Key), "-"), strconv.Itoa(s.Tasks), usd(s.CostUSD), usd(s.OnDemandCostUSD),
+					saving(s.CostUSD, s.OnDemandCostUSD),
+				})
 			}
 			if unknown := report.Total.Unknown; unknown > 0 {
 				defer a.screen.Note("note: the sums leave out %d of the tasks, whose prices are unknown", unknown)
@@ -201,7 +215,9 @@ func sumCosts(ctx context.Context, c *client.Client, ids []string, by string, ol
 			}
 		}
 	}
-	report, rows := costReport{Rows: []*spend{}, Total: spend{Key: "total", CostUSD: new(0.0), OnDemandCostUSD: new(0.0)}}, map[string]*spend{}
+	report, rows := costReport{
+		Rows: []*spend{}, Total: spend{Key: "total", CostUSD: new(0.0), OnDemandCostUSD: new(0.0)},
+	}, map[string]*spend{}
 	for status, err := range statuses {
 		if old := status.SubmittedAt.Before(oldest); err != nil || old && len(ids) == 0 { // the list is newest first
 			return report, err

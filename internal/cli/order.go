@@ -22,7 +22,8 @@ func (f *taskFile) order() (order []int, err error) {
 		id := f.specs[i].ID
 		if marks[i] == onTheWay && err == nil {
 			cycle := slices.Concat(way[slices.Index(way, id):], []string{id})
-			err = fmt.Errorf("%s: after: these tasks wait for each other in a cycle: %.500s", f.name, strings.Join(cycle, " → "))
+			err = fmt.Errorf("%s: after: these tasks wait for each other in a cycle: %.500s",
+				f.name, strings.Join(cycle, " → "))
 		}
 		if marks[i] != unseen {
 			return
@@ -39,7 +40,8 @@ func (f *taskFile) order() (order []int, err error) {
 	return order, err
 }
 
-// awaited returns the tasks of the file that one waits for. An array stands for its members, and its first member for it.
+// awaited returns the tasks of the file that one waits for.
+// An array stands for its members, and its first member for it.
 func (f *taskFile) awaited(index int, byID map[string]int) (indexes []int) {
 	spec := f.specs[index]
 	if spec.Array != nil && spec.Array.Size() > 0 {

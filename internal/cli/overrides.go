@@ -79,7 +79,8 @@ func (o *overrides) applyLimits(s *task.Spec) (err error) {
 	set("--timeout", o.timeout, &s.Timeout)
 	set("--estimate", o.estimate, &s.Estimate)
 	if o.deadline != "" {
-		s.Scheduling.FallbackAfter, err = nil, errors.Join(err, prefixed("--deadline", s.Deadline.UnmarshalText([]byte(o.deadline))))
+		s.Scheduling.FallbackAfter, err = nil, errors.Join(err,
+			prefixed("--deadline", s.Deadline.UnmarshalText([]byte(o.deadline))))
 	}
 	budget, failure := optionalUSD("--budget", o.budget)
 	s.BudgetUSD = cmp.Or(budget, s.BudgetUSD)

@@ -16,8 +16,9 @@ import (
 func (a *app) pullCommand() *cobra.Command {
 	var options client.PullOptions
 	cmd := &cobra.Command{
-		Use: "pull ID DIR", Short: "Bring a task's outputs from its last checkpoint", Args: arguments(2, 2), ValidArgsFunction: a.completeIDs,
-		Example: "  stint pull train results\n  stint pull train old --checkpoint 12 --path model.pt",
+		Use: "pull ID DIR", Short: "Bring a task's outputs from its last checkpoint", Args: arguments(2, 2),
+		ValidArgsFunction: a.completeIDs,
+		Example:           "  stint pull train results\n  stint pull train old --checkpoint 12 --path model.pt",
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
 			id := args[0]
 			pulled, err := a.pull(ctx, c, id, args[1], options)
@@ -28,7 +29,8 @@ func (a *app) pullCommand() *cobra.Command {
 			case err != nil:
 				return err
 			case len(options.Paths) > 0 && (len(pulled.Missing) > 0 || !pulled.Found):
-				return fmt.Errorf("task %s has not saved every path that was asked for; paths are relative to its workdir", id)
+				return fmt.Errorf(
+					"task %s has not saved every path that was asked for; paths are relative to its workdir", id)
 			case pulled.Found:
 				return nil
 			case options.All:
@@ -40,12 +42,15 @@ func (a *app) pullCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().BoolVar(&options.All, "all", false, "bring the whole workdir")
-	cmd.Flags().StringArrayVar(&options.Paths, "path", nil, "bring only this `path` or glob in the workdir, an output or not (repeatable)")
+	cmd.Flags().StringArrayVar(&options.Paths, "path", nil,
+		"bring only this `path` or glob in the workdir, an output or not (repeatable)")
 	checkpointFlag(cmd, &options.Checkpoint, "read")
 	return cmd
 }
 
-func (a *app) pull(ctx context.Context, c *client.Client, id, dir string, options client.PullOptions) (client.Pulled, error) {
+func (a *app) pull(
+	ctx context.Context, c *client.Client, id, dir string, options client.PullOptions,
+) (client.Pulled, error) {
 	options.Progress = a.screen.Bar("downloading")
 	pulled, err := c.Pull(ctx, id, dir, options)
 	a.screen.Live("")
@@ -53,7 +58,8 @@ func (a *app) pull(ctx context.Context, c *client.Client, id, dir string, option
 		a.screen.Note("not among the saved files: %s", ui.Plain(firstOf(pulled.Missing)))
 	}
 	if pulled.Found {
-		a.screen.Note("brought %s (%s) to %s", english.Plural(pulled.Files, "file", ""), humanize.IBytes(uint64(pulled.Bytes)), dir)
+		a.screen.Note("brought %s (%s) to %s", english.Plural(pulled.Files, "file", ""),
+			humanize.IBytes(uint64(pulled.Bytes)), dir)
 	}
 	return pulled, err
 }

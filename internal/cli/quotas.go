@@ -28,7 +28,9 @@ func (a *app) quotasCommand() *cobra.Command {
 				name, waiting := q.Name, strconv.Itoa(q.Waiting)
 				for _, l := range q.Limits {
 					of := strings.Join(strings.Fields(ui.Plain(l.Flavor+" "+l.Machine+" "+string(l.Provisioning))), " ")
-					rows = append(rows, []string{name, waiting, cmp.Or(of, "all"), l.Resource, strconv.Itoa(l.Used), strconv.Itoa(l.Limit)})
+					rows = append(rows, []string{
+						name, waiting, cmp.Or(of, "all"), l.Resource, strconv.Itoa(l.Used), strconv.Itoa(l.Limit),
+					})
 					name, waiting = "", ""
 				}
 			}

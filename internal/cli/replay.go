@@ -27,10 +27,12 @@ type replayFlags struct {
 func (a *app) replayCommand() *cobra.Command {
 	var f replayFlags
 	cmd := &cobra.Command{
-		Use: "replay --traces DIR --work DURATION --deadline DURATION", Short: "Run the engine against a recorded spot market",
+		Use:   "replay --traces DIR --work DURATION --deadline DURATION",
+		Short: "Run the engine against a recorded spot market",
 		Long: "Run the engine against a recorded spot market, on a virtual clock. DIR has a file ZONE.json for each zone:\n" +
 			`{"metadata": {"gap_seconds": 300, "spot_price": 0.9, "on_demand_price": 3.06}, "data": [1, 1, 0, ...]}`,
-		Example: "  stint replay --traces traces/v100 --work 48h --deadline 60h --boot 12m", Args: arguments(0, 0), DisableFlagsInUseLine: true,
+		Example: "  stint replay --traces traces/v100 --work 48h --deadline 60h --boot 12m", Args: arguments(0, 0),
+		DisableFlagsInUseLine: true,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, stop := interruptible(cmd)
 			defer stop()
@@ -73,7 +75,8 @@ func (f replayFlags) read() (job replay.Job, prices replay.Prices, err error) {
 		return amount
 	}
 	job = replay.Job{
-		Work: duration("--work", f.work, 1), Deadline: duration("--deadline", f.deadline, 1), Boot: duration("--boot", f.boot, 0),
+		Work: duration("--work", f.work, 1), Deadline: duration("--deadline", f.deadline, 1),
+		Boot:  duration("--boot", f.boot, 0),
 		Start: duration("--start", f.start, 0), BudgetUSD: usd("--budget", f.budget), Provisioning: task.Auto,
 	}
 	prices = replay.Prices{Spot: usd("--spot-price", f.spot), OnDemand: usd("--on-demand-price", f.onDemand)}
@@ -98,11 +101,13 @@ func (a *app) replay(ctx context.Context, f replayFlags) error {
 		return err
 	}
 	if left := span - job.Start; result.EndedAt > left.Seconds() {
-		a.screen.Note("note: a trace ends %s after the start, and its zone has no spot capacity from then on", short(left))
+		a.screen.Note("note: a trace ends %s after the start, and its zone has no spot capacity from then on",
+			short(left))
 	}
 	timeline := replay.Timeline{Zones: zones, Job: job, Result: result}
 	if f.svg != "" {
-		caption := fmt.Sprintf("%s of work, due in %s: %s, for %s", task.Duration(job.Work), task.Duration(job.Deadline), outcome(job, result), usd(&result.CostUSD))
+		caption := fmt.Sprintf("%s of work, due in %s: %s, for %s",
+			task.Duration(job.Work), task.Duration(job.Deadline), outcome(job, result), usd(&result.CostUSD))
 		if err := os.WriteFile(f.svg, []byte(timeline.SVG(caption)), 0o644); err != nil {
 			return prefixed("--svg", err)
 		}
@@ -128,7 +133,8 @@ func timelineRows(style ui.Style, t replay.Timeline) (rows [][]string) {
 	if gap < 1 {
 		label, gap = "to "+short(t.Span())+"; the deadline was at "+task.Duration(t.Job.Deadline).String(), 1
 	}
-	return append(rows, []string{"", style.Faint("0" + strings.Repeat(" ", gap) + label)}, []string{"", style.Faint(legend)}, nil)
+	return append(rows, []string{"", style.Faint("0" + strings.Repeat(" ", gap) + label)},
+		[]string{"", style.Faint(legend)}, nil)
 }
 
 // compare runs the same task on on-demand alone and on spot alone.
@@ -145,7 +151,8 @@ func (a *app) compare(ctx context.Context, t replay.Timeline) (err error) {
 	for _, policy := range [][2]string{{"auto", "Stint"}, {"on_demand", "on-demand alone"}, {"spot", "spot alone"}} {
 		r := results[task.Provisioning(policy[0])]
 		rows = append(rows, []string{
-			policy[1], usd(&r.CostUSD), fmt.Sprintf("%.0f%%", 100*r.CostUSD/results[task.OnDemand].CostUSD), strconv.Itoa(r.Preemptions), outcome(t.Job, r),
+			policy[1], usd(&r.CostUSD), fmt.Sprintf("%.0f%%", 100*r.CostUSD/results[task.OnDemand].CostUSD),
+			strconv.Itoa(r.Preemptions), outcome(t.Job, r),
 		})
 	}
 	return a.screen.Table(rows)

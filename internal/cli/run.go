@@ -56,8 +56,10 @@ func (a *app) runCommand() *cobra.Command {
 		},
 	}
 	flags.register(cmd)
-	cmd.Flags().StringVarP(&flags.output, "output", "o", "", "the `folder` to bring the outputs to (default stint-outputs/ID)")
-	cmd.Flags().StringVar(&flags.preemptEvery, "preempt-every", "", "a drill: take each machine away after it has run for this `duration`")
+	cmd.Flags().StringVarP(&flags.output, "output", "o", "",
+		"the `folder` to bring the outputs to (default stint-outputs/ID)")
+	cmd.Flags().StringVar(&flags.preemptEvery, "preempt-every", "",
+		"a drill: take each machine away after it has run for this `duration`")
 	cmd.Flags().BoolVar(&flags.drills.hard, "preempt-hard", false, "the drill gives no notice")
 	cmd.Flags().UintVar(&flags.drills.most, "preempt-times", 0, "end the drill after this many preemptions")
 	return cmd
@@ -101,7 +103,8 @@ func (a *app) run(ctx context.Context, c *client.Client, file *taskFile, flags *
 	} else {
 		a.screen.Note("task %s", id)
 	}
-	if status, err = a.follow(ctx, c, status, &flags.drills); ctx.Err() != nil {
+	status, err = a.follow(ctx, c, status, &flags.drills)
+	if ctx.Err() != nil {
 		a.screen.Note("task %s is still running. Follow it with '%s', or end it with '%s'.",
 			id, a.commandLine("logs", id, "--follow"), a.commandLine("cancel", id))
 		return ctx.Err()
@@ -111,8 +114,10 @@ func (a *app) run(ctx context.Context, c *client.Client, file *taskFile, flags *
 	var pullErr error
 	if len(file.specs[0].Outputs) > 0 && (status.StartedAt != nil || status.Members[task.StateSucceeded] > 0) {
 		dir := cmp.Or(flags.output, filepath.Join("stint-outputs", id))
-		if _, pullErr = a.pull(ctx, c, id, dir, client.PullOptions{}); pullErr != nil {
-			pullErr = fmt.Errorf("%w\nthe outputs are kept; try again with '%s'", pullErr, a.commandLine("pull", id, "DIR"))
+		_, pullErr = a.pull(ctx, c, id, dir, client.PullOptions{})
+		if pullErr != nil {
+			pullErr = fmt.Errorf("%w\nthe outputs are kept; try again with '%s'",
+				pullErr, a.commandLine("pull", id, "DIR"))
 		}
 	}
 	a.repeatWarnings(status)
@@ -166,8 +171,10 @@ func (a *app) follow(ctx context.Context, c *client.Client, status task.Status, 
 // announce tells of what would otherwise look like a freeze or a mystery.
 func (a *app) announce(e task.Event) {
 	switch e.Type {
-	case task.EventStarted, task.EventPreempted, task.EventLaunchRefused, task.EventWaiting, task.EventSuspect, task.EventLost,
-		task.EventStopping, task.EventCheckpointFailed, task.EventCheckpointDamaged, task.EventCheckpointSlowed, task.EventRolledBack, task.EventFetching,
+	case task.EventStarted, task.EventPreempted, task.EventLaunchRefused, task.EventWaiting, task.EventSuspect,
+		task.EventLost,
+		task.EventStopping, task.EventCheckpointFailed, task.EventCheckpointDamaged, task.EventCheckpointSlowed,
+		task.EventRolledBack, task.EventFetching,
 		task.EventMoving, task.EventBudgetWarning, task.EventDeadlineUnreachable, task.EventMemberFailed:
 	case task.EventExited:
 		// The summary tells of an exit that ends the task, but not what was remarked on one with 0.
@@ -209,7 +216,8 @@ func (d *drills) consider(ctx context.Context, a *app, c *client.Client, status 
 	}
 	d.begun++
 	timer := time.AfterFunc(d.every, func() {
-		if _, err := c.Preempt(ctx, status.ID, client.PreemptOptions{Attempt: e.Attempt, Hard: d.hard}); err != nil && ctx.Err() == nil {
+		if _, err := c.Preempt(ctx, status.ID, client.PreemptOptions{Attempt: e.Attempt, Hard: d.hard}); err != nil &&
+			ctx.Err() == nil {
 			a.screen.Note("the drill failed: %s", ui.Plain(err.Error()))
 		}
 	})

@@ -25,7 +25,8 @@ func (a *app) serveCommand() *cobra.Command {
 		Args: arguments(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error { return a.serve(cmd, address) },
 	}
-	cmd.Flags().StringVar(&address, "listen", "127.0.0.1:7846", "a loopback `address`; if the default is taken, any free port is used")
+	cmd.Flags().StringVar(&address, "listen", "127.0.0.1:7846",
+		"a loopback `address`; if the default is taken, any free port is used")
 	return cmd
 }
 
@@ -59,7 +60,8 @@ func (a *app) serve(cmd *cobra.Command, address string) error {
 }
 
 func (a *app) api() (h home.Home, api wire.Endpoint, err error) {
-	if h, err = home.Find(""); a.isLocal() {
+	h, err = home.Find("")
+	if a.isLocal() {
 		return h, wire.Endpoint{HTTP: home.Client(h.Dial), URL: home.URL}, err
 	}
 	target, err := targets.Named(a.target)

@@ -74,7 +74,8 @@ func writeStarter(file io.Writer, path string) error {
 func (a *app) importCommand() *cobra.Command {
 	var pairs []string
 	cmd := &cobra.Command{
-		Use: "import FILE.tf", Short: "Print a Terraform file's iterative_task resources as JSON Lines", Args: arguments(1, 1),
+		Use: "import FILE.tf", Short: "Print a Terraform file's iterative_task resources as JSON Lines",
+		Args: arguments(1, 1),
 		Long: "Print each iterative_task resource of terraform-provider-iterative as a line of task JSON. What can't be carried\n" +
 			"over is named on standard error. It exits with 1 if a resource gave no task. A workdir is given from the current folder.",
 		Example: "  stint import main.tf > tasks.jsonl",

@@ -47,7 +47,8 @@ func (a *app) submitCommand() *cobra.Command {
 	return cmd
 }
 
-// submitAll submits a task after those that it waits for, however long their uploads take, and prints the ids in the file's order.
+// submitAll submits a task after those that it waits for, however
+// long their uploads take, and prints the ids in the file's order.
 func (a *app) submitAll(ctx context.Context, c *client.Client, file *taskFile) error {
 	if len(file.specs) > 1 {
 		file.options.Workdirs = &client.Workdirs{}
@@ -68,7 +69,8 @@ func (a *app) submitAll(ctx context.Context, c *client.Client, file *taskFile) e
 
 // admit asks the target about each distinct need, so that a typo costs no upload, no id and no half of a file.
 func (a *app) admit(ctx context.Context, c *client.Client, file *taskFile) (err error) {
-	if a.isLocal() && len(file.specs) == 1 && file.specs[0].Quota == "" && len(targets.HardwareFields(file.specs[0])) == 0 {
+	if a.isLocal() && len(file.specs) == 1 && file.specs[0].Quota == "" &&
+		len(targets.HardwareFields(file.specs[0])) == 0 {
 		return nil // submitting tells as much, as quickly
 	}
 	asked := map[string]bool{}
@@ -153,7 +155,8 @@ func (a *app) validateTasks(cmd *cobra.Command, path string, asJSON bool) error 
 		err = errors.Join(err, prefixed(file.where(i), a.forgiveSecrets(file.check(i))))
 		file.specs[i] = spec.WithDefaults()
 	}
-	if err = errors.Join(err, file.checkTogether()); err == nil && !a.isLocal() {
+	err = errors.Join(err, file.checkTogether())
+	if err == nil && !a.isLocal() {
 		if c, unknown := a.client(); unknown != nil {
 			a.unasked(unknown)
 		} else {

@@ -46,10 +46,13 @@ func (a *app) targetCommand() *cobra.Command {
 		return a.screen.Table(rows)
 	}
 	cmd := group("target", "Name deployments",
-		&cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List the targets", Args: arguments(0, 0), RunE: list},
+		&cobra.Command{
+			Use: "ls", Aliases: []string{"list"}, Short: "List the targets", Args: arguments(0, 0), RunE: list,
+		},
 		addTargetCommand(),
 		&cobra.Command{
-			Use: "rm NAME", Aliases: []string{"remove"}, Short: "Forget a name; the deployment stays", Args: arguments(1, 1),
+			Use: "rm NAME", Aliases: []string{"remove"}, Short: "Forget a name; the deployment stays",
+			Args:              arguments(1, 1),
 			ValidArgsFunction: completeTargets,
 			RunE:              func(_ *cobra.Command, args []string) error { return targets.Remove(args[0]) },
 		},
@@ -69,6 +72,7 @@ func addTargetCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&added.AWSProfile, "aws-profile", "", "the AWS profile to sign with")
-	cmd.Flags().StringVar(&added.AWSRegion, "aws-region", "", "sign for this region, if the URL is not a function URL of AWS's own")
+	cmd.Flags().StringVar(&added.AWSRegion, "aws-region", "",
+		"sign for this region, if the URL is not a function URL of AWS's own")
 	return cmd
 }

@@ -84,7 +84,8 @@ func (a *app) prepare(f *taskFile, o *overrides) (err error) {
 	}
 	for _, spec := range f.specs {
 		if unmet := targets.HardwareFields(spec); len(unmet) > 0 {
-			a.screen.Note("a local machine is this computer as it is, whatever the task says under %s", strings.Join(unmet, " and "))
+			a.screen.Note("a local machine is this computer as it is, whatever the task says under %s",
+				strings.Join(unmet, " and "))
 			break
 		}
 	}
@@ -92,7 +93,8 @@ func (a *app) prepare(f *taskFile, o *overrides) (err error) {
 }
 
 func sharesPublish(s task.Spec) bool {
-	return s.Array != nil && s.Array.Size() > 1 && s.Publish != nil && !strings.Contains(s.Publish.URL+s.Publish.Path, "${")
+	return s.Array != nil && s.Array.Size() > 1 && s.Publish != nil &&
+		!strings.Contains(s.Publish.URL+s.Publish.Path, "${")
 }
 
 // check finds what the client would refuse of one task, and options that rclone would.

@@ -41,7 +41,10 @@ type Needs struct {
 
 // NeedsOf picks the needs out of a spec.
 func NeedsOf(s task.Spec) Needs {
-	return Needs{s.Machine, s.VMImage, s.Disk, s.Container, s.Identity, s.Region, s.Zone, s.Scheduling, s.Kubernetes, s.Flavors, s.Labels}
+	return Needs{
+		s.Machine, s.VMImage, s.Disk, s.Container, s.Identity, s.Region, s.Zone, s.Scheduling, s.Kubernetes,
+		s.Flavors, s.Labels,
+	}
 }
 
 // Pool is a machine type in a zone, spot or on-demand.

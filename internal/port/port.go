@@ -41,7 +41,8 @@ type Deployment struct {
 
 	// Quotas holds the default one first. With none, machines are not counted.
 	Quotas []Quota
-	// Ledgers, unless nil, lets the calls of one process take turns with quotas' ledgers. It only spares them conflicts.
+	// Ledgers, unless nil, lets the calls of one process take turns with quotas' ledgers.
+	// It only spares them conflicts.
 	Ledgers sync.Locker
 	// Flavors says how each is bought, which is all that a flavor means outside a cluster.
 	Flavors map[string]task.Provisioning

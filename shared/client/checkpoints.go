@@ -27,7 +27,8 @@ func (c *Client) Checkpoint(ctx context.Context, id string) (made task.Checkpoin
 	}
 	var list userapi.Checkpoints
 	err = c.poll(ctx, true, func() (userapi.Progress, bool, error) {
-		if list, err = fetch[userapi.Checkpoints](ctx, c, http.MethodGet, path, nil); err != nil || list.Requests.Answered < request.Asked {
+		list, err = fetch[userapi.Checkpoints](ctx, c, http.MethodGet, path, nil)
+		if err != nil || list.Requests.Answered < request.Asked {
 			return userapi.CaughtUp, false, err
 		}
 		return userapi.End, true, nil
@@ -39,7 +40,9 @@ func (c *Client) Checkpoint(ctx context.Context, id string) (made task.Checkpoin
 		return made, fmt.Errorf("the checkpoint failed: %s", list.Requests.Failure)
 	}
 	// If it has made way for a later one already, that one serves as well.
-	i := slices.IndexFunc(list.Checkpoints, func(kept task.CheckpointInfo) bool { return kept.Number >= list.Requests.Number })
+	i := slices.IndexFunc(list.Checkpoints, func(kept task.CheckpointInfo) bool {
+		return kept.Number >= list.Requests.Number
+	})
 	if i < 0 {
 		return made, errors.New("the checkpoint was made, and has since been found damaged")
 	}

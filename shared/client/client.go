@@ -62,7 +62,8 @@ func New(options Options) (*Client, error) {
 		c.local, c.firstPause, c.lastPause = true, 5*time.Millisecond, 200*time.Millisecond
 		return c, err
 	}
-	if u, err := url.Parse(options.URL); err != nil || u.Host == "" || u.Scheme != "https" && u.Scheme != "http" || u.RawQuery+u.Fragment != "" {
+	if u, err := url.Parse(options.URL); err != nil || u.Host == "" || u.Scheme != "https" && u.Scheme != "http" ||
+		u.RawQuery+u.Fragment != "" {
 		return nil, fmt.Errorf("%q is not the http or https URL of a deployment", options.URL)
 	}
 	c.bucket = transfer.NewHTTPClient()
@@ -78,15 +79,19 @@ func New(options Options) (*Client, error) {
 // callLimit ends a call whose connection has died silently.
 const callLimit = 30 * time.Second
 
-func (c *Client) do(ctx context.Context, method, path string, body []byte) (answer []byte, header http.Header, err error) {
+func (c *Client) do(
+	ctx context.Context, method, path string, body []byte,
+) (answer []byte, header http.Header, err error) {
 	err = c.retry.Do(ctx, func() error {
 		call, cancel := context.WithTimeout(ctx, callLimit)
 		defer cancel()
 		answer, header, err = c.api.Do(call, method, path, body)
 		if err != nil && call.Err() != nil && ctx.Err() == nil {
-			return fmt.Errorf("the target did not answer within %v; if it is local, is its worker suspended?", callLimit)
+			return fmt.Errorf("the target did not answer within %v; if it is local, is its worker suspended?",
+				callLimit)
 		}
-		if foreign, ok := errors.AsType[*wire.ForeignError](err); ok && foreign.Status < 500 && foreign.Status != http.StatusTooManyRequests {
+		if foreign, ok := errors.AsType[*wire.ForeignError](err); ok && foreign.Status < 500 &&
+			foreign.Status != http.StatusTooManyRequests {
 			advice := ""
 			if foreign.Status == http.StatusForbidden || foreign.Status == http.StatusUnauthorized {
 				advice = "; " + c.refusedAdvice
@@ -127,7 +132,9 @@ func fetch[Answer any](ctx context.Context, c *Client, method, path string, body
 	return answer, err
 }
 
-func post[Answer, Request any](ctx context.Context, c *Client, path string, request Request) (answer Answer, err error) {
+func post[Answer, Request any](
+	ctx context.Context, c *Client, path string, request Request,
+) (answer Answer, err error) {
 	body, err := json.Marshal(request)
 	if err != nil {
 		return answer, err

@@ -24,7 +24,8 @@ func remote(t *testing.T, front func(http.ResponseWriter, *http.Request, http.Ha
 	routes := http.NewServeMux()
 	server := httptest.NewServer(routes)
 	t.Cleanup(server.Close)
-	ports, bucket := fake.NewDeployment(time.Now, "east-a").Ports(), Must(folder.Open(t.TempDir(), server.URL+"/bucket", nil))
+	ports, bucket := fake.NewDeployment(time.Now, "east-a").Ports(),
+		Must(folder.Open(t.TempDir(), server.URL+"/bucket", nil))
 	ports.Bucket = bucket
 	handler := api.Handler(orchestrator.New(ports).Users())
 	routes.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
@@ -68,7 +69,8 @@ func TestLostAnswersMakeOneTask(t *testing.T) {
 func TestListGoesThroughEveryPage(t *testing.T) {
 	c := remote(t, func(w http.ResponseWriter, r *http.Request, api http.Handler) { api.ServeHTTP(w, r) })
 	for i := range 250 {
-		Must(c.Submit(t.Context(), task.Spec{ID: fmt.Sprint(i), Script: "x", Name: strings.Repeat("n", 16<<10)}, SubmitOptions{}))
+		Must(c.Submit(t.Context(), task.Spec{ID: fmt.Sprint(i), Script: "x", Name: strings.Repeat("n", 16<<10)},
+			SubmitOptions{}))
 	}
 	seen := map[string]bool{}
 	for status, err := range c.List(t.Context(), ListOptions{State: task.StateQueued}) {

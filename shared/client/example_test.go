@@ -18,7 +18,8 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	status, err := c.Submit(ctx, task.Spec{Script: "echo $((6 * 7)) >answer", Outputs: []string{"answer"}}, client.SubmitOptions{})
+	status, err := c.Submit(ctx, task.Spec{Script: "echo $((6 * 7)) >answer", Outputs: []string{"answer"}},
+		client.SubmitOptions{})
 	if err == nil {
 		status, err = c.Wait(ctx, status.ID)
 	}
@@ -43,7 +44,8 @@ func ExampleClient_Logs() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	status, err := c.Submit(ctx, task.Spec{Script: `echo "hello, $WHO"`, Env: map[string]string{"WHO": "world"}}, client.SubmitOptions{})
+	status, err := c.Submit(ctx, task.Spec{Script: `echo "hello, $WHO"`, Env: map[string]string{"WHO": "world"}},
+		client.SubmitOptions{})
 	if err == nil {
 		err = c.Logs(ctx, status.ID, os.Stdout, client.LogOptions{Follow: true})
 	}

@@ -21,7 +21,9 @@ type callerError struct{ error }
 
 // poll calls read until it reaches the end, or without follow the present. Once the
 // target has answered, a follower waits out an outage of any length.
-func (c *Client) poll(ctx context.Context, follow bool, read func() (progress userapi.Progress, fresh bool, err error)) error {
+func (c *Client) poll(
+	ctx context.Context, follow bool, read func() (progress userapi.Progress, fresh bool, err error),
+) error {
 	pause, answered := c.firstPause, false
 	for {
 		progress, fresh, err := read()
@@ -56,7 +58,8 @@ func (c *Client) Wait(ctx context.Context, id string) (last task.Status, err err
 			return "", false, err
 		}
 		fresh := status.Seq != last.Seq
-		if last = status; status.State.Final() {
+		last = status
+		if status.State.Final() {
 			return userapi.End, fresh, nil
 		}
 		return userapi.CaughtUp, fresh, nil
@@ -77,9 +80,11 @@ func (c *Client) Events(ctx context.Context, id string, options EventOptions) it
 	return func(yield func(task.Event, error) bool) {
 		after := options.After
 		err := c.poll(ctx, options.Follow, func() (userapi.Progress, bool, error) {
-			page, err := fetch[userapi.EventPage](ctx, c, http.MethodGet, fmt.Sprintf("%s/events?limit=1000&after=%d", taskPath(id), after), nil)
+			page, err := fetch[userapi.EventPage](ctx, c, http.MethodGet,
+				fmt.Sprintf("%s/events?limit=1000&after=%d", taskPath(id), after), nil)
 			for _, event := range page.Events {
-				if after = event.Seq; !yield(event, nil) {
+				after = event.Seq
+				if !yield(event, nil) {
 					return userapi.End, true, nil
 				}
 			}
@@ -99,7 +104,8 @@ type LogOptions struct {
 	Follow bool
 }
 
-// Logs writes the script's output to w, every attempt in order. Of an array it writes each member's in turn, under a heading.
+// Logs writes the script's output to w, every attempt in order.
+// Of an array it writes each member's in turn, under a heading.
 func (c *Client) Logs(ctx context.Context, id string, w io.Writer, options LogOptions) error {
 	query := url.Values{"attempt": {strconv.Itoa(options.Attempt)}, "follow": {strconv.FormatBool(options.Follow)}}
 	return c.poll(ctx, options.Follow, func() (userapi.Progress, bool, error) {

@@ -15,7 +15,9 @@ import (
 func TestMain(m *testing.M) {
 	dir := Must(os.MkdirTemp("", "stint-examples"))
 	defer os.RemoveAll(dir)
-	for name, value := range map[string]string{"PATH": dir + ":" + os.Getenv("PATH"), "STINT_HOME": dir, "TMPDIR": dir, "CGO_ENABLED": "0"} {
+	for name, value := range map[string]string{
+		"PATH": dir + ":" + os.Getenv("PATH"), "STINT_HOME": dir, "TMPDIR": dir, "CGO_ENABLED": "0",
+	} {
 		Must(0, os.Setenv(name, value))
 	}
 	if out, err := exec.Command("go", "build", "-o", dir, "../../cmd/stint").CombinedOutput(); err != nil {

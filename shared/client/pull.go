@@ -35,7 +35,8 @@ type Pulled struct {
 	Found bool
 	Files int
 	Bytes int64
-	// Missing holds the outputs, or the Paths, that the task has not saved. For an array each begins with the index of a member that has started.
+	// Missing holds the outputs, or the Paths, that the task has not saved.
+	// For an array each begins with the index of a member that has started.
 	Missing []string
 }
 
@@ -66,7 +67,8 @@ func (c *Client) Pull(ctx context.Context, id, dir string, options PullOptions) 
 			break
 		}
 		lastKey = files.Checkpoint.Key
-		if pulled, lastErr = c.pull(ctx, id, dir, files, options); !errors.Is(lastErr, checkpoint.ErrDamaged) {
+		pulled, lastErr = c.pull(ctx, id, dir, files, options)
+		if !errors.Is(lastErr, checkpoint.ErrDamaged) {
 			break
 		}
 	}
@@ -96,12 +98,14 @@ func (c *Client) pullMembers(ctx context.Context, id, dir string, options PullOp
 	group, pulling := errgroup.WithContext(ctx)
 	group.SetLimit(membersAtOnce)
 	for member, listErr := range c.Members(pulling, id) {
-		if err = listErr; err != nil || member.StartedAt == nil && member.ResumedFrom == "" {
+		err = listErr
+		if err != nil || member.StartedAt == nil && member.ResumedFrom == "" {
 			continue
 		}
 		group.Go(func() error {
 			index := strconv.Itoa(*member.ArrayIndex)
-			pulled, err := c.Pull(pulling, member.ID, filepath.Join(dir, index), PullOptions{All: options.All, Paths: options.Paths})
+			pulled, err := c.Pull(pulling, member.ID, filepath.Join(dir, index),
+				PullOptions{All: options.All, Paths: options.Paths})
 			mu.Lock()
 			defer mu.Unlock()
 			all.Found, all.Files, all.Bytes = all.Found || pulled.Found, all.Files+pulled.Files, all.Bytes+pulled.Bytes
@@ -116,7 +120,9 @@ func (c *Client) pullMembers(ctx context.Context, id, dir string, options PullOp
 	return all, err
 }
 
-func (c *Client) pull(ctx context.Context, id, dir string, files userapi.Files, options PullOptions) (pulled Pulled, err error) {
+func (c *Client) pull(
+	ctx context.Context, id, dir string, files userapi.Files, options PullOptions,
+) (pulled Pulled, err error) {
 	if len(files.Outputs) == 0 && !options.All {
 		return pulled, nil
 	}

@@ -156,11 +156,15 @@ func (p *parcel) inline(field, dir string, file, text, encoded *string) {
 	body, err := disk.ReadAtMost(resolve(dir, *file), task.MaxBytes+1)
 	if len(body) > task.MaxBytes {
 		err = fmt.Errorf("%s is larger than the size limit of %d KiB; put it in the workdir", *file, task.MaxBytes>>10)
-	} else if body = script.Mend(body); err == nil && strings.TrimSpace(string(body)) == "" {
+	} else {
+		body = script.Mend(body)
+	}
+	if err == nil && strings.TrimSpace(string(body)) == "" {
 		err = fmt.Errorf("%s is empty", *file)
 	}
 	p.note(field, err)
-	if *file = ""; utf8.Valid(body) && !slices.Contains(body, 0) {
+	*file = ""
+	if utf8.Valid(body) && !slices.Contains(body, 0) {
 		*text = string(body)
 	} else {
 		*encoded = base64.StdEncoding.EncodeToString(body)
@@ -190,7 +194,8 @@ func (p *parcel) readSecrets(lookup func(string) (string, bool)) {
 		if !set {
 			p.note(derive.SecretField(name), fmt.Errorf("the environment variable %s is not set", variable))
 		} else if !utf8.ValidString(value) || strings.ContainsRune(value, 0) || len(value) > maxSecretBytes {
-			p.note(derive.SecretField(name), fmt.Errorf("%s must be UTF-8 text within the limit of %d KiB", variable, maxSecretBytes>>10))
+			p.note(derive.SecretField(name),
+				fmt.Errorf("%s must be UTF-8 text within the limit of %d KiB", variable, maxSecretBytes>>10))
 		}
 		p.secrets[name] = value
 	}

@@ -95,7 +95,8 @@ func (c *Client) Preempt(ctx context.Context, id string, options PreemptOptions)
 			options.Attempt = cmp.Or(status.Attempt, status.Attempts) // an older deployment has only the count
 		}
 	}
-	return post[task.Status](ctx, c, taskPath(id)+"/preempt", userapi.Drill{Attempt: options.Attempt, Hard: options.Hard})
+	return post[task.Status](ctx, c, taskPath(id)+"/preempt",
+		userapi.Drill{Attempt: options.Attempt, Hard: options.Hard})
 }
 
 // SweepOptions shape a sweep.

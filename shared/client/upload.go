@@ -74,7 +74,9 @@ func (c *Client) shareWorkdir(ctx context.Context, p *parcel, options SubmitOpti
 }
 
 // sendWorkdir returns the parameters that describe what it has sent.
-func (c *Client) sendWorkdir(ctx context.Context, id string, upload userapi.Upload, p *parcel, options SubmitOptions) (url.Values, error) {
+func (c *Client) sendWorkdir(
+	ctx context.Context, id string, upload userapi.Upload, p *parcel, options SubmitOptions,
+) (url.Values, error) {
 	snapshot, err := checkpoint.Save(ctx, c.objects("/v1/uploads/"+id+"/grants"), upload.Prefix, checkpoint.Folder{
 		Path: p.workdir, Filter: checkpoint.NewUploadFilter(p.spec.Exclude), Skip: c.home.Local(), AtRest: true,
 		Paged: upload.ManifestFormat >= checkpoint.PagedFormat, Progress: options.Progress,
@@ -90,7 +92,8 @@ func (c *Client) sendWorkdir(ctx context.Context, id string, upload userapi.Uplo
 		return nil, fmt.Errorf("workdir: %w", err)
 	}
 	if links := snapshot.Manifest.OutsideLinks(); len(links) > 0 && options.Warn != nil {
-		options.Warn(fmt.Sprintf("workdir: what these links point to is outside it, and is not uploaded: %.200s", strings.Join(links, ", ")))
+		options.Warn(fmt.Sprintf("workdir: what these links point to is outside it, and is not uploaded: %.200s",
+			strings.Join(links, ", ")))
 	}
 	files, bytes := snapshot.Manifest.Size()
 	return url.Values{"manifest": {sum}, "files": {strconv.Itoa(files)}, "bytes": {strconv.FormatInt(bytes, 10)}}, nil

@@ -7,26 +7,29 @@ type EventType string
 
 // The types of event. A task has exactly one of the last four.
 const (
-	EventSubmitted           EventType = "submitted"
-	EventLaunchRefused       EventType = "launch_refused"
-	EventWaiting             EventType = "waiting"  // for capacity, a launch, its quota or other tasks
-	EventAdmitted            EventType = "admitted" // what it waited for has come: its turn in the quota, other tasks' success, or money
-	EventMemberFailed        EventType = "member_failed"
-	EventLaunched            EventType = "launched"
-	EventStarted             EventType = "started"
-	EventCheckpointed        EventType = "checkpointed"
-	EventCheckpointFailed    EventType = "checkpoint_failed"
-	EventCheckpointDamaged   EventType = "checkpoint_damaged"
-	EventCheckpointSlowed    EventType = "checkpoint_slowed" // the interval was lengthened, since the script is held for long
-	EventRolledBack          EventType = "rolled_back"       // the task goes on from an earlier checkpoint
-	EventFetching            EventType = "fetching"          // an input takes a while
-	EventWarning             EventType = "warning"           // the results may not be whole
-	EventAtRisk              EventType = "at_risk"           // the cloud expects to take the machine back
-	EventPreempted           EventType = "preempted"
-	EventSuspect             EventType = "suspect" // the machine is silent
-	EventLost                EventType = "lost"
-	EventStopping            EventType = "stopping" // for a cancel, the timeout or the budget, or as a machine is not needed
-	EventMoving              EventType = "moving"   // the script is stopped, to go on on a machine that has booted
+	EventSubmitted     EventType = "submitted"
+	EventLaunchRefused EventType = "launch_refused"
+	EventWaiting       EventType = "waiting" // for capacity, a launch, its quota or other tasks
+	// what it waited for has come: its turn in the quota, other tasks' success, or money
+	EventAdmitted          EventType = "admitted"
+	EventMemberFailed      EventType = "member_failed"
+	EventLaunched          EventType = "launched"
+	EventStarted           EventType = "started"
+	EventCheckpointed      EventType = "checkpointed"
+	EventCheckpointFailed  EventType = "checkpoint_failed"
+	EventCheckpointDamaged EventType = "checkpoint_damaged"
+	// the interval was lengthened, since the script is held for long
+	EventCheckpointSlowed EventType = "checkpoint_slowed"
+	EventRolledBack       EventType = "rolled_back" // the task goes on from an earlier checkpoint
+	EventFetching         EventType = "fetching"    // an input takes a while
+	EventWarning          EventType = "warning"     // the results may not be whole
+	EventAtRisk           EventType = "at_risk"     // the cloud expects to take the machine back
+	EventPreempted        EventType = "preempted"
+	EventSuspect          EventType = "suspect" // the machine is silent
+	EventLost             EventType = "lost"
+	// for a cancel, the timeout or the budget, or as a machine is not needed
+	EventStopping            EventType = "stopping"
+	EventMoving              EventType = "moving" // the script is stopped, to go on on a machine that has booted
 	EventBudgetWarning       EventType = "budget_warning"
 	EventDeadlineUnreachable EventType = "deadline_unreachable"
 	EventExited              EventType = "exited"

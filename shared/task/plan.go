@@ -20,7 +20,8 @@ type PlannedPool struct {
 	Machine      string       `json:"machine"`
 	Provisioning Provisioning `json:"provisioning"`
 	Flavor       string       `json:"flavor"`
-	// Price is in USD an hour. ExpectedPrice is for an hour of work, with boots and transfer. Both are nil when unknown.
+	// Price is in USD an hour. ExpectedPrice is for an hour of work, with boots and transfer.
+	// Both are nil when unknown.
 	Price         *float64 `json:"price"`
 	ExpectedPrice *float64 `json:"expected_price"`
 	// Later is true for one that would be tried only after a wait for the others.

@@ -14,8 +14,12 @@ func Schema() ([]byte, error) {
 	type schema = jsonschema.Schema
 	const duration = `(\d+(\.\d+)?(d|h|m|s|ms)?)+`
 	types := map[reflect.Type]*schema{
-		reflect.TypeFor[Duration]():     {Types: []string{"string", "number"}, Pattern: "^" + duration + "$", Minimum: new(0.0)},
-		reflect.TypeFor[Interval]():     {Types: []string{"string", "number"}, Pattern: "^(never|" + duration + ")$", ExclusiveMinimum: new(0.0)},
+		reflect.TypeFor[Duration](): {
+			Types: []string{"string", "number"}, Pattern: "^" + duration + "$", Minimum: new(0.0),
+		},
+		reflect.TypeFor[Interval](): {
+			Types: []string{"string", "number"}, Pattern: "^(never|" + duration + ")$", ExclusiveMinimum: new(0.0),
+		},
 		reflect.TypeFor[Size]():         {Type: "string", Pattern: sizeWithUnit.String()},
 		reflect.TypeFor[Provisioning](): {Type: "string", Enum: []any{Spot, OnDemand, Auto, nil}},
 		reflect.TypeFor[OnNotice]():     {Type: "string", Enum: []any{OnNoticeStop, OnNoticeFinish, nil}},
@@ -50,7 +54,9 @@ func Schema() ([]byte, error) {
 	allow(fields["secrets"].AdditionalProperties, "null")
 	allowNullFields(root)
 	for _, name := range []string{"script", "script_base64", "script_file"} {
-		root.OneOf = append(root.OneOf, &schema{Required: []string{name}, Properties: map[string]*schema{name: {Type: "string"}}})
+		root.OneOf = append(root.OneOf, &schema{
+			Required: []string{name}, Properties: map[string]*schema{name: {Type: "string"}},
+		})
 	}
 	return json.MarshalIndent(root, "", "  ")
 }

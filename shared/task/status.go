@@ -24,7 +24,9 @@ const (
 
 // States returns every state, the final ones last.
 func States() []State {
-	return []State{StateQueued, StateProvisioning, StateRunning, StateSucceeded, StateFailed, StateCancelled, StateRejected}
+	return []State{
+		StateQueued, StateProvisioning, StateRunning, StateSucceeded, StateFailed, StateCancelled, StateRejected,
+	}
 }
 
 // Final reports whether the task has ended.
@@ -108,7 +110,8 @@ type Status struct {
 	Checkpoints int `json:"checkpoints"`
 	// CostUSD is the time that machines lived, at their price. It is nil once a price is unknown.
 	CostUSD *float64 `json:"cost_usd"`
-	// OnDemandCostUSD is what the same running time would have cost on demand, with one boot. It is nil once a price is unknown.
+	// OnDemandCostUSD is what the same running time would have cost on demand, with one boot.
+	// It is nil once a price is unknown.
 	OnDemandCostUSD *float64 `json:"on_demand_cost_usd"`
 
 	// DeadlineUnreachable is true from when the estimate no longer fits before DeadlineAt.
@@ -119,7 +122,8 @@ type Status struct {
 
 	// Quota is the one that the task counts against.
 	Quota string `json:"quota,omitempty"`
-	// Members counts an array's members by state. Its costs, attempts, preemptions and checkpoints are the sums of theirs.
+	// Members counts an array's members by state.
+	// Its costs, attempts, preemptions and checkpoints are the sums of theirs.
 	Members map[State]int `json:"members,omitempty"`
 	// MemberOf is the id of the array that the task is a member of, and ArrayIndex its place there.
 	MemberOf   string `json:"member_of,omitempty"`

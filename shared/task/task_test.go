@@ -59,9 +59,11 @@ var full = Spec{
 	Script: "echo a/b\n\tls <x >y\n", StartupScriptBase64: "ZWNo\nbyBoaQ",
 	Env: map[string]string{"LR": "1.10", "BIG": "1e3", "ON": "true"}, Secrets: map[string]string{"K": "env:K"},
 	Workdir: "my data", Exclude: []string{"*.tmp"}, Outputs: []string{"out"},
-	Machine: Machine{GPU: "L4", Memory: 32 << 30}, Disk: 200e9, Region: []string{"us-west-2"}, Zone: []string{"us-west-2a"},
+	Machine: Machine{GPU: "L4", Memory: 32 << 30}, Disk: 200e9, Region: []string{"us-west-2"},
+	Zone:       []string{"us-west-2a"},
 	Scheduling: Scheduling{Provisioning: OnDemand, AutomaticRestart: new(false), MaxPrice: new(0.5)},
-	Timeout:    Duration(36 * time.Hour), Retry: Retry{2, []int{75}}, Checkpoint: Checkpoint{Every: Never, Grace: new(Duration(0))},
+	Timeout:    Duration(36 * time.Hour), Retry: Retry{2, []int{75}},
+	Checkpoint: Checkpoint{Every: Never, Grace: new(Duration(0))},
 }
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {
@@ -198,7 +200,8 @@ func TestManyTasksMayTogetherPassTheLimitOfOne(t *testing.T) {
 	one := `{"script": "` + script + `"}`
 	for _, text := range []string{
 		one + "\r\n\r\n" + one + "\n", "[" + one + ",\n" + one + "]",
-		"---\nscript: " + script + "\n---\nscript: " + script + "\n---\n", "# list\n- script: " + script + "\n- script: " + script,
+		"---\nscript: " + script + "\n---\nscript: " + script + "\n---\n",
+		"# list\n- script: " + script + "\n- script: " + script,
 	} {
 		specs := Must(ParseAll([]byte(text)))
 		Equal(t, len(specs) == 2 && specs[1].Script == script, true)
@@ -206,7 +209,8 @@ func TestManyTasksMayTogetherPassTheLimitOfOne(t *testing.T) {
 }
 
 func TestShorthands(t *testing.T) {
-	Equal(t, Must(Parse([]byte("{script: true, machine: m+t4}"))), Spec{Script: "true", Machine: Machine{Types: []string{"m+t4"}}})
+	Equal(t, Must(Parse([]byte("{script: true, machine: m+t4}"))),
+		Spec{Script: "true", Machine: Machine{Types: []string{"m+t4"}}})
 	for text, want := range map[string]time.Duration{
 		"90s": 90 * time.Second, "1h30m": 90 * time.Minute, "2d": 48 * time.Hour, "0.5d": 12 * time.Hour,
 		"0.1": 100 * time.Millisecond, "1ns": time.Millisecond,

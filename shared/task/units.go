@@ -127,7 +127,8 @@ func (d *Deadline) UnmarshalText(text []byte) error {
 	case err == nil:
 		d.At = at.UTC().Truncate(time.Millisecond)
 	case d.After.UnmarshalText(text) != nil || d.After == 0:
-		return fmt.Errorf("%.40q is neither a duration above zero and within ten years, such as 60h, nor a time with its zone, such as 2030-01-31T18:00:00Z", text)
+		return fmt.Errorf(
+			"%.40q is neither a duration above zero and within ten years, such as 60h, nor a time with its zone, such as 2030-01-31T18:00:00Z", text)
 	}
 	return nil
 }

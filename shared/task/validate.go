@@ -58,7 +58,8 @@ func (c *checker) failIf(wrong bool, field, format string, args ...any) {
 
 func (c *checker) oneOf(field, value string, allowed ...string) {
 	if value != "" && !slices.Contains(allowed, value) {
-		c.failIf(true, field, "%.40q is not one of %s%s", value, strings.Join(allowed, ", "), strict.Suggest(value, allowed))
+		c.failIf(true, field, "%.40q is not one of %s%s",
+			value, strings.Join(allowed, ", "), strict.Suggest(value, allowed))
 	}
 }
 
@@ -78,7 +79,8 @@ func (s Spec) problems(given func(string) bool) []Problem {
 	if len(c.problems) == 0 {
 		encoded, err := s.MarshalJSON()
 		c.failIf(err != nil, "", "%v", err)
-		c.failIf(len(encoded) > MaxBytes, "", "larger than the size limit of %d KiB; put long scripts in the workdir", MaxBytes>>10)
+		c.failIf(len(encoded) > MaxBytes, "", "larger than the size limit of %d KiB; put long scripts in the workdir",
+			MaxBytes>>10)
 	}
 	return c.problems
 }
@@ -116,7 +118,8 @@ func (c *checker) script(field, text, encoded, file string) bool {
 }
 
 func (c *checker) variableName(field, name string) {
-	c.failIf(!variablePattern.MatchString(name), field, "a variable's name is letters, digits and _, and begins with no digit")
+	c.failIf(!variablePattern.MatchString(name), field,
+		"a variable's name is letters, digits and _, and begins with no digit")
 	c.failIf(slices.Contains(reservedVariables, name), field, "is set by Stint")
 }
 
@@ -125,7 +128,8 @@ func (c *checker) variables(s Spec) {
 		field, value := "env."+name, s.Env[name]
 		c.variableName(field, name)
 		c.failIf(!isText(value), field, notTextError)
-		c.failIf(len(name)+len(value) > maxVariableBytes, field, "is longer than the limit of %d KiB", maxVariableBytes>>10)
+		c.failIf(len(name)+len(value) > maxVariableBytes, field, "is longer than the limit of %d KiB",
+			maxVariableBytes>>10)
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Secrets)) {
 		field := "secrets." + name
@@ -135,9 +139,11 @@ func (c *checker) variables(s Spec) {
 		// The text is never quoted: it may be a secret pasted here by mistake.
 		switch store, reference, _ := strings.Cut(s.Secrets[name], ":"); store {
 		case "ssm", "secretsmanager", "gcp":
-			c.failIf(!secretName.MatchString(reference), field, "%s: must be followed by a name, not an ARN or a value", store)
+			c.failIf(!secretName.MatchString(reference), field, "%s: must be followed by a name, not an ARN or a value",
+				store)
 		default:
-			c.failIf(store != "env" || !variablePattern.MatchString(reference), field, "must be a reference such as env:NAME, not a value")
+			c.failIf(store != "env" || !variablePattern.MatchString(reference), field,
+				"must be a reference such as env:NAME, not a value")
 		}
 	}
 }
@@ -162,7 +168,8 @@ func (c *checker) machine(s Spec) {
 	c.failIf(m.CPUs < 0, "machine.cpus", "must not be negative")
 	c.failIf(m.GPUs < 0, "machine.gpus", "must not be negative")
 	c.oneOf("machine.arch", m.Arch, "amd64", "x86_64", "arm64", "aarch64")
-	c.failIf(strings.ContainsFunc(s.Container, unicode.IsSpace), "container", "%.80q is not the name of an image: it has a space", s.Container)
+	c.failIf(strings.ContainsFunc(s.Container, unicode.IsSpace), "container",
+		"%.80q is not the name of an image: it has a space", s.Container)
 	c.names("machine", m.Types)
 	c.names("region", s.Region)
 	c.names("zone", s.Zone)
@@ -172,7 +179,8 @@ var placeName = regexp.MustCompile(`^[A-Za-z0-9+][A-Za-z0-9._+*-]{0,62}$`)
 
 func (c *checker) names(field string, names []string) {
 	for i, name := range names {
-		c.failIf(!placeName.MatchString(name), fmt.Sprintf("%s[%d]", field, i), "%.80q is not a %s name; give several as a list", name, field)
+		c.failIf(!placeName.MatchString(name), fmt.Sprintf("%s[%d]", field, i),
+			"%.80q is not a %s name; give several as a list", name, field)
 	}
 }
 
@@ -181,8 +189,10 @@ func (c *checker) scheduling(s Scheduling) {
 	c.failIf(s.MaxPrice != nil && *s.MaxPrice <= 0, "scheduling.max_price", "must be above zero")
 	c.oneOf("scheduling.on_host_maintenance", s.OnHostMaintenance, "migrate", "terminate")
 	if s.Provisioning != OnDemand {
-		c.failIf(s.AutomaticRestart != nil && *s.AutomaticRestart, "scheduling.automatic_restart", "true can't be used with spot machines")
-		c.failIf(s.OnHostMaintenance == "migrate", "scheduling.on_host_maintenance", "migrate can't be used with spot machines")
+		c.failIf(s.AutomaticRestart != nil && *s.AutomaticRestart, "scheduling.automatic_restart",
+			"true can't be used with spot machines")
+		c.failIf(s.OnHostMaintenance == "migrate", "scheduling.on_host_maintenance",
+			"migrate can't be used with spot machines")
 	}
 }
 
@@ -190,20 +200,25 @@ func (c *checker) limits(s Spec) {
 	c.failIf(s.Timeout < 0 || s.Timeout == 0 && c.given("timeout"), "timeout", "must be above zero")
 	c.failIf(s.Estimate < 0 || s.Estimate == 0 && c.given("estimate"), "estimate", "must be above zero")
 	c.failIf(s.Deadline.After < 0, "deadline", "must be above zero")
-	c.failIf(s.BudgetUSD < 0 || math.IsNaN(s.BudgetUSD) || s.BudgetUSD == 0 && c.given("budget_usd"), "budget_usd", "must be above zero")
+	c.failIf(s.BudgetUSD < 0 || math.IsNaN(s.BudgetUSD) || s.BudgetUSD == 0 && c.given("budget_usd"), "budget_usd",
+		"must be above zero")
 	if after := s.Scheduling.FallbackAfter; after != nil {
 		c.failIf(*after < 0, "scheduling.fallback_after", "must not be negative")
-		c.failIf(s.Scheduling.Provisioning != Auto || !s.Deadline.IsZero(), "scheduling.fallback_after", "is only for provisioning: auto with no deadline")
+		c.failIf(s.Scheduling.Provisioning != Auto || !s.Deadline.IsZero(), "scheduling.fallback_after",
+			"is only for provisioning: auto with no deadline")
 	}
 	c.failIf(s.Retry.Max < 0, "retry.max", "must not be negative")
-	c.failIf(s.Retry.Max == 0 && !c.given("retry.max") && len(s.Retry.OnExitCodes) > 0, "retry.max", "is needed with on_exit_codes")
+	c.failIf(s.Retry.Max == 0 && !c.given("retry.max") && len(s.Retry.OnExitCodes) > 0, "retry.max",
+		"is needed with on_exit_codes")
 	c.failIf(len(s.Retry.OnExitCodes) > 255, "retry.on_exit_codes", "has more than 255 codes")
 	for i, code := range s.Retry.OnExitCodes {
-		c.failIf(code < 1 || code > 255, fmt.Sprintf("retry.on_exit_codes[%d]", i), "%d is not a failing exit code, 1 to 255", code)
+		c.failIf(code < 1 || code > 255, fmt.Sprintf("retry.on_exit_codes[%d]", i),
+			"%d is not a failing exit code, 1 to 255", code)
 	}
 	c.failIf(s.Checkpoint.Every < Never, "checkpoint.every", "must not be negative")
 	c.failIf(s.Checkpoint.Grace != nil && *s.Checkpoint.Grace < 0, "checkpoint.grace", "must not be negative")
 	keep := s.Checkpoint.Keep
-	c.failIf(keep < 0 || keep > MaxKeep || keep == 0 && c.given("checkpoint.keep"), "checkpoint.keep", "must be from 1 to %d", MaxKeep)
+	c.failIf(keep < 0 || keep > MaxKeep || keep == 0 && c.given("checkpoint.keep"), "checkpoint.keep",
+		"must be from 1 to %d", MaxKeep)
 	c.oneOf("checkpoint.on_notice", string(s.Checkpoint.OnNotice), string(OnNoticeStop), string(OnNoticeFinish))
 }

@@ -22,11 +22,14 @@ func (c *checker) kubernetes(s Spec) {
 		return
 	}
 	for _, name := range [][2]string{{"cluster", k.Cluster}, {"location", k.Location}, {"namespace", k.Namespace}} {
-		c.failIf(name[1] != "" && !label.IsName(name[1]), "kubernetes."+name[0], "%.80q is not %s", name[1], label.NameRule)
+		c.failIf(name[1] != "" && !label.IsName(name[1]), "kubernetes."+name[0], "%.80q is not %s", name[1],
+			label.NameRule)
 	}
 	c.failIf(s.VMImage != "", "vm_image", "can't be used with kubernetes; name the image in container")
-	c.failIf(s.Scheduling.AutomaticRestart != nil && *s.Scheduling.AutomaticRestart, "scheduling.automatic_restart", "true can't be used with kubernetes")
-	c.failIf(s.Scheduling.OnHostMaintenance != "", "scheduling.on_host_maintenance", "can't be used with kubernetes, where the cluster decides it")
+	c.failIf(s.Scheduling.AutomaticRestart != nil && *s.Scheduling.AutomaticRestart, "scheduling.automatic_restart",
+		"true can't be used with kubernetes")
+	c.failIf(s.Scheduling.OnHostMaintenance != "", "scheduling.on_host_maintenance",
+		"can't be used with kubernetes, where the cluster decides it")
 	if pool := k.NodePool; pool != nil {
 		const count = "kubernetes.node_pool.node_count"
 		c.names("kubernetes.node_pool.node_locations", pool.NodeLocations)
@@ -62,14 +65,16 @@ const (
 )
 
 func (c *checker) nodeAffinity(field string, a NodeAffinity, requirements int) {
-	c.failIf(c.given(field+requiredField) && len(a.Required.Terms) == 0, field+requiredField, "needs at least one of nodeSelectorTerms")
+	c.failIf(c.given(field+requiredField) && len(a.Required.Terms) == 0, field+requiredField,
+		"needs at least one of nodeSelectorTerms")
 	for i, term := range a.Required.Terms {
 		at := fmt.Sprintf("%s%s.nodeSelectorTerms[%d]", field, requiredField, i)
 		c.failIf(len(term.MatchExpressions)+len(term.MatchFields) == 0, at, "is empty, and so matches no node")
 		c.nodeTerm(at, term)
 		requirements += len(term.MatchExpressions) + len(term.MatchFields)
 	}
-	c.failIf(requirements > maxRequirements, "kubernetes", "requires more of a node than the limit of %d labels and expressions", maxRequirements)
+	c.failIf(requirements > maxRequirements, "kubernetes",
+		"requires more of a node than the limit of %d labels and expressions", maxRequirements)
 	for i, preferred := range a.Preferred {
 		at := fmt.Sprintf("%s%s[%d]", field, preferredField, i)
 		c.weight(at, preferred.Weight)
@@ -94,7 +99,8 @@ func (c *checker) requirements(field string, all []Requirement, moreOperators ..
 		at := fmt.Sprintf("%s.matchExpressions[%d]", field, i)
 		c.labelKey(at+".key", r.Key)
 		c.failIf(r.Operator == "", at+".operator", "is required")
-		c.oneOf(at+".operator", r.Operator, append([]string{"In", "NotIn", "Exists", "DoesNotExist"}, moreOperators...)...)
+		c.oneOf(at+".operator", r.Operator,
+			append([]string{"In", "NotIn", "Exists", "DoesNotExist"}, moreOperators...)...)
 		for _, value := range r.Values {
 			c.labelValue(at+".values", value)
 		}
@@ -143,5 +149,6 @@ func (c *checker) toleration(field string, t Toleration) {
 	c.oneOf(field+".effect", t.Effect, label.Effects...)
 	c.failIf(t.Key == "" && t.Operator != "Exists", field+".operator", "must be Exists when there is no key")
 	c.failIf(t.Value != "" && t.Operator == "Exists", field+".value", "can't be used with Exists")
-	c.failIf(t.TolerationSeconds != nil && t.Effect != "NoExecute", field+".tolerationSeconds", "needs the effect NoExecute")
+	c.failIf(t.TolerationSeconds != nil && t.Effect != "NoExecute", field+".tolerationSeconds",
+		"needs the effect NoExecute")
 }

@@ -33,7 +33,8 @@ func (c *checker) workload(s Spec) {
 	c.failIf(s.Quota != "" && !ValidID(s.Quota), "quota", "%.80q is not the name of a quota", s.Quota)
 	c.failIf(max(s.Priority, -s.Priority) > maxPriority, "priority", "must be between -%d and %[1]d", maxPriority)
 	if len(s.After)+len(s.Inputs) > maxAwaited {
-		c.failIf(true, "after", "has more than the limit of %d entries, together with inputs; wait for an array instead", maxAwaited)
+		c.failIf(true, "after",
+			"has more than the limit of %d entries, together with inputs; wait for an array instead", maxAwaited)
 		return
 	}
 	for i, id := range s.After {
@@ -44,7 +45,8 @@ func (c *checker) workload(s Spec) {
 	}
 	if to := s.Publish; to != nil {
 		c.remote("publish", *to, s)
-		c.failIf(strings.HasPrefix(to.URL, "task:") || strings.HasPrefix(to.URL, "http") || to.Type == "http", "publish", "must be a bucket or a folder, which can be written to")
+		c.failIf(strings.HasPrefix(to.URL, "task:") || strings.HasPrefix(to.URL, "http") || to.Type == "http",
+			"publish", "must be a bucket or a folder, which can be written to")
 		c.failIf(len(s.Outputs) == 0, "publish", "copies the task's outputs, and it names none")
 	}
 }
@@ -54,8 +56,10 @@ func (c *checker) array(s Spec) {
 	if a == nil {
 		return
 	}
-	c.failIf(len(s.ID) > maxArrayID, "id", "of an array may have up to %d characters, to leave room for the members' numbers", maxArrayID)
-	c.failIf(a.MaxParallel < 0 || a.MaxParallel == 0 && c.given("array.max_parallel"), "array.max_parallel", "must be above zero")
+	c.failIf(len(s.ID) > maxArrayID, "id",
+		"of an array may have up to %d characters, to leave room for the members' numbers", maxArrayID)
+	c.failIf(a.MaxParallel < 0 || a.MaxParallel == 0 && c.given("array.max_parallel"), "array.max_parallel",
+		"must be above zero")
 	switch {
 	case len(a.Matrix) > 0:
 		c.failIf(a.Count != 0 || c.given("array.count"), "array.count", "give only one of count and matrix")
@@ -71,7 +75,9 @@ func (c *checker) array(s Spec) {
 		_, inEnv := s.Env[name]
 		c.failIf(inEnv || s.Secrets[name] != "", field, "is also in env or secrets")
 		c.failIf(len(values) == 0, field, "has no values")
-		c.failIf(slices.ContainsFunc(values, func(v string) bool { return !isText(v) || len(name)+len(v) > maxVariableBytes }),
+		c.failIf(slices.ContainsFunc(values, func(v string) bool {
+			return !isText(v) || len(name)+len(v) > maxVariableBytes
+		}),
 			field, "%s, within %d KiB", notTextError, maxVariableBytes>>10)
 	}
 }
@@ -95,7 +101,8 @@ func (c *checker) expanded(field, text string, s Spec) string {
 		case name == arrayIndex:
 			c.failIf(true, field, "%s has a value only in an array", found)
 		case s.Array != nil:
-			c.failIf(true, field, "%.80s is neither ${%s} nor a name of the matrix%s", found, arrayIndex, strict.Suggest(name, names))
+			c.failIf(true, field, "%.80s is neither ${%s} nor a name of the matrix%s",
+				found, arrayIndex, strict.Suggest(name, names))
 		}
 		return found
 	})
@@ -112,7 +119,8 @@ func (c *checker) input(field string, input Input, s Spec) {
 		c.failIf(true, field+".to", "is required: a path inside the workdir, such as data")
 		return
 	}
-	c.failIf(!filepath.IsLocal(to) || path.Clean(to) == ".", field+".to", "%.80q must be a relative path inside the workdir, such as data", input.To)
+	c.failIf(!filepath.IsLocal(to) || path.Clean(to) == ".", field+".to",
+		"%.80q must be a relative path inside the workdir, such as data", input.To)
 }
 
 func (c *checker) remote(field string, r Remote, s Spec) {
@@ -121,7 +129,8 @@ func (c *checker) remote(field string, r Remote, s Spec) {
 		c.oneOf(field+".type", r.Type, "s3", "gcs", "google cloud storage", "googlecloudstorage", "http", "local")
 		where := c.expanded(field+".path", r.Path, s)
 		c.failIf(r.Type == "local" && !path.IsAbs(where), field+".path", "must be an absolute path")
-		c.failIf(r.Type != "" && r.Type != "http" && r.Type != "local" && strings.Trim(where, "/") == "", field+".path", "must begin with a bucket")
+		c.failIf(r.Type != "" && r.Type != "http" && r.Type != "local" && strings.Trim(where, "/") == "", field+".path",
+			"must begin with a bucket")
 		c.failIf(r.Type == "http" && r.Options["url"] == "", field+".options", "http needs the option url")
 		for _, key := range slices.Sorted(maps.Keys(r.Options)) {
 			c.failIf(!isText(r.Options[key]), field+".options."+key, notTextError)

@@ -23,7 +23,8 @@ func podAccounts(c config.Config) []podAccount {
 	for _, cluster := range c.Clusters {
 		for _, namespace := range cluster.Spaces() {
 			for _, identity := range c.Identities {
-				if account := (podAccount{namespace + "/" + rbac.Account(identity), identity}); cluster.WorkloadIdentity && !slices.Contains(all, account) {
+				if account := (podAccount{namespace + "/" +
+					rbac.Account(identity), identity}); cluster.WorkloadIdentity && !slices.Contains(all, account) {
 					all = append(all, account)
 				}
 			}

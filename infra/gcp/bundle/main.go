@@ -96,7 +96,8 @@ func writeSource(folder string) error {
 	for _, name := range append(strings.Fields(files), "go.mod", "go.sum") {
 		data, err := os.ReadFile(name)
 		path := filepath.Join(folder, name)
-		if err := errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, data, 0o644)); err != nil {
+		if err := errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o755),
+			os.WriteFile(path, data, 0o644)); err != nil {
 			return err
 		}
 	}

@@ -70,7 +70,8 @@ func (f *freezer) take(pid int, added func()) bool {
 		return f.add(f.own, added) && f.write(f.own, "cgroup.procs", strconv.Itoa(pid))
 	default:
 		// A container's processes must stay in its cgroup, which gives them their devices.
-		return containerCgroup.MatchString(path.Base(cgroup)) && !strings.HasPrefix(f.home, cgroup) && f.add(cgroup, added)
+		return containerCgroup.MatchString(path.Base(cgroup)) && !strings.HasPrefix(f.home, cgroup) &&
+			f.add(cgroup, added)
 	}
 }
 
@@ -108,7 +109,9 @@ func (f *freezer) switches() (files []string) {
 func (f *freezer) set(value string) {
 	if f != nil {
 		// A cgroup that can't be written has gone, with its processes.
-		f.cgroups = slices.DeleteFunc(f.cgroups, func(cgroup string) bool { return !f.write(cgroup, "cgroup.freeze", value) })
+		f.cgroups = slices.DeleteFunc(f.cgroups, func(cgroup string) bool {
+			return !f.write(cgroup, "cgroup.freeze", value)
+		})
 	}
 }
 

@@ -36,7 +36,8 @@ func (g *guard) watch(f *freezer, stopped []Process) {
 		pids = append(pids, strconv.Itoa(stopped[len(stopped)-1-i].PID))
 	}
 	if g.input != nil {
-		_, _ = fmt.Fprintf(g.input, "%s\n%s\n", strings.Join(f.switches(), " "), strings.Join(pids, " ")) // holding works without it
+		// holding works without it
+		_, _ = fmt.Fprintf(g.input, "%s\n%s\n", strings.Join(f.switches(), " "), strings.Join(pids, " "))
 	}
 }
 

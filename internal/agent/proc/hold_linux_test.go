@@ -110,7 +110,8 @@ func TestAProcessThatWasStoppedStaysSo(t *testing.T) {
 func TestAHeldScriptGoesOnIfItsAgentIsKilled(t *testing.T) {
 	eachWayToHold(t, func(t *testing.T, freezer bool) {
 		machine, dir := wire.RandomID(), t.TempDir()
-		agent := exec.Command(Must(os.Executable()), machine, fmt.Sprint(freezer), `until [ -e go ]; do sleep 0.01; done; echo on >went`)
+		agent := exec.Command(Must(os.Executable()), machine, fmt.Sprint(freezer),
+			`until [ -e go ]; do sleep 0.01; done; echo on >went`)
 		agent.Dir, agent.Env = dir, append(os.Environ(), "ROLE=agent")
 		output := Must(agent.StdoutPipe())
 		OK(t, agent.Start())
@@ -128,10 +129,13 @@ func TestAHeldScriptGoesOnIfItsAgentIsKilled(t *testing.T) {
 
 func TestOpenFilesAreThoseOfTheFolderThatAreOpenForWriting(t *testing.T) {
 	t.Parallel()
-	s, dir := start(t, `touch read; exec 3>written 4>>appended 5<>both 6<read 7>/dev/null 2>errors; echo; kill -STOP $$`, false)
+	s, dir := start(t,
+		`touch read; exec 3>written 4>>appended 5<>both 6<read 7>/dev/null 2>errors; echo; kill -STOP $$`, false)
 	var got []string
 	for _, open := range s.OpenFiles(dir) {
 		got = append(got, fmt.Sprint(open.Path, " ", open.Appends, open.Reads, open.IsStderr))
 	}
-	Equal(t, got, []string{"errors false false true", "written false false false", "appended true false false", "both false true false"})
+	Equal(t, got, []string{
+		"errors false false true", "written false false false", "appended true false false", "both false true false",
+	})
 }

@@ -47,7 +47,9 @@ func (p Process) SurvivesTerm() bool { return p.survivesTerm }
 // listOldestFirst puts a parent before its children.
 func listOldestFirst() []Process {
 	all := list()
-	slices.SortFunc(all, func(a, b Process) int { return cmp.Or(cmp.Compare(a.started, b.started), cmp.Compare(a.PID, b.PID)) })
+	slices.SortFunc(all, func(a, b Process) int {
+		return cmp.Or(cmp.Compare(a.started, b.started), cmp.Compare(a.PID, b.PID))
+	})
 	return all
 }
 

@@ -17,8 +17,10 @@ func list() []Process {
 		p, pid := &infos[i].Proc, int(infos[i].Proc.P_pid)
 		if session, err := unix.Getsid(pid); err == nil && p.P_stat != stateZombie {
 			all = append(all, Process{
-				PID: pid, Name: unix.ByteSliceToString(p.P_comm[:]), parent: int(infos[i].Eproc.Ppid), group: int(infos[i].Eproc.Pgid), session: session,
-				started: uint64(p.P_starttime.Nano()), stopped: p.P_stat == stateStopped, forked: p.P_flag&hasExeced == 0,
+				PID: pid, Name: unix.ByteSliceToString(p.P_comm[:]), parent: int(infos[i].Eproc.Ppid),
+				group: int(infos[i].Eproc.Pgid), session: session,
+				started: uint64(p.P_starttime.Nano()), stopped: p.P_stat == stateStopped,
+				forked:       p.P_flag&hasExeced == 0,
 				survivesTerm: (p.P_sigignore|p.P_sigcatch)&(1<<(unix.SIGTERM-1)) != 0,
 			})
 		}

@@ -64,8 +64,10 @@ func list() []Process {
 		}
 		if number(statFlags)&kernelThread == 0 {
 			all = append(all, Process{
-				PID: pid, Name: name, parent: int(number(statParent)), group: int(number(statGroup)), session: int(number(statSession)),
-				started: number(statStarted), stopped: fields[statState] == "T", forked: number(statFlags)&forkedWithoutExec != 0,
+				PID: pid, Name: name, parent: int(number(statParent)), group: int(number(statGroup)),
+				session: int(number(statSession)),
+				started: number(statStarted), stopped: fields[statState] == "T",
+				forked:       number(statFlags)&forkedWithoutExec != 0,
 				survivesTerm: (number(statIgnored)|number(statHandled))&(1<<(syscall.SIGTERM-1)) != 0,
 			})
 		}

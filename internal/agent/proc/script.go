@@ -63,7 +63,9 @@ func withDescendants(all, ancestors []Process) []Process {
 // Since returns the members that are neither among some earlier ones nor their descendants.
 func (s *Script) Since(earlier []Process) []Process {
 	members := s.Family().Members()
-	old := withDescendants(members, slices.DeleteFunc(slices.Clone(members), func(p Process) bool { return !p.In(earlier) }))
+	old := withDescendants(members, slices.DeleteFunc(slices.Clone(members), func(p Process) bool {
+		return !p.In(earlier)
+	}))
 	return slices.DeleteFunc(members, func(p Process) bool { return p.In(old) })
 }
 

@@ -25,7 +25,8 @@ type Shutdown struct {
 
 type recipient struct {
 	Process
-	// serves holds the programs that it is a worker or a launcher of, and feeders those that write to its standard input.
+	// serves holds the programs that it is a worker or a launcher
+	// of, and feeders those that write to its standard input.
 	serves, feeders []Process
 	// fedUntil is when its feeders were last seen.
 	fedUntil time.Time
@@ -46,7 +47,8 @@ func (s *Script) NewShutdown() *Shutdown {
 		}
 		r.serves = append(r.serves, master.Process)
 		// torchrun and timeout send their SIGTERM on to a whole process group.
-		for launcher := byPID[master.parent]; launcher != nil && master.survivesTerm; launcher = byPID[launcher.parent] {
+		for launcher := byPID[master.parent]; launcher != nil &&
+			master.survivesTerm; launcher = byPID[launcher.parent] {
 			if launcher.survivesTerm && !isShell(launcher.PID) {
 				launcher.serves = append(launcher.serves, master.Process)
 			}
@@ -61,13 +63,16 @@ func (s *Shutdown) findFeeders() {
 		for _, d := range descriptors(r.PID) {
 			if d.fd == syscall.Stdin {
 				inputs[r.PID] = d.target
-			} else if strings.HasPrefix(d.target, "pipe:") && openFlags(r.PID, d.fd)&syscall.O_ACCMODE == syscall.O_WRONLY {
+			} else if strings.HasPrefix(d.target, "pipe:") &&
+				openFlags(r.PID, d.fd)&syscall.O_ACCMODE == syscall.O_WRONLY {
 				writers[d.target] = append(writers[d.target], r.Process)
 			}
 		}
 	}
 	for _, r := range s.waiting {
-		r.feeders = slices.DeleteFunc(slices.Clone(writers[inputs[r.PID]]), func(feeder Process) bool { return feeder.PID == r.PID })
+		r.feeders = slices.DeleteFunc(slices.Clone(writers[inputs[r.PID]]), func(feeder Process) bool {
+			return feeder.PID == r.PID
+		})
 		if len(r.feeders) > 0 {
 			r.fedUntil = time.Now()
 		}
@@ -90,7 +95,8 @@ func isWorker(p, parent Process) bool {
 	// Python also makes its workers by starting itself again.
 	executable, args := program(p.PID)
 	parentExecutable, _ := program(parent.PID)
-	return executable == parentExecutable && (bytes.Contains(args, []byte("from multiprocessing.")) || bytes.Contains(args, []byte("loky.backend")))
+	return executable == parentExecutable &&
+		(bytes.Contains(args, []byte("from multiprocessing.")) || bytes.Contains(args, []byte("loky.backend")))
 }
 
 // Done reports whether all have had their signal, or have ended without.

@@ -20,7 +20,8 @@ func names(processes []Process) string {
 
 // trainer is a program with a forked worker. Perl stands in for Python, since every Linux with git has it.
 func trainer(handler string) string {
-	return `perl -e '$0 = "trainer"; fork or do { $0 = "worker"; sleep 600 }; $SIG{TERM} = ` + handler + `; $| = 1; print "\n"; sleep 600 while 1'`
+	return `perl -e '$0 = "trainer"; fork or do { $0 = "worker"; sleep 600 }; $SIG{TERM} = ` + handler +
+		`; $| = 1; print "\n"; sleep 600 while 1'`
 }
 
 func planFor(t *testing.T, script, want string) (*Script, *Shutdown) {
@@ -31,7 +32,8 @@ func planFor(t *testing.T, script, want string) (*Script, *Shutdown) {
 }
 
 func TestWorkersReadersAndLaunchersWaitForAProgramThatHandlesTheSignal(t *testing.T) {
-	s, plan := planFor(t, `(sleep 600; :) & timeout 600 `+trainer("sub {}")+` | tee log`, "bash bash sleep tee timeout trainer worker")
+	s, plan := planFor(t, `(sleep 600; :) & timeout 600 `+trainer("sub {}")+` | tee log`,
+		"bash bash sleep tee timeout trainer worker")
 	first := plan.Due(false)
 	Equal(t, names(first), "bash bash sleep trainer")
 	plan.Terminate(first)

@@ -87,16 +87,17 @@ func (s *bucketSource) fetchFolder(ctx context.Context) error {
 // list calls the backend itself, since rclone's walks leave out the names that they find odd.
 func (s *bucketSource) list(ctx context.Context, r *retrier, to fs.Fs, add func(file)) error {
 	var count int64
-	err := s.bucket.Features().ListR(context.WithValue(ctx, listingKey{}, true), s.key, func(entries fs.DirEntries) error {
-		for _, entry := range entries {
-			if err := s.addEntry(ctx, entry, to, add); err != nil {
-				return err
+	err := s.bucket.Features().ListR(context.WithValue(ctx, listingKey{}, true), s.key,
+		func(entries fs.DirEntries) error {
+			for _, entry := range entries {
+				if err := s.addEntry(ctx, entry, to, add); err != nil {
+					return err
+				}
 			}
-		}
-		count += int64(len(entries))
-		r.reached(count)
-		return nil
-	})
+			count += int64(len(entries))
+			r.reached(count)
+			return nil
+		})
 	if skipped := takeSkipped(); skipped != "" {
 		return fmt.Errorf("the listing has a name that can't be read: %s", skipped)
 	}

@@ -27,7 +27,10 @@ func fakeBucket(objects map[string]string) http.HandlerFunc {
 			return !strings.HasPrefix(key, r.FormValue("prefix")) || key <= r.FormValue("marker")
 		})
 		describe := func(key string) *storage.Object {
-			return &storage.Object{Name: key, Size: uint64(len(objects[key])), Updated: "2024-01-01T00:00:00Z", MediaLink: "http://" + r.Host + "/bucket/" + key}
+			return &storage.Object{
+				Name: key, Size: uint64(len(objects[key])), Updated: "2024-01-01T00:00:00Z",
+				MediaLink: "http://" + r.Host + "/bucket/" + key,
+			}
 		}
 		key, inGCS := strings.CutPrefix(r.URL.Path, "/b/bucket/o/")
 		key = strings.TrimPrefix(key, "/bucket/")
@@ -40,7 +43,8 @@ func fakeBucket(objects map[string]string) http.HandlerFunc {
 			if len(keys) > 0 {
 				entry = fmt.Sprintf("<Contents><Key>%s</Key><Size>%d</Size></Contents>", keys[0], len(objects[keys[0]]))
 			}
-			answer(200, fmt.Sprintf("<ListBucketResult><IsTruncated>%t</IsTruncated>%s</ListBucketResult>", len(keys) > 1, entry))(w, r)
+			answer(200, fmt.Sprintf("<ListBucketResult><IsTruncated>%t</IsTruncated>%s</ListBucketResult>",
+				len(keys) > 1, entry))(w, r)
 		case r.URL.Path == "/b/bucket/o":
 			var listing storage.Objects
 			for _, key := range keys {
@@ -58,11 +62,16 @@ func fakeBucket(objects map[string]string) http.HandlerFunc {
 }
 
 func inS3(server *faultyServer, path string) agentapi.Remote {
-	return agentapi.Remote{Type: "s3", Path: "bucket/" + path, Options: map[string]string{"endpoint": server.URL, "access_key_id": "k", "secret_access_key": "s"}}
+	return agentapi.Remote{
+		Type: "s3", Path: "bucket/" + path,
+		Options: map[string]string{"endpoint": server.URL, "access_key_id": "k", "secret_access_key": "s"},
+	}
 }
 
 func inGCS(server *faultyServer, path string) agentapi.Remote {
-	return agentapi.Remote{Type: "gcs", Path: "bucket/" + path, Options: map[string]string{"endpoint": server.URL, "anonymous": "true"}}
+	return agentapi.Remote{
+		Type: "gcs", Path: "bucket/" + path, Options: map[string]string{"endpoint": server.URL, "anonymous": "true"},
+	}
 }
 
 // cloud has the requests by which a backend lists, describes an object and uploads set/a.
@@ -101,7 +110,10 @@ func TestABucketsFileIsNotTakenForAFolderAfterAFailure(t *testing.T) {
 
 func TestACutListingOfABucketIsReadAgain(t *testing.T) {
 	const start = "<ListBucketResult><Contents><Key>set/deep/b</Key>"
-	for _, fault := range []http.HandlerFunc{cut(start+"more", len(start)), cut(start, 0), raw(unframed + start), raw(unframed + start + "</Contents>"), raw(unframed + `<?xml version="1.0"?>`), raw(unframed)} {
+	for _, fault := range []http.HandlerFunc{
+		cut(start+"more", len(start)), cut(start, 0), raw(unframed + start), raw(unframed + start + "</Contents>"),
+		raw(unframed + `<?xml version="1.0"?>`), raw(unframed),
+	} {
 		server := newServer(t, fakeBucket(objects))
 		server.fail("GET /bucket", nil, fault)
 		Equal(t, fetched(t, inS3(server, "set")), smallSet)
@@ -129,8 +141,10 @@ func TestACutObjectGoesOnOnlyWithTheSameVersion(t *testing.T) {
 			"another ETag":     {faults{cut(letters, 4, "ETag", `"old-2"`)}, restarted},
 			"generation gone":  {faults{same, answer(404, "")}, restarted},
 			"range ignored":    {faults{same, answer(200, digits, "ETag", `"now-2"`)}, restarted},
-			"wrong range":      {faults{same, answer(206, digits[:6], "ETag", `"now-2"`, "Content-Range", "bytes 0-5/10")}, restarted},
-			"not as listed":    {faults{answer(200, "012")}, []string{"", ""}},
+			"wrong range": {
+				faults{same, answer(206, digits[:6], "ETag", `"now-2"`, "Content-Range", "bytes 0-5/10")}, restarted,
+			},
+			"not as listed": {faults{answer(200, "012")}, []string{"", ""}},
 		} {
 			t.Run(name, func(t *testing.T) {
 				server := newServer(t, fakeBucket(objects))
@@ -145,7 +159,8 @@ func TestACutObjectGoesOnOnlyWithTheSameVersion(t *testing.T) {
 func TestACutObjectThatIsDecompressedStartsAgain(t *testing.T) {
 	zipped := gzipped(digits)
 	server := newServer(t, fakeBucket(map[string]string{"set/a": zipped}))
-	server.fail("GET /bucket/set/a", cut(zipped, len(zipped)-9, "Content-Encoding", "gzip"), answer(200, zipped, "Content-Encoding", "gzip"))
+	server.fail("GET /bucket/set/a", cut(zipped, len(zipped)-9, "Content-Encoding", "gzip"),
+		answer(200, zipped, "Content-Encoding", "gzip"))
 	from := inS3(server, "set")
 	from.Options["decompress"] = "true"
 	Equal(t, fetched(t, from), map[string]string{"a": digits})
@@ -160,10 +175,13 @@ func TestTheStreamsOfALargeObjectReadOneVersion(t *testing.T) {
 	cutPart := func(w http.ResponseWriter, r *http.Request) {
 		start := Must(fs.ParseRangeOption(r.Header.Get("Range"))).Start
 		span := fmt.Sprintf("bytes %d-%d/%d", start, start+part-1, len(large))
-		answer(206, large[start:start+7], "ETag", `"now-2"`, "Content-Range", span, "Content-Length", strconv.Itoa(part))(w, r)
+		answer(206, large[start:start+7], "ETag", `"now-2"`, "Content-Range", span, "Content-Length",
+			strconv.Itoa(part))(w, r)
 	}
 	inEachCloud(t, func(t *testing.T, c cloud) {
-		for _, fault := range []http.HandlerFunc{cutPart, content(strings.ToUpper(large), "ETag", `"old-2"`), answer(200, large)} {
+		for _, fault := range []http.HandlerFunc{
+			cutPart, content(strings.ToUpper(large), "ETag", `"old-2"`), answer(200, large),
+		} {
 			server := newServer(t, fakeBucket(map[string]string{"large": large}))
 			server.fail("GET /bucket/large", fault)
 			files, err := fetchWith(ctx, t, quick, c.remote(server, "large"))
@@ -192,7 +210,9 @@ func TestWhatABucketLacksOrRefusesFailsByName(t *testing.T) {
 
 func TestNoKeyOfABucketIsLeftOutOrLeadsOutside(t *testing.T) {
 	inEachCloud(t, func(t *testing.T, c cloud) {
-		for key, want := range map[string]string{"set/../out": `"../out": its name leads out`, "set//a": `would both become "a"`} {
+		for key, want := range map[string]string{
+			"set/../out": `"../out": its name leads out`, "set//a": `would both become "a"`,
+		} {
 			server := newServer(t, fakeBucket(map[string]string{key: "1", "set/a": "2"}))
 			Contains(t, failure(t, quick, c.remote(server, "set")), want)
 		}
@@ -223,7 +243,10 @@ func TestTheRetriesOfBackendsHonourRetryAfterToo(t *testing.T) {
 func TestAMachineWithoutCredentialsFailsAtOnce(t *testing.T) {
 	metadata := newServer(t, nil)
 	metadata.Close()
-	for _, name := range []string{"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_PROFILE", "AWS_WEB_IDENTITY_TOKEN_FILE", "GOOGLE_APPLICATION_CREDENTIALS"} {
+	for _, name := range []string{
+		"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_PROFILE", "AWS_WEB_IDENTITY_TOKEN_FILE",
+		"GOOGLE_APPLICATION_CREDENTIALS",
+	} {
 		t.Setenv(name, "")
 	}
 	t.Setenv("HOME", t.TempDir())

@@ -14,7 +14,9 @@ import (
 )
 
 // startCopier returns a function that reads reports until one is wanted, or else returns the last.
-func startCopier(t *testing.T, job agentapi.Copy) (until func(wanted func(agentapi.CopyReport) bool) agentapi.CopyReport) {
+func startCopier(
+	t *testing.T, job agentapi.Copy,
+) (until func(wanted func(agentapi.CopyReport) bool) agentapi.CopyReport) {
 	var in bytes.Buffer
 	OK(t, gob.NewEncoder(&in).Encode(job))
 	out, writer := io.Pipe()
@@ -52,7 +54,9 @@ func TestReportsShowProgressAndWhatIsWaitedOut(t *testing.T) {
 		}
 	})
 	until := startCopier(t, agentapi.Copy{Remote: server.at("/set/"), Path: t.TempDir()})
-	waiting := agentapi.CopyReport{Files: 1, Bytes: 14, TotalBytes: 20, Retrying: `"a": the server answered 503 Service Unavailable`}
+	waiting := agentapi.CopyReport{
+		Files: 1, Bytes: 14, TotalBytes: 20, Retrying: `"a": the server answered 503 Service Unavailable`,
+	}
 	Equal(t, until(func(report agentapi.CopyReport) bool { return report == waiting }), waiting)
 	close(goOn)
 	Equal(t, until(theEnd), agentapi.CopyReport{Files: 2, Bytes: 20, TotalBytes: 20})
@@ -67,7 +71,10 @@ func TestTheLastReportHasTheFailure(t *testing.T) {
 func TestPublishingIsReportedToo(t *testing.T) {
 	work := t.TempDir()
 	WriteFiles(t, work, smallSet)
-	until := startCopier(t, agentapi.Copy{Remote: agentapi.Remote{URL: "file://" + t.TempDir()}, Path: work, Publish: true, Files: []string{"a", "deep/b"}})
+	until := startCopier(t, agentapi.Copy{
+		Remote: agentapi.Remote{URL: "file://" + t.TempDir()}, Path: work, Publish: true,
+		Files: []string{"a", "deep/b"},
+	})
 	Equal(t, until(theEnd), agentapi.CopyReport{Files: 2, Bytes: 20, TotalBytes: 20})
 }
 

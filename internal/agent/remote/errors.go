@@ -68,7 +68,8 @@ func statusOf(err error) int {
 }
 
 func isTransientStatus(status int) bool {
-	return status == http.StatusRequestTimeout || status == http.StatusTooManyRequests || status >= http.StatusInternalServerError
+	return status == http.StatusRequestTimeout || status == http.StatusTooManyRequests ||
+		status >= http.StatusInternalServerError
 }
 
 func wraps[E error](err error) bool {
@@ -90,7 +91,8 @@ func isTransient(err error) bool {
 	}
 	cutListing := wraps[*xml.SyntaxError](err) || errors.Is(err, io.ErrUnexpectedEOF)
 	// rclone has no types for these two.
-	failedCheck := strings.Contains(err.Error(), "corrupted on transfer") || strings.Contains(err.Error(), "source file is being updated")
+	failedCheck := strings.Contains(err.Error(), "corrupted on transfer") ||
+		strings.Contains(err.Error(), "source file is being updated")
 	return wraps[transientError](err) || cutListing || failedCheck
 }
 

@@ -21,7 +21,8 @@ func (c *copier) fetch(ctx context.Context) error {
 	}
 }
 
-// landing returns the path for a single file: to is its own path if that has an extension or the file's name, and else its folder.
+// landing returns the path for a single file: to is its own path if
+// that has an extension or the file's name, and else its folder.
 func landing(to, name string) string {
 	if !strings.HasSuffix(to, "/") && (filepath.Ext(to) != "" || filepath.Base(to) == name || name == "") {
 		return to

@@ -152,7 +152,9 @@ func (s *httpSource) child(folder *url.URL, name string) (*url.URL, error) {
 }
 
 // request sends one request, and returns only a successful response.
-func (s *httpSource) request(ctx context.Context, method string, address *url.URL, header http.Header) (*http.Response, error) {
+func (s *httpSource) request(
+	ctx context.Context, method string, address *url.URL, header http.Header,
+) (*http.Response, error) {
 	response, err := s.send(ctx, s.client, method, address, header)
 	if err != nil {
 		return nil, err
@@ -164,7 +166,9 @@ func (s *httpSource) request(ctx context.Context, method string, address *url.UR
 	return response, nil
 }
 
-func (s *httpSource) send(ctx context.Context, client *http.Client, method string, address *url.URL, header http.Header) (*http.Response, error) {
+func (s *httpSource) send(
+	ctx context.Context, client *http.Client, method string, address *url.URL, header http.Header,
+) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, method, address.String(), nil)
 	if err != nil {
 		return nil, errBadURL

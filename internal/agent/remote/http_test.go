@@ -39,25 +39,45 @@ func TestACutDownloadGoesOnOnlyWithTheSameVersion(t *testing.T) {
 		then   http.HandlerFunc
 		ranges []string
 	}{
-		"same ETag":           {faults{cut(digits, 4, "ETag", `"1"`)}, content(digits, "ETag", `"1"`), resumed},
-		"no validators":       {faults{cut(digits, 4)}, content(digits), resumed},
-		"another ETag":        {faults{cut(letters, 4, "ETag", `"1"`)}, content(digits, "ETag", `"2"`), restarted},
-		"another time":        {faults{cut(letters, 4, "Last-Modified", monday)}, content(digits, "Last-Modified", tuesday), restarted},
+		"same ETag":     {faults{cut(digits, 4, "ETag", `"1"`)}, content(digits, "ETag", `"1"`), resumed},
+		"no validators": {faults{cut(digits, 4)}, content(digits), resumed},
+		"another ETag":  {faults{cut(letters, 4, "ETag", `"1"`)}, content(digits, "ETag", `"2"`), restarted},
+		"another time": {
+			faults{cut(letters, 4, "Last-Modified", monday)}, content(digits, "Last-Modified", tuesday), restarted,
+		},
 		"another length":      {faults{cut(letters+"k", 4)}, content(digits), restarted},
 		"shorter than before": {faults{cut(letters+letters, 12)}, content(digits), []string{"", "bytes=12-", ""}},
 		"range ignored":       {faults{cut(letters+letters, 12)}, answer(200, digits), []string{"", "bytes=12-"}},
-		"wrong range":         {faults{cut(digits, 4), answer(206, digits[2:], "Content-Range", "bytes 2-9/10")}, content(digits), restarted},
-		"no content":          {faults{cut(digits, 4), answer(204, "")}, content(digits), restarted},
-		"outage between":      {faults{cut(digits, 4), answer(503, "")}, content(digits), []string{"", "bytes=4-", "bytes=4-"}},
-		"unasked first part":  {faults{answer(206, digits[:4], "Content-Range", "bytes 0-3/10")}, content(digits), resumed},
-		"unasked last part":   {faults{answer(206, digits[4:], "Content-Range", "bytes 4-9/10")}, content(digits), []string{"", ""}},
-		"unasked open part":   {faults{answer(206, digits[:4], "Content-Range", "bytes 0-3/*")}, content(digits), []string{"", ""}},
-		"chunked":             {faults{raw(chunked + "\r\n4\r\nabcd\r\n")}, content(digits), []string{"", ""}},
-		"chunked with ETag":   {faults{raw(chunked + "ETag: \"1\"\r\n\r\n4\r\n0123\r\n")}, content(digits, "ETag", `"1"`), resumed},
-		"gzip":                {faults{answer(200, zipped[:len(zipped)-9], "Content-Encoding", "gzip", "ETag", `"1"`)}, content(digits, "ETag", `"1"`), []string{"", ""}},
-		"gzip not begun":      {faults{raw("HTTP/1.0 200 OK\r\nContent-Encoding: gzip\r\n\r\n")}, content(digits), []string{"", ""}},
-		"ended by closing":    {faults{raw(unframed + digits[:4])}, content(digits), resumed},
-		"cut in the headers":  {faults{raw("HTTP/1.1 200 OK\r\nContent-Le")}, content(digits), []string{"", ""}},
+		"wrong range": {
+			faults{cut(digits, 4), answer(206, digits[2:], "Content-Range", "bytes 2-9/10")},
+			content(digits), restarted,
+		},
+		"no content": {faults{cut(digits, 4), answer(204, "")}, content(digits), restarted},
+		"outage between": {
+			faults{cut(digits, 4), answer(503, "")}, content(digits), []string{"", "bytes=4-", "bytes=4-"},
+		},
+		"unasked first part": {
+			faults{answer(206, digits[:4], "Content-Range", "bytes 0-3/10")}, content(digits), resumed,
+		},
+		"unasked last part": {
+			faults{answer(206, digits[4:], "Content-Range", "bytes 4-9/10")}, content(digits), []string{"", ""},
+		},
+		"unasked open part": {
+			faults{answer(206, digits[:4], "Content-Range", "bytes 0-3/*")}, content(digits), []string{"", ""},
+		},
+		"chunked": {faults{raw(chunked + "\r\n4\r\nabcd\r\n")}, content(digits), []string{"", ""}},
+		"chunked with ETag": {
+			faults{raw(chunked + "ETag: \"1\"\r\n\r\n4\r\n0123\r\n")}, content(digits, "ETag", `"1"`), resumed,
+		},
+		"gzip": {
+			faults{answer(200, zipped[:len(zipped)-9], "Content-Encoding", "gzip", "ETag", `"1"`)},
+			content(digits, "ETag", `"1"`), []string{"", ""},
+		},
+		"gzip not begun": {
+			faults{raw("HTTP/1.0 200 OK\r\nContent-Encoding: gzip\r\n\r\n")}, content(digits), []string{"", ""},
+		},
+		"ended by closing":   {faults{raw(unframed + digits[:4])}, content(digits), resumed},
+		"cut in the headers": {faults{raw("HTTP/1.1 200 OK\r\nContent-Le")}, content(digits), []string{"", ""}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			server := newServer(t, c.then)
@@ -69,7 +89,9 @@ func TestACutDownloadGoesOnOnlyWithTheSameVersion(t *testing.T) {
 }
 
 func TestABodyEndedByClosingIsTakenIfNoHeadContradictsIt(t *testing.T) {
-	for _, head := range []http.HandlerFunc{content(digits), answer(403, ""), answer(501, ""), answer(200, "", "Content-Length", "0")} {
+	for _, head := range []http.HandlerFunc{
+		content(digits), answer(403, ""), answer(501, ""), answer(200, "", "Content-Length", "0"),
+	} {
 		server := newServer(t, raw(unframed+digits))
 		server.fail("HEAD /f", answer(503, ""), head)
 		Equal(t, fetched(t, server.at("/f")), map[string]string{"f": digits})
@@ -109,9 +131,12 @@ func withOptions(server *faultyServer, path string, options map[string]string) a
 }
 
 func TestAFolderIsWholeWhicheverRequestFailsForAWhile(t *testing.T) {
-	for _, request := range []string{"HEAD /set", "GET /set/", "HEAD /set/a", "GET /set/deep/", "HEAD /set/deep/b", "GET /set/deep/b"} {
+	for _, request := range []string{
+		"HEAD /set", "GET /set/", "HEAD /set/a", "GET /set/deep/", "HEAD /set/deep/b", "GET /set/deep/b",
+	} {
 		server := newServer(t, smallSite())
-		server.fail(request, answer(408, ""), answer(429, ""), answer(500, ""), answer(502, ""), answer(503, ""), raw(""))
+		server.fail(request, answer(408, ""), answer(429, ""), answer(500, ""), answer(502, ""),
+			answer(503, ""), raw(""))
 		Equal(t, fetched(t, withOptions(server, "set", map[string]string{})), smallSet)
 		Equal(t, len(server.seen(request)), 7)
 		Equal(t, len(server.seen("GET /set/a")), 1)
@@ -157,7 +182,8 @@ func TestACutListingIsReadAgain(t *testing.T) {
 
 func TestNamesFromAServerStayInTheDestination(t *testing.T) {
 	server := newServer(t, site(map[string]http.HandlerFunc{
-		"/set/":         page("../", "%2e%2e/", "..%2Fout", "/out", "?C=N", "#top", "mailto:a", "a", "./a", "100%.txt", "deep"),
+		"/set/": page("../", "%2e%2e/", "..%2Fout", "/out", "?C=N", "#top", "mailto:a", "a", "./a",
+			"100%.txt", "deep"),
 		"/set/a":        content("a", "Content-Disposition", `attachment; filename="../out"`),
 		"/set/100%.txt": content("all"),
 		"/set/deep":     answer(301, "", "Location", "/set/deep/"),
@@ -183,19 +209,24 @@ func TestTheOptionsOfTheHTTPBackendKeepTheirMeaning(t *testing.T) {
 		"/plain/x%41": content("escaped"),
 		"/plain/xA":   content("unescaped"),
 	}))
-	Equal(t, fetched(t, withOptions(server, "plain/", map[string]string{"no_head": "true"})), map[string]string{"x%41": "escaped"})
-	Equal(t, fetched(t, withOptions(server, "plain/x%41", map[string]string{"no_head": "true"})), map[string]string{"x%41": "escaped"})
+	Equal(t, fetched(t, withOptions(server, "plain/", map[string]string{"no_head": "true"})),
+		map[string]string{"x%41": "escaped"})
+	Equal(t, fetched(t, withOptions(server, "plain/x%41", map[string]string{"no_head": "true"})),
+		map[string]string{"x%41": "escaped"})
 	Equal(t, len(server.seen("HEAD /plain/x%41")), 0)
-	Equal(t, fetched(t, withOptions(server, "plain", map[string]string{"no_escape": "true"})), map[string]string{"x%41": "unescaped"})
+	Equal(t, fetched(t, withOptions(server, "plain", map[string]string{"no_escape": "true"})),
+		map[string]string{"x%41": "unescaped"})
 	Equal(t, fetched(t, withOptions(server, "set", map[string]string{})), map[string]string{"deep": "<html></html>"})
-	Equal(t, fetched(t, withOptions(server, "set", map[string]string{"no_slash": "true"})), map[string]string{"deep/b": letters})
+	Equal(t, fetched(t, withOptions(server, "set", map[string]string{"no_slash": "true"})),
+		map[string]string{"deep/b": letters})
 }
 
 func TestHeadersGoOnlyToTheConfiguredHost(t *testing.T) {
 	other := newServer(t, content(digits))
 	other.fail("GET /f", cut(digits, 4))
 	server := newServer(t, answer(302, "", "Location", other.URL+"/f"))
-	Equal(t, fetched(t, withOptions(server, "f", map[string]string{"headers": "X-Key,secret"})), map[string]string{"f": digits})
+	Equal(t, fetched(t, withOptions(server, "f", map[string]string{"headers": "X-Key,secret"})),
+		map[string]string{"f": digits})
 	Equal(t, server.seen("GET /f")[1].header.Get("X-Key"), "secret")
 	Equal(t, other.seen("GET /f")[1].header.Get("X-Key"), "")
 	Equal(t, other.ranges("GET /f"), []string{"", "bytes=4-"})

@@ -192,7 +192,8 @@ func parseListing(page io.Reader) (targets []string, unclosed bool, err error) {
 	tokens := html.NewTokenizer(page)
 	for tokens.Next() != html.ErrorToken {
 		token := tokens.Token()
-		isTag := token.Type == html.StartTagToken || token.Type == html.SelfClosingTagToken || token.Type == html.EndTagToken
+		isTag := token.Type == html.StartTagToken || token.Type == html.SelfClosingTagToken ||
+			token.Type == html.EndTagToken
 		if isTag && token.Data == "html" {
 			unclosed = token.Type == html.StartTagToken
 		}

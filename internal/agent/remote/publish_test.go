@@ -17,7 +17,9 @@ import (
 func publishA(t *testing.T, policy retryPolicy, to agentapi.Remote) error {
 	work := t.TempDir()
 	WriteFiles(t, work, smallSet)
-	return (&copier{job: agentapi.Copy{Remote: to, Path: work, Publish: true, Files: []string{"a"}}, policy: policy}).run(t.Context())
+	return (&copier{
+		job: agentapi.Copy{Remote: to, Path: work, Publish: true, Files: []string{"a"}}, policy: policy,
+	}).run(t.Context())
 }
 
 func TestPublishingWaitsOutOnlyWhatMayPass(t *testing.T) {

@@ -36,7 +36,9 @@ func Check(spec task.Spec) (problems []task.Problem) {
 		r := remotes[field]
 		for _, key := range slices.Sorted(maps.Keys(r.Options)) {
 			if backend, err := fs.Find(r.Type); err == nil && backend.Options.Get(key) == nil {
-				problems = append(problems, task.Problem{Field: derive.OptionField(field, key), Message: unknownOption(backend, key).Error()})
+				problems = append(problems, task.Problem{
+					Field: derive.OptionField(field, key), Message: unknownOption(backend, key).Error(),
+				})
 			}
 		}
 	}
@@ -51,7 +53,8 @@ func unknownOption(backend *fs.RegInfo, key string) error {
 	return fmt.Errorf("rclone's %s backend has no option %.80q%s", backend.Prefix, key, strict.Suggest(key, names))
 }
 
-// asBackend turns a URL into a backend and a path. What follows a bucket's or a file's scheme is taken as it is, not as escaped.
+// asBackend turns a URL into a backend and a path.
+// What follows a bucket's or a file's scheme is taken as it is, not as escaped.
 func asBackend(r agentapi.Remote) agentapi.Remote {
 	switch scheme, rest, _ := strings.Cut(r.URL, "://"); scheme {
 	case "":
@@ -59,7 +62,9 @@ func asBackend(r agentapi.Remote) agentapi.Remote {
 	case "http", "https":
 		return agentapi.Remote{Type: "http", Options: map[string]string{"url": r.URL}}
 	default:
-		return agentapi.Remote{Type: cmp.Or(map[string]string{"gs": "gcs", "file": "local"}[scheme], scheme), Path: rest}
+		return agentapi.Remote{
+			Type: cmp.Or(map[string]string{"gs": "gcs", "file": "local"}[scheme], scheme), Path: rest,
+		}
 	}
 }
 
@@ -81,7 +86,8 @@ func defaults(backend string, given map[string]string) configmap.Simple {
 	case "gcs":
 		options["no_check_bucket"], options["bucket_policy_only"] = "true", "true"
 	}
-	if !gives("access_key_id", "service_account_credentials", "service_account_file", "access_token", "token", "anonymous") {
+	if !gives("access_key_id", "service_account_credentials",
+		"service_account_file", "access_token", "token", "anonymous") {
 		options["env_auth"] = "true"
 	}
 	return options

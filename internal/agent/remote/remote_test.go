@@ -40,13 +40,17 @@ func filesIn(folder string) map[string]string {
 func TestOptionsAndPathsReachABackendUnchanged(t *testing.T) {
 	var path, value string
 	errSeen := errors.New("seen")
-	rclone.Register(&rclone.RegInfo{Name: "spy", Options: rclone.Options{{Name: "key"}}, NewFs: func(_ context.Context, _, root string, m configmap.Mapper) (rclone.Fs, error) {
-		path = encoder.FromStandardPath(encoder.EncodeRaw, root)
-		value, _ = m.Get("key")
-		return nil, errSeen
-	}})
+	rclone.Register(&rclone.RegInfo{Name: "spy", Options: rclone.Options{{Name: "key"}},
+		NewFs: func(_ context.Context, _, root string, m configmap.Mapper) (rclone.Fs, error) {
+			path = encoder.FromStandardPath(encoder.EncodeRaw, root)
+			value, _ = m.Get("key")
+			return nil, errSeen
+		}})
 	Property(t, func(t *rapid.T) {
-		r := agentapi.Remote{Type: "spy", Path: awkward.Draw(t, "bucket") + "/" + awkward.Draw(t, "folder"), Options: map[string]string{"key": awkward.Draw(t, "value")}}
+		r := agentapi.Remote{
+			Type: "spy", Path: awkward.Draw(t, "bucket") + "/" + awkward.Draw(t, "folder"),
+			Options: map[string]string{"key": awkward.Draw(t, "value")},
+		}
 		_, err := open(context.Background(), r)
 		Is(t, err, errSeen)
 		Equal(t, []string{path, value}, []string{r.Path, r.Options["key"]})
@@ -58,7 +62,9 @@ func TestAnyNameSurvivesPublishingAndFetching(t *testing.T) {
 	root := t.TempDir()
 	Property(t, func(t *rapid.T) {
 		dir := Must(os.MkdirTemp(root, ""))
-		file, there := names.Draw(t, "folder")+"/"+names.Draw(t, "file"), agentapi.Remote{URL: "file://" + dir + "/out/" + names.Draw(t, "remote")}
+		file, there := names.Draw(t, "folder")+"/"+names.Draw(t, "file"), agentapi.Remote{
+			URL: "file://" + dir + "/out/" + names.Draw(t, "remote"),
+		}
 		work, back := dir+"/work/"+names.Draw(t, "workdir"), dir+"/back/"+names.Draw(t, "to")
 		WriteFiles(t, work, map[string]string{file: "result", "unlisted-file": "no"})
 		OK(t, run(context.Background(), agentapi.Copy{Remote: there, Path: work, Publish: true, Files: []string{file}}))
@@ -88,8 +94,14 @@ func TestWhereInputsLand(t *testing.T) {
 		{agentapi.Remote{URL: "file://" + source + "/set"}, "data", whole},
 		{agentapi.Remote{URL: server.URL + "/set/"}, "data", whole},
 		{agentapi.Remote{Type: "http", Path: "set", Options: map[string]string{"url": server.URL}}, "data", whole},
-		{agentapi.Remote{Type: "http", Path: "set/a, b.csv", Options: map[string]string{"url": server.URL}}, "data", map[string]string{"data/a, b.csv": "a"}},
-		{agentapi.Remote{Type: "local", Path: source + "/set/a, b.csv"}, "data", map[string]string{"data/a, b.csv": "a"}},
+		{
+			agentapi.Remote{Type: "http", Path: "set/a, b.csv", Options: map[string]string{"url": server.URL}}, "data",
+			map[string]string{"data/a, b.csv": "a"},
+		},
+		{
+			agentapi.Remote{Type: "local", Path: source + "/set/a, b.csv"}, "data",
+			map[string]string{"data/a, b.csv": "a"},
+		},
 		{agentapi.Remote{URL: "file://" + source + "/set/a, b.csv"}, "in/x.csv", map[string]string{"in/x.csv": "a"}},
 		{agentapi.Remote{URL: "file://" + source + "/set/deep/c"}, "c", map[string]string{"c": "c"}},
 		{agentapi.Remote{URL: server.URL + "/set/a,%20b.csv"}, "v1.2/", map[string]string{"v1.2/a, b.csv": "a"}},
@@ -110,7 +122,9 @@ func TestPublishingReplacesWhatChangedAndDeletesNothing(t *testing.T) {
 	WriteFiles(t, there, map[string]string{"a": "old", "b": "other"})
 	modified := Must(os.Stat(work + "/a")).ModTime()
 	OK(t, os.Chtimes(there+"/a", modified, modified))
-	OK(t, run(t.Context(), agentapi.Copy{Remote: agentapi.Remote{URL: "file://" + there}, Path: work, Publish: true, Files: []string{"a"}}))
+	OK(t, run(t.Context(), agentapi.Copy{
+		Remote: agentapi.Remote{URL: "file://" + there}, Path: work, Publish: true, Files: []string{"a"},
+	}))
 	Equal(t, filesIn(there), map[string]string{"a": "new", "b": "other"})
 }
 
@@ -127,15 +141,26 @@ func TestPublishingToS3NeedsOnlyTheRightToPutAndNoMD5InTheETag(t *testing.T) {
 	defer server.Close()
 	work := t.TempDir()
 	WriteFiles(t, work, map[string]string{"a": "1", "deep/b": "2"})
-	there := agentapi.Remote{Type: "s3", Path: "bucket/folder", Options: map[string]string{"endpoint": server.URL, "access_key_id": "k", "secret_access_key": "s"}}
+	there := agentapi.Remote{
+		Type: "s3", Path: "bucket/folder",
+		Options: map[string]string{"endpoint": server.URL, "access_key_id": "k", "secret_access_key": "s"},
+	}
 	OK(t, run(t.Context(), agentapi.Copy{Remote: there, Path: work, Publish: true, Files: []string{"a", "deep/b"}}))
 	body, _ := put.Load("/bucket/folder/deep/b")
 	Equal(t, body, "2")
 }
 
 func TestAnOptionIsCheckedAgainstItsBackend(t *testing.T) {
-	spec := Must(task.Parse([]byte(`{script: x, inputs: [{to: a, from: {type: s3, path: b, options: {regoin: x, endpoint: y}}}]}`)))
-	Equal(t, Check(spec), []task.Problem{{Field: "inputs[0].from.options.regoin", Message: `rclone's s3 backend has no option "regoin"; did you mean "region"?`}})
-	_, err := open(t.Context(), agentapi.Remote{Type: "local", Path: "/", Options: map[string]string{"global.dry_run": "true"}})
+	spec := Must(task.Parse([]byte(
+		`{script: x, inputs: [{to: a, from: {type: s3, path: b, options: {regoin: x, endpoint: y}}}]}`)))
+	Equal(t, Check(spec), []task.Problem{
+		{
+			Field:   "inputs[0].from.options.regoin",
+			Message: `rclone's s3 backend has no option "regoin"; did you mean "region"?`,
+		},
+	})
+	_, err := open(t.Context(), agentapi.Remote{
+		Type: "local", Path: "/", Options: map[string]string{"global.dry_run": "true"},
+	})
 	Contains(t, err.Error(), "has no option")
 }

@@ -97,9 +97,14 @@ func (r *retrier) fail(err error, retryAfter time.Duration) {
 	}
 	switch {
 	case retryAfter > r.policy.longestRetryAfter:
-		r.gaveUp = lastingError{fmt.Errorf("%w, and the server asks to wait %v, which is more than %v", err, retryAfter.Round(time.Second), r.policy.longestRetryAfter)}
+		r.gaveUp = lastingError{
+			fmt.Errorf("%w, and the server asks to wait %v, which is more than %v",
+				err, retryAfter.Round(time.Second), r.policy.longestRetryAfter),
+		}
 	case now.Sub(r.failingSince) >= r.policy.patience:
-		r.gaveUp = lastingError{fmt.Errorf("gave up after %v without progress: %w", now.Sub(r.failingSince).Round(time.Second), err)}
+		r.gaveUp = lastingError{
+			fmt.Errorf("gave up after %v without progress: %w", now.Sub(r.failingSince).Round(time.Second), err),
+		}
 	default:
 		next := now.Add(max(r.pauses.NextBackOff(), retryAfter))
 		if next.After(r.notBefore) {

@@ -21,7 +21,8 @@ type skipHandler struct{ slog.Handler }
 func (skipHandler) Enabled(context.Context, slog.Level) bool { return true }
 
 func (skipHandler) Handle(_ context.Context, record slog.Record) error {
-	if strings.Contains(record.Message, "failed to URL decode") || strings.Contains(record.Message, "Odd name received") {
+	if strings.Contains(record.Message, "failed to URL decode") ||
+		strings.Contains(record.Message, "Odd name received") {
 		select {
 		case skipped <- record.Message:
 		default:

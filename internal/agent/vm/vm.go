@@ -46,7 +46,8 @@ func Run(ctx context.Context, root string, settings boot.Settings, watch Watcher
 	go watch(ctx, notices)
 	shutdown, stop := signal.NotifyContext(ctx, syscall.SIGTERM)
 	defer stop()
-	// SIGTERM tells a VM's agent that the system is going down, for whatever reason. A pod gets it only when it is evicted.
+	// SIGTERM tells a VM's agent that the system is going down, for whatever reason.
+	// A pod gets it only when it is evicted.
 	shutdowns := make(chan time.Duration, 1)
 	onSIGTERM, left := shutdowns, shutdownNotice
 	if settings.Pod {

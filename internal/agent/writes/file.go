@@ -90,7 +90,9 @@ func (f *file) opened(writers []proc.OpenFile, now, closedAt time.Time, watch in
 	f.opening = &opening{closedAt: closedAt, since: now, firstSize: f.size, watch: watch}
 	f.opening.reads = slices.ContainsFunc(writers, func(open proc.OpenFile) bool { return open.Reads })
 	f.opening.byTee = slices.ContainsFunc(writers, func(open proc.OpenFile) bool { return open.Writer.Name == "tee" })
-	f.staysOpen = isLog(f.name) || slices.ContainsFunc(writers, func(open proc.OpenFile) bool { return open.Appends || open.IsStderr })
+	f.staysOpen = isLog(f.name) || slices.ContainsFunc(writers, func(open proc.OpenFile) bool {
+		return open.Appends || open.IsStderr
+	})
 	f.opening.isLog = f.staysOpen
 }
 
@@ -176,7 +178,8 @@ func (f *file) rest() time.Duration {
 	return min(shortestRest+time.Duration(f.size/restBytes)*time.Second, longestRest)
 }
 
-// period is the usual time between the versions of a file that is saved too often to come to rest. For any other it is 0.
+// period is the usual time between the versions of a file that is saved too often to come to rest.
+// For any other it is 0.
 func (f *file) period() time.Duration {
 	if len(f.versions) < 2 {
 		return 0
@@ -190,7 +193,8 @@ func (f *file) period() time.Duration {
 
 var (
 	logName       = regexp.MustCompile(`(?i)^(log|log\.txt|nohup\.out|.*\.log|events\.out\.tfevents.*)$`)
-	temporaryName = regexp.MustCompile(`(?i)(^|[._-])tmp([._-]|$)|^\.?tmp\w{6,8}$|\.(temp|new|part|partial|incomplete)$|(-journal|~)$`)
+	temporaryName = regexp.MustCompile(
+		`(?i)(^|[._-])tmp([._-]|$)|^\.?tmp\w{6,8}$|\.(temp|new|part|partial|incomplete)$|(-journal|~)$`)
 )
 
 func isLog(name string) bool { return logName.MatchString(path.Base(name)) }

@@ -12,7 +12,8 @@ const (
 	lookShare     = 5
 	// A wait wants full quiet until strictUntil of its time has passed, and none from laxFrom.
 	strictUntil, laxFrom = 0.5, 0.85
-	// A save has up to writesInSave files. A script that begins more is always writing, and waiting for it gains nothing.
+	// A save has up to writesInSave files.
+	// A script that begins more is always writing, and waiting for it gains nothing.
 	writesInSave = 8
 )
 
@@ -45,7 +46,8 @@ func (w *Wait) quietWanted(now time.Time) float64 {
 	return min(max((laxFrom-spent)/(laxFrom-strictUntil), 0), 1)
 }
 
-// Judge looks at the workdir, and reports whether the wait is content with it. At is when the script was held, or else now.
+// Judge looks at the workdir, and reports whether the wait is content with it.
+// At is when the script was held, or else now.
 func (w *Wait) Judge(at time.Time) (m Moment, content bool) {
 	m = w.watcher.lookAt(at)
 	w.earlierWrites = cmp.Or(w.earlierWrites, new(m.writes))

@@ -57,7 +57,10 @@ type Watcher struct {
 
 // New returns a watcher of a workdir whose script is about to begin. Close must follow.
 func New(workdir Workdir) *Watcher {
-	w := &Watcher{Workdir: workdir, began: time.Now(), lookedAt: time.Now(), closes: newCloseWatcher(), files: map[string]*file{}, likenesses: map[string]*likeness{}}
+	w := &Watcher{
+		Workdir: workdir, began: time.Now(), lookedAt: time.Now(), closes: newCloseWatcher(), files: map[string]*file{},
+		likenesses: map[string]*likeness{},
+	}
 	w.Follow([]string{"."})
 	return w
 }
@@ -87,7 +90,9 @@ func (w *Watcher) follow(name string) {
 	if w.likenesses[key] == nil {
 		w.likenesses[key] = &likeness{}
 	}
-	w.files[name] = &file{name: name, path: w.Path + "/" + name, wholeSize: w.SavedSize(name), likeness: w.likenesses[key]}
+	w.files[name] = &file{
+		name: name, path: w.Path + "/" + name, wholeSize: w.SavedSize(name), likeness: w.likenesses[key],
+	}
 }
 
 // Checkpointed notes that a checkpoint has just been taken. A file that is open now and at the next stays open.
@@ -188,7 +193,9 @@ func (w *Watcher) forget(f *file) {
 
 // trim forgets the closed files that changed longest ago.
 func (w *Watcher) trim() {
-	closed := slices.DeleteFunc(slices.Collect(maps.Values(w.files)), func(f *file) bool { return f.opening != nil || f.name == "." })
+	closed := slices.DeleteFunc(slices.Collect(maps.Values(w.files)), func(f *file) bool {
+		return f.opening != nil || f.name == "."
+	})
 	slices.SortFunc(closed, func(a, b *file) int { return b.changedAt.Compare(a.changedAt) })
 	for _, f := range closed[min(len(closed), mostFollowed):] {
 		w.forget(f)
@@ -221,7 +228,8 @@ func (w *Watcher) quiet(now time.Time, caught bool) float64 {
 	return min(quiet, phase/(nearlyBest*max(w.best, leastBest)))
 }
 
-// ChangedSince returns the files that were changed since a time, other than logs, temporary files and those that stayed open.
+// ChangedSince returns the files that were changed since a time,
+// other than logs, temporary files and those that stayed open.
 func (w *Watcher) ChangedSince(since time.Time) []string {
 	return w.changedSince(since, func(*file) bool { return true })
 }
@@ -233,7 +241,9 @@ func (w *Watcher) ShrunkSince(since time.Time) []string {
 
 // CutShortSince returns those of ShrunkSince that are empty, or binary and well below their former size.
 func (w *Watcher) CutShortSince(since time.Time) []string {
-	return w.changedSince(since, func(f *file) bool { return f.size < f.sizeBefore()*9/10 && (f.size == 0 || !f.isText()) })
+	return w.changedSince(since, func(f *file) bool {
+		return f.size < f.sizeBefore()*9/10 && (f.size == 0 || !f.isText())
+	})
 }
 
 func (w *Watcher) changedSince(since time.Time, match func(*file) bool) (names []string) {

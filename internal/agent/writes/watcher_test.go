@@ -24,7 +24,9 @@ func newPlay(t *testing.T, interval time.Duration, restored map[string]int64) *p
 	p := &play{t: t, now: time.Now().Add(-24 * time.Hour)}
 	p.Watcher = New(Workdir{
 		Path: t.TempDir(), Interval: interval,
-		OpenFiles: func() []proc.OpenFile { return p.open }, SavedSize: func(name string) int64 { return restored[name] },
+		OpenFiles: func() []proc.OpenFile { return p.open }, SavedSize: func(name string) int64 {
+			return restored[name]
+		},
 	})
 	t.Cleanup(p.Close)
 	delete(p.files, ".") // its time is the real one
@@ -58,24 +60,33 @@ func TestHowLongAnOpenFileCountsAsCaught(t *testing.T) {
 		interval time.Duration
 		want     time.Duration
 	}{
-		"a log by its name":             {proc.OpenFile{Path: "train.log"}, "text", 0, time.Minute, 0},
-		"a file that is appended to":    {proc.OpenFile{Path: "rows", Appends: true}, zeros(9), 0, time.Minute, 0},
-		"standard error":                {proc.OpenFile{Path: "out", IsStderr: true}, "text", 0, time.Minute, 0},
-		"a temporary file":              {proc.OpenFile{Path: "model.pt.tmp"}, zeros(9), 0, time.Minute, 0},
-		"a database":                    {proc.OpenFile{Path: "db", Reads: true}, zeros(9), 0, time.Minute, 5 * time.Second},
-		"text":                          {proc.OpenFile{Path: "out.csv"}, "text", 0, time.Minute, 5 * time.Second},
-		"text that is begun anew":       {proc.OpenFile{Path: "out.csv"}, "text", 900, time.Second, 5 * time.Second},
-		"a model that is still empty":   {proc.OpenFile{Path: "model.pkl"}, "", 900, time.Second, 10 * time.Minute},
-		"a new file, for an interval":   {proc.OpenFile{Path: "model.pt"}, zeros(9), 0, 20 * time.Second, 20 * time.Second},
-		"a new file, for a minute":      {proc.OpenFile{Path: "model.pt"}, zeros(9), 0, time.Hour, time.Minute},
-		"a model, shorter than it was":  {proc.OpenFile{Path: "model.pt"}, zeros(9), 900, time.Second, 10 * time.Minute},
-		"a temperature is no temporary": {proc.OpenFile{Path: "temp.npy"}, zeros(9), 0, 3 * time.Second, 3 * time.Second},
+		"a log by its name":          {proc.OpenFile{Path: "train.log"}, "text", 0, time.Minute, 0},
+		"a file that is appended to": {proc.OpenFile{Path: "rows", Appends: true}, zeros(9), 0, time.Minute, 0},
+		"standard error":             {proc.OpenFile{Path: "out", IsStderr: true}, "text", 0, time.Minute, 0},
+		"a temporary file":           {proc.OpenFile{Path: "model.pt.tmp"}, zeros(9), 0, time.Minute, 0},
+		"a database": {
+			proc.OpenFile{Path: "db", Reads: true}, zeros(9), 0, time.Minute, 5 * time.Second,
+		},
+		"text":                        {proc.OpenFile{Path: "out.csv"}, "text", 0, time.Minute, 5 * time.Second},
+		"text that is begun anew":     {proc.OpenFile{Path: "out.csv"}, "text", 900, time.Second, 5 * time.Second},
+		"a model that is still empty": {proc.OpenFile{Path: "model.pkl"}, "", 900, time.Second, 10 * time.Minute},
+		"a new file, for an interval": {
+			proc.OpenFile{Path: "model.pt"}, zeros(9), 0, 20 * time.Second, 20 * time.Second,
+		},
+		"a new file, for a minute": {proc.OpenFile{Path: "model.pt"}, zeros(9), 0, time.Hour, time.Minute},
+		"a model, shorter than it was": {
+			proc.OpenFile{Path: "model.pt"}, zeros(9), 900, time.Second, 10 * time.Minute,
+		},
+		"a temperature is no temporary": {
+			proc.OpenFile{Path: "temp.npy"}, zeros(9), 0, 3 * time.Second, 3 * time.Second,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			p := newPlay(t, test.interval, map[string]int64{test.open.Path: test.restored})
 			p.open = []proc.OpenFile{test.open}
 			var caughtFor time.Duration
-			for p.write(test.open.Path, test.content); len(p.after(time.Second).Caught) > 0; p.write(test.open.Path, test.content) {
+			for p.write(test.open.Path, test.content); len(p.after(time.Second).Caught) > 0; p.write(test.open.Path,
+				test.content) {
 				caughtFor = p.now.Sub(p.files[test.open.Path].opening.since)
 			}
 			Equal(t, caughtFor, test.want)
@@ -147,7 +158,9 @@ func TestOnlyABinaryOrEmptyFileThatShrankLooksCutShort(t *testing.T) {
 	p := newPlay(t, time.Minute, map[string]int64{"model": 100, "emptied": 100, "todo": 100, "same": 100})
 	began := p.now
 	p.after(time.Second)
-	for name, content := range map[string]string{"model": zeros(50), "emptied": "", "todo": "less to do", "same": zeros(98)} {
+	for name, content := range map[string]string{
+		"model": zeros(50), "emptied": "", "todo": "less to do", "same": zeros(98),
+	} {
 		p.write(name, content)
 	}
 	Equal(t, p.CutShortSince(began), []string{"emptied", "model"})
@@ -187,7 +200,9 @@ func TestSlowTextIsInDoubtUntilItsLikeHasBeenSeenToEnd(t *testing.T) {
 func TestAWaitGivesUpOnAScriptThatIsAlwaysWritingButNotOnOneLongWrite(t *testing.T) {
 	for files, want := range map[int]time.Duration{1: 30 * time.Second, 1000: 7 * time.Second} {
 		p := newPlay(t, time.Minute, nil)
-		wait := &Wait{watcher: p.Watcher, began: p.now, lookedAt: p.now, atMost: 30 * time.Second, forQuiet: 3 * time.Second}
+		wait := &Wait{
+			watcher: p.Watcher, began: p.now, lookedAt: p.now, atMost: 30 * time.Second, forQuiet: 3 * time.Second,
+		}
 		for n, content := 0, false; !content; n++ {
 			name := strconv.Itoa(n % files)
 			p.now, p.open = p.now.Add(100*time.Millisecond), []proc.OpenFile{{Path: name}}

@@ -39,18 +39,25 @@ func functions(dir string) map[string]function.Function {
 			data, err := base64.StdEncoding.DecodeString(text)
 			return string(data), err
 		}),
-		"chomp": stdlib.ChompFunc, "coalesce": stdlib.CoalesceFunc, "concat": stdlib.ConcatFunc, "contains": stdlib.ContainsFunc,
-		"element": stdlib.ElementFunc, "flatten": stdlib.FlattenFunc, "format": stdlib.FormatFunc, "indent": stdlib.IndentFunc,
-		"join": stdlib.JoinFunc, "jsondecode": stdlib.JSONDecodeFunc, "jsonencode": stdlib.JSONEncodeFunc, "keys": stdlib.KeysFunc,
-		"length": stdlib.LengthFunc, "lookup": stdlib.LookupFunc, "lower": stdlib.LowerFunc, "max": stdlib.MaxFunc, "merge": stdlib.MergeFunc,
-		"min": stdlib.MinFunc, "range": stdlib.RangeFunc, "split": stdlib.SplitFunc, "substr": stdlib.SubstrFunc,
-		"trimspace": stdlib.TrimSpaceFunc, "upper": stdlib.UpperFunc, "values": stdlib.ValuesFunc, "try": tryfunc.TryFunc,
+		"chomp": stdlib.ChompFunc, "coalesce": stdlib.CoalesceFunc, "concat": stdlib.ConcatFunc,
+		"contains": stdlib.ContainsFunc,
+		"element":  stdlib.ElementFunc, "flatten": stdlib.FlattenFunc, "format": stdlib.FormatFunc,
+		"indent": stdlib.IndentFunc,
+		"join":   stdlib.JoinFunc, "jsondecode": stdlib.JSONDecodeFunc, "jsonencode": stdlib.JSONEncodeFunc,
+		"keys":   stdlib.KeysFunc,
+		"length": stdlib.LengthFunc, "lookup": stdlib.LookupFunc, "lower": stdlib.LowerFunc, "max": stdlib.MaxFunc,
+		"merge": stdlib.MergeFunc,
+		"min":   stdlib.MinFunc, "range": stdlib.RangeFunc, "split": stdlib.SplitFunc, "substr": stdlib.SubstrFunc,
+		"trimspace": stdlib.TrimSpaceFunc, "upper": stdlib.UpperFunc, "values": stdlib.ValuesFunc,
+		"try":      tryfunc.TryFunc,
 		"tonumber": stdlib.MakeToFunc(cty.Number), "tostring": stdlib.MakeToFunc(cty.String),
-		"toset": stdlib.MakeToFunc(cty.Set(cty.DynamicPseudoType)), "tomap": stdlib.MakeToFunc(cty.Map(cty.DynamicPseudoType)),
+		"toset": stdlib.MakeToFunc(cty.Set(cty.DynamicPseudoType)),
+		"tomap": stdlib.MakeToFunc(cty.Map(cty.DynamicPseudoType)),
 	}
 	inTemplates := maps.Clone(all) // so that no template includes itself
 	all["templatefile"] = function.New(&function.Spec{
-		Params: []function.Parameter{{Type: cty.String}, {Type: cty.DynamicPseudoType}}, Type: function.StaticReturnType(cty.DynamicPseudoType),
+		Params: []function.Parameter{{Type: cty.String}, {Type: cty.DynamicPseudoType}},
+		Type:   function.StaticReturnType(cty.DynamicPseudoType),
 		Impl: func(args []cty.Value, _ cty.Type) (value cty.Value, err error) {
 			text, err := read(args[0].AsString())
 			if err != nil {
@@ -58,7 +65,9 @@ func functions(dir string) map[string]function.Function {
 			}
 			template, problems := hclsyntax.ParseTemplate([]byte(text), args[0].AsString(), hcl.InitialPos)
 			if !problems.HasErrors() {
-				value, problems = template.Value(&hcl.EvalContext{Variables: args[1].AsValueMap(), Functions: inTemplates})
+				value, problems = template.Value(&hcl.EvalContext{
+					Variables: args[1].AsValueMap(), Functions: inTemplates,
+				})
 			}
 			return value, errors.Join(problems.Errs()...)
 		},

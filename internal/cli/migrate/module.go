@@ -45,7 +45,8 @@ type module struct {
 	sensitive map[string]bool
 }
 
-// File converts one file's resources. Given holds values of variables, which go before the folder's tfvars, TF_VAR_ variables and the defaults.
+// File converts one file's resources.
+// Given holds values of variables, which go before the folder's tfvars, TF_VAR_ variables and the defaults.
 func File(path string, given map[string]string) (Result, error) {
 	m := &module{dir: filepath.Dir(path), unknown: map[string]string{}, sensitive: map[string]bool{}}
 	if strings.HasSuffix(path, ".json") {
@@ -59,7 +60,8 @@ func File(path string, given map[string]string) (Result, error) {
 	for _, body := range m.others(path, "*.tf") {
 		blocks = append(blocks, body.Blocks...)
 		if at := slices.IndexFunc(body.Blocks, isTask); at >= 0 {
-			m.note(body.Blocks[at].TypeRange, "this file has iterative_task resources too, which are not converted with another's")
+			m.note(body.Blocks[at].TypeRange,
+				"this file has iterative_task resources too, which are not converted with another's")
 		}
 	}
 	unread, _ := fs.Glob(os.DirFS(m.dir), "*.tf*.json") // the pattern is valid
@@ -79,7 +81,8 @@ func File(path string, given map[string]string) (Result, error) {
 		case isTask(block):
 			m.instances(block)
 		case slices.Contains([]string{"resource", "data", "module", "output"}, block.Type):
-			m.note(block.TypeRange, "%s %s is left out: it is no iterative_task", block.Type, strings.Join(block.Labels, "."))
+			m.note(block.TypeRange, "%s %s is left out: it is no iterative_task",
+				block.Type, strings.Join(block.Labels, "."))
 		}
 	}
 	if !slices.ContainsFunc(own.Blocks, isTask) {

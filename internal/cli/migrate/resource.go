@@ -25,7 +25,8 @@ type resource struct {
 	scope *hcl.EvalContext
 	spec  task.Spec
 	cloud string
-	// given holds the attributes by name, those of storage as storage.NAME, and unread those that have not been asked for.
+	// given holds the attributes by name, those of storage as
+	// storage.NAME, and unread those that have not been asked for.
 	given, unread hclsyntax.Attributes
 	asked         []string
 }
@@ -34,14 +35,16 @@ func (m *module) convert(block *hclsyntax.Block, name string, scope *hcl.EvalCon
 	r := &resource{module: m, name: name, scope: scope, given: maps.Clone(block.Body.Attributes)}
 	for _, inner := range block.Body.Blocks {
 		if inner.Type != "storage" {
-			m.note(inner.TypeRange, "%s: the %s block is left out: the only block that is converted is storage", name, strings.Join(append([]string{inner.Type}, inner.Labels...), " "))
+			m.note(inner.TypeRange, "%s: the %s block is left out: the only block that is converted is storage",
+				name, strings.Join(append([]string{inner.Type}, inner.Labels...), " "))
 			continue
 		}
 		for key, attribute := range inner.Body.Attributes {
 			r.given["storage."+key] = attribute
 		}
 		for _, deeper := range inner.Body.Blocks {
-			m.note(deeper.TypeRange, "%s: the storage.%s block is left out: write it as an attribute", name, deeper.Type)
+			m.note(deeper.TypeRange, "%s: the storage.%s block is left out: write it as an attribute",
+				name, deeper.Type)
 		}
 	}
 	r.unread = maps.Clone(r.given)
@@ -71,7 +74,8 @@ func (r *resource) say(field, format string, args ...any) {
 // read returns an attribute's value. For one that is absent, null or can't be evaluated it returns the zero value.
 func read[T any](r *resource, field string) (result T) {
 	delete(r.unread, field)
-	if r.asked = append(r.asked, field); r.given[field] == nil {
+	r.asked = append(r.asked, field)
+	if r.given[field] == nil {
 		return result
 	}
 	for _, reference := range references(r.given[field].Expr) {
@@ -112,7 +116,9 @@ func (r *resource) texts(field string) map[string]string {
 		key, _ := item.KeyExpr.Value(r.scope) // if it has no value, the whole entry says why
 		var name string
 		_ = into(key, &name)
-		r.given[field+"."+name] = &hclsyntax.Attribute{Expr: &hclsyntax.ObjectConsExpr{Items: []hclsyntax.ObjectConsItem{item}}, NameRange: item.KeyExpr.Range()}
+		r.given[field+"."+name] = &hclsyntax.Attribute{
+			Expr: &hclsyntax.ObjectConsExpr{Items: []hclsyntax.ObjectConsItem{item}}, NameRange: item.KeyExpr.Range(),
+		}
 		add(read[map[string]*string](r, field+"."+name))
 	}
 	return all
@@ -122,7 +128,8 @@ func (r *resource) limits() {
 	s := &r.spec
 	s.Scheduling.Provisioning = task.OnDemand
 	if price := read[*float64](r, "spot"); price != nil && *price >= 0 {
-		if s.Scheduling.Provisioning = task.Spot; *price > 0 {
+		s.Scheduling.Provisioning = task.Spot
+		if *price > 0 {
 			s.Scheduling.MaxPrice = price
 		}
 	}
@@ -164,14 +171,16 @@ func (r *resource) storage() {
 	switch {
 	case container == "":
 	case backend == "" || len(s.Outputs) == 0:
-		r.say("storage.container", " is left out: Stint keeps a task's data in its own bucket, and can publish only outputs, to S3 or Cloud Storage")
+		r.say("storage.container",
+			" is left out: Stint keeps a task's data in its own bucket, and can publish only outputs, to S3 or Cloud Storage")
 	default:
 		s.Publish = &task.Remote{Type: backend, Path: container, Options: r.texts("storage.container_opts")}
 		for _, unknown := range remote.Check(*s) {
 			r.say("storage.container_opts", ": one is left out: %s", unknown.Message)
 			delete(s.Publish.Options, strings.TrimPrefix(unknown.Field, "publish.options."))
 		}
-		r.say("storage.container", " becomes publish: the outputs are copied there, and the rest stays in Stint's own bucket")
+		r.say("storage.container",
+			" becomes publish: the outputs are copied there, and the rest stays in Stint's own bucket")
 	}
 }
 
@@ -213,7 +222,9 @@ func (r *resource) size() {
 	}
 	if match := podSize.FindStringSubmatch(name); match != nil && r.cloud == "k8s" {
 		number := func(text string) int { n, _ := strconv.Atoi(text); return n } // none is 0
-		r.spec.Machine = task.Machine{CPUs: number(match[1]), Memory: task.Size(number(match[2])) * 1e6, GPUs: number(match[4])}
+		r.spec.Machine = task.Machine{
+			CPUs: number(match[1]), Memory: task.Size(number(match[2])) * 1e6, GPUs: number(match[4]),
+		}
 		if match[3] != "nvidia" {
 			r.spec.Machine.GPU = strings.TrimPrefix(strings.TrimPrefix(match[3], "nvidia-"), "tesla-")
 		}
@@ -225,7 +236,8 @@ func (r *resource) size() {
 
 func (r *resource) machine() {
 	s := &r.spec
-	if r.size(); r.cloud != "" && r.cloud != "aws" && r.cloud != "gcp" {
+	r.size()
+	if r.cloud != "" && r.cloud != "aws" && r.cloud != "gcp" {
 		r.say("cloud", " is left out: Stint does not run on %q, so check region, machine and vm_image", r.cloud)
 	} else if r.cloud != "" {
 		r.say("cloud", " is left out: a task names none, so submit it with the --target of a deployment on %s", r.cloud)
@@ -243,7 +255,8 @@ func (r *resource) machine() {
 		s.VMImage = image
 	}
 	identity, scopes, _ := strings.Cut(read[string](r, "permission_set"), ",")
-	if s.Identity = identity[strings.LastIndex(identity, "/")+1:]; scopes != "" {
+	s.Identity = identity[strings.LastIndex(identity, "/")+1:]
+	if scopes != "" {
 		r.say("permission_set", ": %q is left out: the account's own roles say what it may do", scopes)
 	}
 }
@@ -270,7 +283,8 @@ func (r *resource) leftovers() {
 		if field == "depends_on" {
 			r.say(field, " is left out: to have a task wait for another's success, give them ids and use after")
 		} else {
-			r.say(field, " is left out: it is none of the attributes that are converted%s", strict.Suggest(field, r.asked))
+			r.say(field, " is left out: it is none of the attributes that are converted%s",
+				strict.Suggest(field, r.asked))
 		}
 	}
 }

@@ -37,7 +37,8 @@ func (m *module) readVariables(blocks hclsyntax.Blocks, given map[string]string)
 			m.sensitive["var."+name] = marked.RawEquals(cty.True)
 		}
 		value, err := variable(block.Body, cmp.Or(set[name], block.Body.Attributes["default"]), name, text, isGiven)
-		if values[name] = value; err != nil {
+		values[name] = value
+		if err != nil {
 			values[name], m.unknown["var."+name] = cty.DynamicVal, fmt.Sprintf("var.%s: %v", name, err)
 		}
 	}
@@ -50,7 +51,9 @@ func (m *module) readVariables(blocks hclsyntax.Blocks, given map[string]string)
 	return nil
 }
 
-func variable(body *hclsyntax.Body, set *hclsyntax.Attribute, name, text string, isGiven bool) (value cty.Value, err error) {
+func variable(
+	body *hclsyntax.Body, set *hclsyntax.Attribute, name, text string, isGiven bool,
+) (value cty.Value, err error) {
 	wanted, defaults, problems := cty.DynamicPseudoType, (*typeexpr.Defaults)(nil), hcl.Diagnostics(nil)
 	if declared := body.Attributes["type"]; declared != nil {
 		wanted, defaults, problems = typeexpr.TypeConstraintWithDefaults(declared.Expr)
@@ -61,7 +64,8 @@ func variable(body *hclsyntax.Body, set *hclsyntax.Attribute, name, text string,
 		value = cty.StringVal(text)
 	case isGiven:
 		var expression hclsyntax.Expression
-		if expression, problems = hclsyntax.ParseExpression([]byte(text), "--var", hcl.InitialPos); !problems.HasErrors() {
+		expression, problems = hclsyntax.ParseExpression([]byte(text), "--var", hcl.InitialPos)
+		if !problems.HasErrors() {
 			value, problems = expression.Value(nil)
 		}
 	case set == nil:

@@ -95,6 +95,8 @@ func (r *replay) checkpoint(ctx context.Context) (err error) {
 func (r *replay) finish(ctx context.Context, m *machine, stopped port.StopCause) error {
 	ran := r.now - m.leasedAt
 	m.finished, r.done = true, r.done+ran
-	_, err := r.agents.Finish(ctx, m.Owner, agentapi.Finish{Stopped: stopped, ExitCode: new(0), Ran: task.Duration(ran), Saved: r.save(m)})
+	_, err := r.agents.Finish(ctx, m.Owner, agentapi.Finish{
+		Stopped: stopped, ExitCode: new(0), Ran: task.Duration(ran), Saved: r.save(m),
+	})
 	return err
 }

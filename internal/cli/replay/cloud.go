@@ -40,16 +40,22 @@ func (c *cloud) Pools(_ context.Context, needs port.Needs) (pools []port.Pool, _
 		if z.OnDemand < cheapest.OnDemand {
 			cheapest = z
 		}
-		pools = append(pools, port.Pool{Region: region, Zone: z.Name, Type: "m", Provisioning: task.Spot, Price: new(z.price(c.start + c.now))})
+		pools = append(pools, port.Pool{
+			Region: region, Zone: z.Name, Type: "m", Provisioning: task.Spot, Price: new(z.price(c.start + c.now)),
+		})
 	}
 	if needs.Scheduling.Provisioning == task.OnDemand {
-		return []port.Pool{{Region: region, Zone: cheapest.Name, Type: "m", Provisioning: task.OnDemand, Price: &cheapest.OnDemand}}, nil
+		return []port.Pool{
+			{Region: region, Zone: cheapest.Name, Type: "m", Provisioning: task.OnDemand, Price: &cheapest.OnDemand},
+		}, nil
 	}
 	return pools, nil
 }
 
 func (c *cloud) Launch(_ context.Context, launch port.Launch) (port.Machine, error) {
-	zone, at := c.zones[slices.IndexFunc(c.zones, func(z Zone) bool { return z.Name == launch.Pool.Zone })], c.start+c.now
+	zone, at := c.zones[slices.IndexFunc(c.zones, func(z Zone) bool {
+		return z.Name == launch.Pool.Zone
+	})], c.start+c.now
 	if launch.Pool.Provisioning == task.Spot && !zone.up(at) {
 		return port.Machine{}, port.ErrNoCapacity
 	}
@@ -64,7 +70,10 @@ func (c *cloud) Launch(_ context.Context, launch port.Launch) (port.Machine, err
 }
 
 func (m *machine) seen() port.Machine {
-	seen := port.Machine{Ref: port.Ref{Owner: m.Owner, Pool: m.Pool, ID: m.Owner.Name()}, State: port.Alive, LaunchedAt: epoch.Add(m.from)}
+	seen := port.Machine{
+		Ref: port.Ref{Owner: m.Owner, Pool: m.Pool, ID: m.Owner.Name()}, State: port.Alive,
+		LaunchedAt: epoch.Add(m.from),
+	}
 	if m.gone {
 		seen.State, seen.EndedAt, seen.Preempted = port.Ended, epoch.Add(m.to), m.takenAtTo
 	}

@@ -54,7 +54,8 @@ type stretch struct {
 }
 
 func (t Timeline) stretches(row Row) (all []stretch) {
-	for at, end := t.Job.Start, t.Job.Start+t.Span(); !row.OnDemand && at < min(end, row.zone.span()); at = row.zone.nextChange(at) {
+	for at, end := t.Job.Start, t.Job.Start+t.Span(); !row.OnDemand &&
+		at < min(end, row.zone.span()); at = row.zone.nextChange(at) {
 		if row.zone.up(at) {
 			all = append(all, stretch{at - t.Job.Start, min(row.zone.nextChange(at), end) - t.Job.Start, Capacity})
 		}
@@ -102,9 +103,12 @@ func (t Timeline) SVG(caption string) string {
 	for i, row := range rows {
 		y := top + rowHeight*i
 		text(left-8, y+14, "end", row.Name)
-		colours := map[Mark]string{Capacity: capacity, Booting: booting, Running: map[bool]string{false: spot, true: onDemand}[row.OnDemand]}
+		colours := map[Mark]string{
+			Capacity: capacity, Booting: booting, Running: map[bool]string{false: spot, true: onDemand}[row.OnDemand],
+		}
 		for _, s := range t.stretches(row) {
-			add(`<rect x="%.2f" y="%d" width="%.2f" height="%d" fill="%s"/>`, x(s.from), y, x(s.to)-x(s.from), rowHeight-4, colours[s.mark])
+			add(`<rect x="%.2f" y="%d" width="%.2f" height="%d" fill="%s"/>`,
+				x(s.from), y, x(s.to)-x(s.from), rowHeight-4, colours[s.mark])
 		}
 	}
 	add(`<path d="M%.1f %dV%d" stroke="#222" stroke-dasharray="4 3"/>`, x(t.Job.Deadline), top-6, bottom)
@@ -113,7 +117,9 @@ func (t Timeline) SVG(caption string) string {
 		at := t.Span() * quarter / 4
 		text(x(at), bottom+16, "middle", task.Duration(at.Round(time.Second)).String())
 	}
-	for i, entry := range [][2]string{{capacity, "spot capacity"}, {booting, "booting"}, {spot, "running on spot"}, {onDemand, "running on demand"}} {
+	for i, entry := range [][2]string{
+		{capacity, "spot capacity"}, {booting, "booting"}, {spot, "running on spot"}, {onDemand, "running on demand"},
+	} {
 		add(`<rect x="%d" y="%d" width="12" height="12" fill="%s"/>`, left+160*i, bottom+32, entry[0])
 		text(float64(left+160*i+18), bottom+43, "start", entry[1])
 	}

@@ -83,7 +83,8 @@ type timer struct {
 func (r *replay) Send(_ context.Context, body []byte, delay time.Duration) error {
 	at := r.now + delay
 	before := sort.Search(len(r.timers), func(i int) bool { return r.timers[i].at > at })
-	if before == 0 || !bytes.Equal(r.timers[before-1].body, body) { // the engine sends some twice, for queues that lose them
+	if before == 0 || !bytes.Equal(r.timers[before-1].body, body) {
+		// the engine sends some twice, for queues that lose them
 		r.timers = slices.Insert(r.timers, before, timer{at, body})
 	}
 	return nil
@@ -99,7 +100,8 @@ func (noFiles) Open(context.Context, string) (io.ReadCloser, error) { return nil
 func (noFiles) List(context.Context, string) ([]string, error)      { return nil, nil }
 func (noFiles) Delete(context.Context, []string) error              { return nil }
 
-// timing is the clouds', for machines that hand over at once, never fall silent, and boot in just the time that is allowed.
+// timing is the clouds', for machines that hand over at once,
+// never fall silent, and boot in just the time that is allowed.
 func (j Job) timing() port.Timing {
 	t := port.CloudTiming()
 	t.Boot, t.Handover, t.Retry = j.Boot+time.Millisecond, 100*time.Millisecond, 25*time.Second
@@ -112,18 +114,22 @@ func Run(ctx context.Context, zones []Zone, job Job) (Result, error) {
 	r := &replay{Job: job, cloud: cloud{zones: zones, start: job.Start}}
 	r.engine = orchestrator.New(port.Deployment{
 		Store: memory.NewStore(), Signals: r, Compute: &r.cloud, Bucket: noFiles{},
-		ProbeGateway: func(context.Context) error { return nil }, Timing: job.timing(), Now: r.time, Log: slog.New(slog.DiscardHandler),
+		ProbeGateway: func(context.Context) error { return nil }, Timing: job.timing(), Now: r.time,
+		Log: slog.New(slog.DiscardHandler),
 	})
 	r.agents = r.engine.Agents()
 	status, _, err := r.engine.Users().Submit(ctx, userapi.Submission{Spec: task.Spec{
-		ID: "replay", Script: "work", Estimate: task.Duration(job.Work), Deadline: task.Deadline{After: task.Duration(job.Deadline)},
+		ID: "replay", Script: "work", Estimate: task.Duration(job.Work),
+		Deadline:  task.Deadline{After: task.Duration(job.Deadline)},
 		BudgetUSD: job.BudgetUSD, Scheduling: task.Scheduling{Provisioning: job.Provisioning},
 	}})
 	// Only a task that may not have on-demand can take longer than this.
 	for limit := 3*max(job.Deadline, job.Work) + job.Boot + time.Hour; err == nil && r.now < limit; {
-		if err = errors.Join(r.settle(ctx), ctx.Err()); len(r.live) == 0 {
+		err = errors.Join(r.settle(ctx), ctx.Err())
+		if len(r.live) == 0 {
 			var readErr error
-			if status, readErr = r.engine.Users().Status(ctx, status.ID); readErr != nil || status.State.Final() {
+			status, readErr = r.engine.Users().Status(ctx, status.ID)
+			if readErr != nil || status.State.Final() {
 				err = errors.Join(err, readErr)
 				break
 			}
@@ -165,7 +171,8 @@ func (r *replay) next() time.Duration {
 		next = r.timers[0].at
 	}
 	for _, m := range r.live {
-		if next = min(next, m.to); !m.booted {
+		next = min(next, m.to)
+		if !m.booted {
 			next = min(next, m.from+r.Boot)
 		}
 	}
@@ -185,12 +192,14 @@ func (r *replay) result(status task.Status) Result {
 	for _, m := range r.all {
 		to := min(m.to, r.now)
 		a := Attempt{m.Pool.Zone, m.Pool.Provisioning, m.from.Seconds(), to.Seconds(), m.takenAtTo && m.gone, 0}
-		if to = max(to, m.from+leastBilled); a.Provisioning == task.Spot {
+		to = max(to, m.from+leastBilled)
+		if a.Provisioning == task.Spot {
 			a.CostUSD = m.zone.bill(r.start+m.from, r.start+to)
 		} else {
 			a.CostUSD = m.zone.OnDemand * (to - m.from).Hours()
 		}
-		if result.Attempts, result.CostUSD = append(result.Attempts, a), result.CostUSD+a.CostUSD; a.Preempted {
+		result.Attempts, result.CostUSD = append(result.Attempts, a), result.CostUSD+a.CostUSD
+		if a.Preempted {
 			result.Preemptions++
 		}
 	}

@@ -37,7 +37,8 @@ func (s shape) generate(seed uint64, span time.Duration) (zones []Zone) {
 		z := Zone{Name: fmt.Sprint("z", i), Gap: gap, OnDemand: s.onDemand}
 		base := math.Pow(s.spread, random.Float64())
 		for up := random.IntN(2) == 0; len(z.Up) < ticks; up = !up {
-			length := max(int(map[bool]float64{true: s.up, false: s.down}[up]*math.Exp(1.4*random.NormFloat64()-1)*12), 1)
+			length := max(int(map[bool]float64{true: s.up, false: s.down}[up]*math.Exp(1.4*random.NormFloat64()-1)*12),
+				1)
 			z.Up = append(z.Up, slices.Repeat([]bool{up}, length)...)
 			z.Prices = append(z.Prices, slices.Repeat([]float64{base * (1 + s.drift*random.Float64())}, length)...)
 		}
@@ -53,7 +54,8 @@ func run(zones []Zone, job Job) Result {
 	return Must(Run(context.Background(), zones, job))
 }
 
-// workBy counts the work of the attempts up to a time, once where they overlap. It fails at capacity that was not there.
+// workBy counts the work of the attempts up to a time, once where they overlap.
+// It fails at capacity that was not there.
 func workBy(t T, zones []Zone, job Job, r Result, limit time.Duration) (worked time.Duration) {
 	var until time.Duration
 	for _, a := range r.Attempts {
@@ -64,7 +66,8 @@ func workBy(t T, zones []Zone, job Job, r Result, limit time.Duration) (worked t
 				t.Fatalf("%+v has capacity that was gone at %s", a, at)
 			}
 		}
-		if from, to = max(from+job.Boot, until), min(to, limit); to > from {
+		from, to = max(from+job.Boot, until), min(to, limit)
+		if to > from {
 			worked, until = worked+to-from, to
 		}
 	}
@@ -78,9 +81,11 @@ func anyCase(t *rapid.T) ([]Zone, Job) {
 	job := Job{Work: time.Second + minutes("work", 10, 240, 720), Boot: minutes("boot", 0, 3, 40)}
 	job.Deadline = job.Work + job.Boot + minutes("slack", 0, 5, 60, 600)
 	s := shape{
-		zones: rapid.IntRange(1, 6).Draw(t, "zones"), onDemand: rapid.SampledFrom([]float64{0.8, 1.5, 3, 8}).Draw(t, "on-demand"),
-		up: rapid.SampledFrom([]float64{0.1, 0.7, 5}).Draw(t, "up"), down: rapid.SampledFrom([]float64{0.1, 1, 20}).Draw(t, "down"),
-		spread: rapid.SampledFrom([]float64{1, 4, 20}).Draw(t, "spread"),
+		zones:    rapid.IntRange(1, 6).Draw(t, "zones"),
+		onDemand: rapid.SampledFrom([]float64{0.8, 1.5, 3, 8}).Draw(t, "on-demand"),
+		up:       rapid.SampledFrom([]float64{0.1, 0.7, 5}).Draw(t, "up"),
+		down:     rapid.SampledFrom([]float64{0.1, 1, 20}).Draw(t, "down"),
+		spread:   rapid.SampledFrom([]float64{1, 4, 20}).Draw(t, "spread"),
 	}
 	return s.generate(rapid.Uint64().Draw(t, "seed"), 4*job.Deadline+2*time.Hour), job
 }
@@ -100,9 +105,12 @@ func TestNeverOverBudget(t *testing.T) {
 	Property(t, func(t *rapid.T) {
 		zones, job := anyCase(t)
 		job.BudgetUSD = rapid.Float64Range(0.01, 3).Draw(t, "budget") * (job.Work + job.Boot + 5*time.Minute).Hours()
-		job.Provisioning = rapid.SampledFrom([]task.Provisioning{task.Auto, task.Auto, task.Spot, task.OnDemand}).Draw(t, "provisioning")
+		job.Provisioning = rapid.SampledFrom([]task.Provisioning{
+			task.Auto, task.Auto, task.Spot, task.OnDemand,
+		}).Draw(t, "provisioning")
 		r := run(zones, job)
-		if ends[r.Reason]++; r.CostUSD > job.BudgetUSD || r.State == task.StateFailed && r.Reason != task.ReasonBudget {
+		ends[r.Reason]++
+		if r.CostUSD > job.BudgetUSD || r.State == task.StateFailed && r.Reason != task.ReasonBudget {
 			t.Fatalf("%+v: %+v", job, r)
 		}
 	})
@@ -209,8 +217,11 @@ func overFloor(s shape, seeds uint64, job Job) (policy, onDemand float64) {
 }
 
 func TestGeneratedMarketsCostNearTheirFloor(t *testing.T) {
-	for name, most := range map[string]float64{"unequal prices": 1.25, "many that flap": 1.5, "scarce": 1.25, "one zone": 1.2} {
-		policy, onDemand := overFloor(shapes[name], 4, Job{Work: 24 * time.Hour, Deadline: 30 * time.Hour, Boot: 6 * time.Minute})
+	for name, most := range map[string]float64{
+		"unequal prices": 1.25, "many that flap": 1.5, "scarce": 1.25, "one zone": 1.2,
+	} {
+		policy, onDemand := overFloor(shapes[name], 4,
+			Job{Work: 24 * time.Hour, Deadline: 30 * time.Hour, Boot: 6 * time.Minute})
 		if policy > most || policy > 0.8*onDemand {
 			t.Errorf("%s: %.2f times the floor, where on-demand is %.2f", name, policy, onDemand)
 		}
@@ -237,14 +248,17 @@ func TestAMalformedTraceIsRefusedWithItsFileAndCause(t *testing.T) {
 	const prices = `"spot_price": 1, "on_demand_price": 3`
 	for text, want := range map[string]string{
 		``: "not JSON", `[1]`: `"/" is of the wrong kind`, `{"data": [1]}`: "gap_seconds must be",
-		`{"metadata": {"gap_seconds": 60, ` + prices + `}, "data": []}`:                    "data is missing or empty",
-		`{"metadata": {"gap_seconds": 60, ` + prices + `}, "data": [1, "x"]}`:              `"/data/1" is of the wrong kind`,
-		`{"metadata": {"gap_seconds": 60, ` + prices + `}, "data": [1, null]}`:             "data[1] must be",
-		`{"metadata": {"gap_seconds": 60, ` + prices + `}, "data": [-1]}`:                  "data[0] must be",
-		`{"metadata": {"gap_seconds": 60, ` + prices + `}, "data": [1, 1], "prices": [1]}`: "prices has 1 ticks, and data 2",
-		`{"metadata": {"gap_seconds": 60, ` + prices + `}, "data": [1], "prices": [-1]}`:   "prices[0] must be a price above zero",
-		`{"metadata": {"gap_seconds": 60, "on_demand_price": 3}, "data": [1]}`:             "give --spot-price",
-		`{"metadata": {"gap_seconds": 60, "spot_price": 1}, "data": [1]}`:                  "give --on-demand-price",
+		`{"metadata": {"gap_seconds": 60, ` + prices + `}, "data": []}`: "data is missing or empty",
+		`{"metadata": {"gap_seconds": 60, ` + prices +
+			`}, "data": [1, "x"]}`: `"/data/1" is of the wrong kind`,
+		`{"metadata": {"gap_seconds": 60, ` + prices + `}, "data": [1, null]}`: "data[1] must be",
+		`{"metadata": {"gap_seconds": 60, ` + prices + `}, "data": [-1]}`:      "data[0] must be",
+		`{"metadata": {"gap_seconds": 60, ` + prices +
+			`}, "data": [1, 1], "prices": [1]}`: "prices has 1 ticks, and data 2",
+		`{"metadata": {"gap_seconds": 60, ` + prices +
+			`}, "data": [1], "prices": [-1]}`: "prices[0] must be a price above zero",
+		`{"metadata": {"gap_seconds": 60, "on_demand_price": 3}, "data": [1]}`: "give --spot-price",
+		`{"metadata": {"gap_seconds": 60, "spot_price": 1}, "data": [1]}`:      "give --on-demand-price",
 	} {
 		dir := t.TempDir()
 		WriteFiles(t, dir, map[string]string{"a.json": text})
@@ -257,7 +271,9 @@ func TestAPublicTraceTakesItsPricesFromFlags(t *testing.T) {
 	const public = "\ufeff{\"metadata\": {\"gap_seconds\": 600, \"start_time\": \"x\"},\r\n\"data\": [8, 0, 1.0]}\r\n"
 	dir := t.TempDir()
 	WriteFiles(t, dir, map[string]string{"us-west-2a_v100_1.json": public, "._us-west-2a.json": "", "NOTICE": ""})
-	Equal(t, Must(Load(dir, Prices{1, 3})), []Zone{{"us-west-2a", 10 * time.Minute, []bool{true, false, true}, []float64{1}, 3}})
+	Equal(t, Must(Load(dir, Prices{1, 3})), []Zone{
+		{"us-west-2a", 10 * time.Minute, []bool{true, false, true}, []float64{1}, 3},
+	})
 	WriteFiles(t, dir, map[string]string{"us-west-2a_k80.json": public})
 	_, err := Load(dir, Prices{1, 3})
 	Contains(t, fmt.Sprint(err), "is for the zone us-west-2a too")

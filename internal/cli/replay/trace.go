@@ -70,7 +70,8 @@ func Load(dir string, prices Prices) ([]Zone, error) {
 		return f.IsDir() || strings.HasPrefix(f.Name(), ".") || !strings.EqualFold(filepath.Ext(f.Name()), ".json")
 	})
 	if len(files) == 0 || len(files) > maxZones {
-		return nil, fmt.Errorf("%s has %d trace files, called ZONE.json; it needs from 1 to %d", dir, len(files), maxZones)
+		return nil, fmt.Errorf("%s has %d trace files, called ZONE.json; it needs from 1 to %d",
+			dir, len(files), maxZones)
 	}
 	var zones []Zone
 	for _, file := range files {
@@ -113,7 +114,9 @@ func loadZone(path string, given Prices) (z Zone, err error) {
 		err = json.Unmarshal(data, &f)
 	}
 	if wrong, ok := errors.AsType[*json.SemanticError](err); ok {
-		return z, fmt.Errorf("%q is of the wrong kind; a trace is {\"metadata\": {\"gap_seconds\": N}, \"data\": [N, ...]}", "/"+strings.TrimPrefix(string(wrong.JSONPointer), "/"))
+		return z, fmt.Errorf(
+			"%q is of the wrong kind; a trace is {\"metadata\": {\"gap_seconds\": N}, \"data\": [N, ...]}",
+			"/"+strings.TrimPrefix(string(wrong.JSONPointer), "/"))
 	} else if err != nil {
 		return z, fmt.Errorf("it is not JSON: %w", err)
 	}
@@ -149,7 +152,8 @@ func (f traceFile) prices(given Prices) (spot []float64, onDemand float64, err e
 		return nil, 0, fmt.Errorf("prices has %d ticks, and data %d", len(f.Prices), len(f.Data))
 	case len(f.Prices) > 0:
 		spot = f.Prices
-		if tick := slices.IndexFunc(spot, func(price float64) bool { return price <= 0 || price > maxPrice }); tick >= 0 {
+		if tick := slices.IndexFunc(spot,
+			func(price float64) bool { return price <= 0 || price > maxPrice }); tick >= 0 {
 			check(fmt.Sprintf("prices[%d]", tick), spot[tick])
 		}
 	case f.Metadata.Spot != nil:
@@ -158,7 +162,8 @@ func (f traceFile) prices(given Prices) (spot []float64, onDemand float64, err e
 	default:
 		err = errors.New("it has neither metadata.spot_price nor prices; give --spot-price")
 	}
-	if onDemand = given.OnDemand; onDemand == 0 && f.Metadata.OnDemand == nil {
+	onDemand = given.OnDemand
+	if onDemand == 0 && f.Metadata.OnDemand == nil {
 		return nil, 0, errors.Join(err, errors.New("it has no metadata.on_demand_price; give --on-demand-price"))
 	} else if onDemand == 0 {
 		onDemand = *f.Metadata.OnDemand

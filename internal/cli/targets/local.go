@@ -13,9 +13,11 @@ import (
 // HardwareFields returns those of a task that a local machine can't apply.
 func HardwareFields(s task.Spec) []string {
 	return givenFields(map[string]bool{
-		"machine": !reflect.ValueOf(s.Machine).IsZero(), "vm_image": s.VMImage != "", "container": s.Container != "", "disk": s.Disk != 0,
+		"machine": !reflect.ValueOf(s.Machine).IsZero(), "vm_image": s.VMImage != "", "container": s.Container != "",
+		"disk":       s.Disk != 0,
 		"kubernetes": s.Kubernetes != nil,
-		"identity":   s.Identity != "", "scheduling": s.Scheduling.OnHostMaintenance == "migrate" || s.Scheduling.AutomaticRestart != nil && *s.Scheduling.AutomaticRestart,
+		"identity":   s.Identity != "", "scheduling": s.Scheduling.OnHostMaintenance == "migrate" ||
+			s.Scheduling.AutomaticRestart != nil && *s.Scheduling.AutomaticRestart,
 	})
 }
 
@@ -30,13 +32,14 @@ func CheckLocal(s task.Spec, advice string) error {
 	mayHaveGPU := func(machine string) bool { return !slices.Contains([]string{"s", "m", "l", "xl"}, machine) }
 	m := s.Machine
 	cloudOnly := givenFields(map[string]bool{
-		"machine (a GPU or a cloud's type)": m.GPU != "" || m.GPUs > 0 || m.GPUMemory > 0 || slices.ContainsFunc(m.Types, mayHaveGPU),
-		"vm_image":                          s.VMImage != "",
-		"container":                         s.Container != "",
-		"identity":                          s.Identity != "",
-		"kubernetes":                        s.Kubernetes != nil,
-		"region":                            slices.ContainsFunc(s.Region, elsewhere),
-		"zone":                              slices.ContainsFunc(s.Zone, elsewhere),
+		"machine (a GPU or a cloud's type)": m.GPU != "" || m.GPUs > 0 || m.GPUMemory > 0 ||
+			slices.ContainsFunc(m.Types, mayHaveGPU),
+		"vm_image":   s.VMImage != "",
+		"container":  s.Container != "",
+		"identity":   s.Identity != "",
+		"kubernetes": s.Kubernetes != nil,
+		"region":     slices.ContainsFunc(s.Region, elsewhere),
+		"zone":       slices.ContainsFunc(s.Zone, elsewhere),
 	})
 	if len(cloudOnly) == 0 {
 		return nil

@@ -48,7 +48,8 @@ func (t Target) awsRegion() string { return cmp.Or(t.AWSRegion, awsauth.Region(t
 // Signer returns nil for a URL that is no known cloud's.
 func (t Target) Signer() (func(*http.Request) error, error) {
 	if region := t.awsRegion(); region != "" {
-		settings, err := awsconfig.LoadDefaultConfig(context.Background(), awsconfig.WithDefaultRegion(region), awsconfig.WithSharedConfigProfile(t.AWSProfile))
+		settings, err := awsconfig.LoadDefaultConfig(context.Background(), awsconfig.WithDefaultRegion(region),
+			awsconfig.WithSharedConfigProfile(t.AWSProfile))
 		if err != nil {
 			return nil, fmt.Errorf("AWS credentials: %w", err)
 		}
@@ -81,7 +82,8 @@ func Named(name string) (Target, error) {
 }
 
 func unknown(all map[string]Target, name string) error {
-	return fmt.Errorf("unknown target %q (see 'stint target ls')%s", name, strict.Suggest(name, append([]string{Local}, slices.Sorted(maps.Keys(all))...)))
+	return fmt.Errorf("unknown target %q (see 'stint target ls')%s",
+		name, strict.Suggest(name, append([]string{Local}, slices.Sorted(maps.Keys(all))...)))
 }
 
 // All returns those that were added, by name.

@@ -45,7 +45,8 @@ func (s Style) Event(kind task.EventType, text string) string {
 	switch kind {
 	case task.EventSucceeded:
 		return s.paint(lipgloss.Green, text)
-	case task.EventFailed, task.EventRejected, task.EventLost, task.EventCheckpointFailed, task.EventCheckpointDamaged, task.EventDeadlineUnreachable:
+	case task.EventFailed, task.EventRejected, task.EventLost, task.EventCheckpointFailed, task.EventCheckpointDamaged,
+		task.EventDeadlineUnreachable:
 		return s.paint(lipgloss.Red, text)
 	case task.EventPreempted, task.EventWaiting, task.EventSuspect, task.EventLaunchRefused, task.EventBudgetWarning,
 		task.EventWarning, task.EventRolledBack, task.EventCheckpointSlowed:

@@ -29,7 +29,8 @@ func Listen(address string) (net.Listener, error) {
 		host = "127.0.0.1"
 	}
 	if !isLoopback(host) {
-		return nil, fmt.Errorf("%s is not a loopback address: the dashboard acts with your credentials, so reach it from elsewhere through an SSH tunnel", host)
+		return nil, fmt.Errorf(
+			"%s is not a loopback address: the dashboard acts with your credentials, so reach it from elsewhere through an SSH tunnel", host)
 	}
 	return net.Listen("tcp", net.JoinHostPort(host, port))
 }
@@ -44,9 +45,12 @@ func Handler(target string, api wire.Endpoint) http.Handler {
 	static, _ := fs.Sub(embedded, "static") // it is embedded
 	mux := http.NewServeMux()
 	mux.Handle("GET /", http.FileServerFS(static))
-	mux.HandleFunc("GET /target", func(w http.ResponseWriter, _ *http.Request) { wire.WriteJSON(w, http.StatusOK, target) })
+	mux.HandleFunc("GET /target", func(w http.ResponseWriter, _ *http.Request) {
+		wire.WriteJSON(w, http.StatusOK, target)
+	})
 	for _, route := range []string{
-		"GET /v1/tasks", "GET /v1/tasks/{id}", "GET /v1/tasks/{id}/events", "GET /v1/tasks/{id}/logs", "GET /v1/tasks/{id}/members",
+		"GET /v1/tasks", "GET /v1/tasks/{id}", "GET /v1/tasks/{id}/events",
+		"GET /v1/tasks/{id}/logs", "GET /v1/tasks/{id}/members",
 		"GET /v1/quotas", "POST /v1/tasks/{id}/cancel",
 	} {
 		mux.Handle(route, forward(api))
@@ -64,7 +68,9 @@ func forward(api wire.Endpoint) http.HandlerFunc {
 			wire.Fail(w, err)
 			return
 		}
-		for _, name := range []string{"Content-Type", userapi.CursorHeader, userapi.ProgressHeader, userapi.SkippedHeader} {
+		for _, name := range []string{
+			"Content-Type", userapi.CursorHeader, userapi.ProgressHeader, userapi.SkippedHeader,
+		} {
 			w.Header()[name] = header[name]
 		}
 		_, _ = w.Write(body) // a page that was closed asks no more
@@ -75,7 +81,8 @@ func forward(api wire.Endpoint) http.HandlerFunc {
 // a foreign Origin or Sec-Fetch-Site is a page that calls here. Only a link to the front page may come from elsewhere.
 func guard(next http.Handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Content-Security-Policy", "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'")
+		w.Header().Set("Content-Security-Policy",
+			"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'")
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-store")
 		host, _, err := net.SplitHostPort(r.Host)
@@ -86,7 +93,8 @@ func guard(next http.Handler) http.HandlerFunc {
 		switch {
 		case !isLoopback(host):
 			wire.Fail(w, wire.Errorf(wire.CodeDenied, "the dashboard answers only as localhost"))
-		case origin != "" && origin != "http://"+r.Host, (site == "cross-site" || site == "same-site") && r.URL.Path != "/":
+		case origin != "" && origin != "http://"+r.Host,
+			(site == "cross-site" || site == "same-site") && r.URL.Path != "/":
 			wire.Fail(w, wire.Errorf(wire.CodeDenied, "the dashboard answers only its own pages"))
 		default:
 			next.ServeHTTP(w, r)

@@ -16,7 +16,10 @@ func TestOnlyItsOwnPagesReachTheTargetAndWithTheCallersCredentials(t *testing.T)
 		reached = append(reached, r.Method+" "+r.URL.Path+" "+r.Header.Get("Authorization")+r.Header.Get("Cookie"))
 	}))
 	defer target.Close()
-	handler := Handler("cloud", wire.Signed(target.URL, func(r *http.Request) error { r.Header.Set("Authorization", "mine"); return nil }))
+	handler := Handler("cloud", wire.Signed(target.URL, func(r *http.Request) error {
+		r.Header.Set("Authorization", "mine")
+		return nil
+	}))
 	for _, c := range []struct {
 		request, header string
 		status          int
@@ -38,7 +41,8 @@ func TestOnlyItsOwnPagesReachTheTargetAndWithTheCallersCredentials(t *testing.T)
 		if name, value, ok := strings.Cut(c.header, ": "); ok {
 			request.Header.Set(name, value)
 		}
-		if handler.ServeHTTP(answer, request); answer.Code != c.status {
+		handler.ServeHTTP(answer, request)
+		if answer.Code != c.status {
 			t.Errorf("%s with %q: %d", c.request, c.header, answer.Code)
 		}
 		Contains(t, answer.Header().Get("Content-Security-Policy"), "default-src 'none'", "frame-ancestors 'none'")

@@ -17,7 +17,8 @@ import (
 // Bucket tests buckets that open returns empty, whose grants work with http.DefaultClient.
 func Bucket(t *testing.T, open func(*testing.T) port.Bucket) {
 	for name, test := range map[string]func(*testing.T, port.Bucket){
-		"objects are written once": writeOnce, "listing and deleting": listAndDelete, "grants": grants, "grants are narrow": narrowGrants,
+		"objects are written once": writeOnce, "listing and deleting": listAndDelete, "grants": grants,
+		"grants are narrow": narrowGrants,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, open(t)) })
 	}
@@ -68,7 +69,8 @@ func use(t *testing.T, g port.Grant, method, body, span string) (int, string) {
 }
 
 func grants(t *testing.T, b port.Bucket) {
-	get, put := Must(b.Grant(t.Context(), http.MethodGet, time.Hour, "a/1"))[0], Must(b.Grant(t.Context(), http.MethodPut, time.Hour, "a/1"))[0]
+	get, put := Must(b.Grant(t.Context(), http.MethodGet, time.Hour, "a/1"))[0],
+		Must(b.Grant(t.Context(), http.MethodPut, time.Hour, "a/1"))[0]
 	if left := time.Until(put.Expires); left > time.Hour || left < 30*time.Minute {
 		t.Errorf("a grant for an hour expires in %v", left)
 	}
@@ -104,7 +106,10 @@ func narrowGrants(t *testing.T, b port.Bucket) {
 	for name, try := range map[string]struct {
 		grant  port.Grant
 		method string
-	}{"another key": {other, http.MethodGet}, "another method": {get, http.MethodPut}, "deleting": {get, http.MethodDelete}} {
+	}{
+		"another key": {other, http.MethodGet}, "another method": {get, http.MethodPut},
+		"deleting": {get, http.MethodDelete},
+	} {
 		if status, _ := use(t, try.grant, try.method, "", ""); status != http.StatusForbidden {
 			t.Errorf("%s: status %d", name, status)
 		}

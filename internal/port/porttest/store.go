@@ -64,7 +64,9 @@ func atomicCommits(t *testing.T, s port.Store) {
 		{write("new", 0, "x"), write("taken", 0, "x")},
 		{write("taken", 7, "x"), write("new", 0, "x")},
 	} {
-		Is(t, s.Commit(t.Context(), port.Commit{Writes: writes, Events: []port.Event{{Stream: "s", Seq: 1, Data: []byte("x")}}}), port.ErrConflict)
+		Is(t, s.Commit(t.Context(), port.Commit{
+			Writes: writes, Events: []port.Event{{Stream: "s", Seq: 1, Data: []byte("x")}},
+		}), port.ErrConflict)
 		_, err := s.Get(t.Context(), write("new", 0, "").Key)
 		Is(t, err, port.ErrNotFound)
 		Equal(t, len(Must(s.Events(t.Context(), "s", 0, 10))), 0)
@@ -84,7 +86,8 @@ func racingWriters(t *testing.T, s port.Store) {
 				next := Must(strconv.Atoi(string(record.Data))) + 1
 				record.Data = []byte(strconv.Itoa(next))
 				err := s.Commit(t.Context(), port.Commit{
-					Writes: []port.Write{{Record: record}}, Events: []port.Event{{Stream: "s", Seq: next, Data: record.Data}},
+					Writes: []port.Write{{Record: record}},
+					Events: []port.Event{{Stream: "s", Seq: next, Data: record.Data}},
 				})
 				if err == nil {
 					done++
@@ -101,7 +104,9 @@ func racingWriters(t *testing.T, s port.Store) {
 }
 
 func limits(t *testing.T, s port.Store) {
-	largest := port.Commit{Writes: []port.Write{write("big", 0, string(bytes.Repeat([]byte("x"), port.MaxRecordBytes)))}}
+	largest := port.Commit{
+		Writes: []port.Write{write("big", 0, string(bytes.Repeat([]byte("x"), port.MaxRecordBytes)))},
+	}
 	for seq := 1; seq < port.MaxCommitItems; seq++ {
 		largest.Events = append(largest.Events, port.Event{Stream: "s", Seq: seq, Data: []byte("x")})
 	}
@@ -142,7 +147,8 @@ func listing(t *testing.T, s port.Store) {
 	}
 	stranger := listed(8, 0, "even")
 	stranger.Key.Kind = "other"
-	OK(t, commit(t, s, stranger, write("unlisted", 0, "x"), listed(2, 1, "odd"), port.Write{Record: listed(5, 1, "").Record, Delete: true}))
+	OK(t, commit(t, s, stranger, write("unlisted", 0, "x"), listed(2, 1, "odd"),
+		port.Write{Record: listed(5, 1, "").Record, Delete: true}))
 	pages := func(group string) (ids string) {
 		for l := (port.Listing{Kind: "thing", Group: group, Limit: 2}); ; ids += "|" {
 			page := Must(s.List(t.Context(), l))
@@ -167,8 +173,10 @@ func due(t *testing.T, s port.Store) {
 		w.Due = start.Add(after)
 		return w
 	}
-	OK(t, commit(t, s, dueAt("d", 0, 0), dueAt("b", 0, time.Second), dueAt("a", 0, time.Second), dueAt("c", 0, time.Second),
-		dueAt("late", 0, time.Second+time.Millisecond), dueAt("moved", 0, 0), dueAt("cleared", 0, 0), write("never", 0, "x")))
+	OK(t, commit(t, s, dueAt("d", 0, 0), dueAt("b", 0, time.Second), dueAt("a", 0, time.Second),
+		dueAt("c", 0, time.Second),
+		dueAt("late", 0, time.Second+time.Millisecond), dueAt("moved", 0, 0), dueAt("cleared", 0, 0),
+		write("never", 0, "x")))
 	OK(t, commit(t, s, dueAt("moved", 1, time.Hour), write("cleared", 1, "x")))
 	var ids string
 	for after, page := (port.DueKey{}), make([]port.DueKey, 2); len(page) == 2; ids += "|" {

@@ -85,7 +85,8 @@ type Assignment struct {
 	Grace           *task.Duration `json:"grace,omitempty"`
 	NoHold          bool           `json:"no_hold,omitempty"`
 	OnNotice        task.OnNotice  `json:"on_notice,omitempty"`
-	// ManifestFormat is the newest that the task's readers know, or 0 for the first. With PlainLast the last checkpoint is in the first all the same.
+	// ManifestFormat is the newest that the task's readers know, or 0 for the first.
+	// With PlainLast the last checkpoint is in the first all the same.
 	ManifestFormat int  `json:"manifest_format,omitempty"`
 	PlainLast      bool `json:"plain_last,omitempty"`
 	// Checkpoints are those to restore from, newest first. Caught names files that were half written in the first.
@@ -148,7 +149,8 @@ type Heartbeat struct {
 	// machine sleeps. ScriptEnded is true once the agent only saves what is left.
 	Ran         task.Duration `json:"ran,omitempty"`
 	ScriptEnded bool          `json:"script_ended,omitempty"`
-	// Unstopped is true if the script ended before the agent had any order to stop it, so that what is saved is its result.
+	// Unstopped is true if the script ended before the agent had
+	// any order to stop it, so that what is saved is its result.
 	Unstopped bool `json:"unstopped,omitempty"`
 	// Failure describes the last checkpoint, if it failed.
 	Failure *SaveFailure `json:"failure,omitempty"`
@@ -212,7 +214,8 @@ type Finish struct {
 	// Stopped is set if the script was stopped. Its exit code then means nothing.
 	Stopped  port.StopCause `json:"stopped,omitempty"`
 	ExitCode *int           `json:"exit_code,omitempty"`
-	// Shutdown is true if the script was stopped as preempted because the machine shut down, and the cloud has given no notice.
+	// Shutdown is true if the script was stopped as preempted because
+	// the machine shut down, and the cloud has given no notice.
 	Shutdown bool `json:"shutdown,omitempty"`
 	// Failure is set if something other than the script's exit code fails the task.
 	Failure task.Reason   `json:"failure,omitempty"`

@@ -59,7 +59,8 @@ type Submission struct {
 	// Files and Bytes are the size of the workdir.
 	Files int
 	Bytes int64
-	// Resume, unless empty, is the finished task whose checkpoint is the workdir: the one numbered Checkpoint, or else its last.
+	// Resume, unless empty, is the finished task whose checkpoint is
+	// the workdir: the one numbered Checkpoint, or else its last.
 	Resume     string
 	Checkpoint *int
 	// SearchPath, unless empty, is the script's PATH if the spec sets none. It is no part of

@@ -22,7 +22,8 @@ func (r Retry) Do(ctx context.Context, call func() error) error {
 	}
 	var last error
 	_, err := backoff.Retry(ctx, func() (struct{}, error) {
-		if last = call(); Is(last, CodeUnavailable) {
+		last = call()
+		if Is(last, CodeUnavailable) {
 			return struct{}{}, last
 		}
 		return struct{}{}, nil

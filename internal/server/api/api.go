@@ -99,8 +99,10 @@ func withBody[Request, Answer any](call func(context.Context, string, Request) (
 func (a api) submit(w http.ResponseWriter, r *http.Request) {
 	q := query{Request: r}
 	s := userapi.Submission{
-		Upload: q.text("upload"), SharedUpload: q.text("shared_upload"), Workdir: q.text("manifest"), Files: q.number("files"), Bytes: q.size("bytes"),
-		Resume: q.text("resume"), Checkpoint: q.optionalNumber("checkpoint"), SearchPath: q.text("search_path"), ManifestFormat: q.number("manifest_format"),
+		Upload: q.text("upload"), SharedUpload: q.text("shared_upload"), Workdir: q.text("manifest"),
+		Files: q.number("files"), Bytes: q.size("bytes"),
+		Resume: q.text("resume"), Checkpoint: q.optionalNumber("checkpoint"), SearchPath: q.text("search_path"),
+		ManifestFormat: q.number("manifest_format"),
 	}
 	if !q.ok(w) {
 		return
@@ -144,7 +146,10 @@ func (a api) admit(ctx context.Context, spec task.Spec) (struct{}, error) {
 func (a api) list(w http.ResponseWriter, r *http.Request) {
 	q := query{Request: r}
 	state := task.State(q.text("state"))
-	asked := userapi.TaskQuery{State: state, Search: q.text("search"), NoMembers: q.flag("no_members"), Cursor: q.text("cursor"), Limit: q.limit()}
+	asked := userapi.TaskQuery{
+		State: state, Search: q.text("search"), NoMembers: q.flag("no_members"), Cursor: q.text("cursor"),
+		Limit: q.limit(),
+	}
 	if state != "" && !slices.Contains(task.States(), state) {
 		q.err = wire.Errorf(wire.CodeInvalid, "state: %.40q is not one of %v", state, task.States())
 	}
@@ -190,7 +195,9 @@ func (a api) quotas(w http.ResponseWriter, r *http.Request) {
 
 func (a api) logs(w http.ResponseWriter, r *http.Request) {
 	q := query{Request: r}
-	logs := userapi.LogQuery{Attempt: q.number("attempt"), Cursor: q.text("cursor"), Follow: q.flag("follow"), Tail: q.flag("tail")}
+	logs := userapi.LogQuery{
+		Attempt: q.number("attempt"), Cursor: q.text("cursor"), Follow: q.flag("follow"), Tail: q.flag("tail"),
+	}
 	if !q.ok(w) {
 		return
 	}

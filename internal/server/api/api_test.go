@@ -50,13 +50,23 @@ func TestEveryRouteAndFieldIsDocumented(t *testing.T) {
 	engine, _ := launched(t)
 	Equal(t, routes, slices.Sorted(maps.Keys(api{engine.Users()}.routes())))
 
-	event := task.Event{Reason: "r", Zone: "z", Machine: "m", MachineID: "i", Provisioning: "p", Flavor: "f", ExitCode: new(0), Checkpoint: new(0), Bytes: 1, Repeats: 1}
-	status := task.Status{Quota: "q", Members: map[task.State]int{"queued": 1}, MemberOf: "a", ArrayIndex: new(0), Fetching: &task.Fetching{}, Warnings: []string{"w"}}
+	event := task.Event{
+		Reason: "r", Zone: "z", Machine: "m", MachineID: "i", Provisioning: "p", Flavor: "f", ExitCode: new(0),
+		Checkpoint: new(0), Bytes: 1, Repeats: 1,
+	}
+	status := task.Status{
+		Quota: "q", Members: map[task.State]int{"queued": 1}, MemberOf: "a", ArrayIndex: new(0),
+		Fetching: &task.Fetching{}, Warnings: []string{"w"},
+	}
 	kept := task.CheckpointInfo{Caught: []string{"c"}}
-	for name, sample := range map[string][]byte{"Status": Must(json.Marshal(status)), "Event": Must(json.Marshal(event)), "Checkpoint": Must(json.Marshal(kept))} {
+	for name, sample := range map[string][]byte{
+		"Status": Must(json.Marshal(status)), "Event": Must(json.Marshal(event)),
+		"Checkpoint": Must(json.Marshal(kept)),
+	} {
 		var fields map[string]json.RawMessage
 		OK(t, json.Unmarshal(sample, &fields))
-		Equal(t, slices.Sorted(maps.Keys(doc.Components.Schemas[name].Value.Properties)), slices.Sorted(maps.Keys(fields)))
+		Equal(t, slices.Sorted(maps.Keys(doc.Components.Schemas[name].Value.Properties)),
+			slices.Sorted(maps.Keys(fields)))
 	}
 }
 
@@ -110,7 +120,10 @@ func TestAnswersAreAsDocumented(t *testing.T) {
 		{"GET /v1/tasks/a/files", "", 200, `"members":3`},
 		{"GET /v1/tasks/a/checkpoints", "", 409, "such as a-0"},
 		{"POST " + upload + "0", `{"shared": true}`, 200, `"shared":true,"manifest_format":2`},
-		{"POST /v1/tasks?shared_upload=0123456789abcdef0&files=2&bytes=5000000000&manifest=" + strings.Repeat("0", 64), `{"id": "s", "script": "x"}`, 201, `"id":"s"`},
+		{
+			"POST /v1/tasks?shared_upload=0123456789abcdef0&files=2&bytes=5000000000&manifest=" +
+				strings.Repeat("0", 64), `{"id": "s", "script": "x"}`, 201, `"id":"s"`,
+		},
 		{"GET /v1/tasks/s/checkpoints", "", 200, `"kind":"upload","clean":true,"files":2,"bytes":5000000000`},
 		{"POST /v1/tasks/a-1/cancel", "", 409, "only the array"},
 		{"GET /v1/tasks/a-3", "", 404, "not_found"},
@@ -138,13 +151,16 @@ func TestAnswersAreAsDocumented(t *testing.T) {
 // ports, no request may end in a server's error, nor leave the task unreadable.
 func FuzzRequests(f *testing.F) {
 	routes := []string{
-		agentapi.HeartbeatPath, agentapi.CommitPath, agentapi.FinishPath, agentapi.GrantsPath, agentapi.HelloPath, agentapi.StartPath,
+		agentapi.HeartbeatPath, agentapi.CommitPath, agentapi.FinishPath, agentapi.GrantsPath, agentapi.HelloPath,
+		agentapi.StartPath,
 		"/v1/tasks", "/v1/tasks/t/preempt", "/v1/tasks/t/grants", "/v1/uploads/0123456789abcdef",
 	}
 	saved := `{"save": 1, "sha256": "` + strings.Repeat("0", 64) + `", "files": -1, "uploaded": -1}`
 	for route, body := range []string{
-		`{"taken_in": "1m", "failure": {"save": 1, "message": "m"}}`, saved, `{"exit_code": 0, "ran": "1s", "saved": ` + saved + `}`,
-		`{"method": "GET", "keys": ["k"]}`, `{"boot": "b"}`, `{"restored": "k"}`, `{"script": "x"}`, `{"attempt": -1}`, `{}`, `{"secrets": {"K": "v"}}`,
+		`{"taken_in": "1m", "failure": {"save": 1, "message": "m"}}`,
+		saved, `{"exit_code": 0, "ran": "1s", "saved": ` + saved + `}`,
+		`{"method": "GET", "keys": ["k"]}`, `{"boot": "b"}`, `{"restored": "k"}`, `{"script": "x"}`, `{"attempt": -1}`,
+		`{}`, `{"secrets": {"K": "v"}}`,
 	} {
 		f.Add(uint8(route), []byte(body))
 	}
@@ -159,7 +175,8 @@ func FuzzRequests(f *testing.F) {
 		request := httptest.NewRequest(http.MethodPost, routes[int(route)%len(routes)], bytes.NewReader(body))
 		request.Header.Set("Authorization", "Bearer "+vm.Boot.Token)
 		answer := httptest.NewRecorder()
-		if mux.ServeHTTP(answer, request); answer.Code >= http.StatusInternalServerError {
+		mux.ServeHTTP(answer, request)
+		if answer.Code >= http.StatusInternalServerError {
 			t.Fatalf("%d %s", answer.Code, answer.Body)
 		}
 		Must(engine.Users().Cancel(t.Context(), "t"))
@@ -182,5 +199,8 @@ func TestAReaderChangesNothing(t *testing.T) {
 		}
 	}
 	slices.Sort(allowed)
-	Equal(t, allowed, []string{"GET ", "GET /t", "GET /t/checkpoints", "GET /t/events", "GET /t/files", "GET /t/logs", "GET /t/members", "GET /t/spec", "GET /v1/quotas", "POST /t/grants"})
+	Equal(t, allowed, []string{
+		"GET ", "GET /t", "GET /t/checkpoints", "GET /t/events", "GET /t/files", "GET /t/logs", "GET /t/members",
+		"GET /t/spec", "GET /v1/quotas", "POST /t/grants",
+	})
 }

@@ -45,15 +45,18 @@ func TestAnAgentOfFormat1IsStillServed(t *testing.T) {
 	users, handler := engine.Users(), Handler(engine.Agents(), fakes.Ports().Key)
 	Must(users.OpenUpload(t.Context(), "0123456789abcdef", userapi.NewUpload{Secrets: map[string]string{"K": "v"}}))
 	_, _, err := users.Submit(t.Context(), userapi.Submission{
-		Upload: "0123456789abcdef", Workdir: strings.Repeat("a", 64), SearchPath: "/bin", Spec: Must(task.Parse([]byte(`{id: t, script: echo hi,
+		Upload: "0123456789abcdef", Workdir: strings.Repeat("a", 64), SearchPath: "/bin",
+		Spec: Must(task.Parse([]byte(`{id: t, script: echo hi,
 			startup_script: true, env: {A: 1}, secrets: {K: "env:K"}, exclude: ["*.tmp"], outputs: [out], checkpoint: {grace: 10s}}`))),
 	})
 	OK(t, err)
 
-	script := strings.ReplaceAll(string(Must(os.ReadFile("testdata/format1/agent.txt"))), "UID", fakes.Cloud.VMs[0].Owner.UID)
+	script := strings.ReplaceAll(string(Must(os.ReadFile("testdata/format1/agent.txt"))), "UID",
+		fakes.Cloud.VMs[0].Owner.UID)
 	for lines := strings.Split(strings.TrimSpace(script), "\n"); len(lines) > 0; lines = lines[2:] {
 		call := strings.SplitN(lines[0], " ", 3)
-		request, answer := httptest.NewRequest(http.MethodPost, "/agent/v1/"+call[0], strings.NewReader(call[2])), httptest.NewRecorder()
+		request, answer := httptest.NewRequest(http.MethodPost, "/agent/v1/"+call[0],
+			strings.NewReader(call[2])), httptest.NewRecorder()
 		request.Header.Set("Authorization", "Bearer "+fakes.Cloud.VMs[Must(strconv.Atoi(call[1]))-1].Boot.Token)
 		handler.ServeHTTP(answer, request)
 		status, want, _ := strings.Cut(lines[1], " ")
@@ -61,5 +64,6 @@ func TestAnAgentOfFormat1IsStillServed(t *testing.T) {
 		Covers(t, answer.Body.String(), want)
 	}
 	Contains(t, string(Must(json.Marshal(Must(users.Events(t.Context(), "t", 0, 100))))),
-		"2 files, 10 B uploaded; a warning", "a failure", "some damage", "another failure", `"message":"a message","reason":"disk_full"`)
+		"2 files, 10 B uploaded; a warning",
+		"a failure", "some damage", "another failure", `"message":"a message","reason":"disk_full"`)
 }

@@ -24,9 +24,10 @@ func Handler(agents agentapi.Agents, key []byte) http.Handler {
 	mux.Handle("POST "+agentapi.SourcesPath, route(key, agents.Sources))
 	mux.Handle("POST "+agentapi.CommitPath, route(key, agents.Commit))
 	mux.Handle("POST "+agentapi.FinishPath, route(key, agents.Finish))
-	mux.Handle("POST "+agentapi.HealthPath, route(key, func(ctx context.Context, _ port.Owner, _ struct{}) (struct{}, error) {
-		return struct{}{}, agents.Health(ctx)
-	}))
+	mux.Handle("POST "+agentapi.HealthPath,
+		route(key, func(ctx context.Context, _ port.Owner, _ struct{}) (struct{}, error) {
+			return struct{}{}, agents.Health(ctx)
+		}))
 	return mux
 }
 
@@ -67,7 +68,9 @@ func WithPrograms(agents agentapi.Agents, key []byte, programs port.Bucket) http
 	return mux
 }
 
-func route[Request, Answer any](key []byte, call func(context.Context, port.Owner, Request) (Answer, error)) http.HandlerFunc {
+func route[Request, Answer any](
+	key []byte, call func(context.Context, port.Owner, Request) (Answer, error),
+) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		owner, err := bearer(key, r)
 		if err != nil {

@@ -114,7 +114,8 @@ func (h *Host) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if _, err := h.Engine(r.Context()); err != nil {
 		// Only the log gets the cause, since anyone may call the gateway.
 		h.Ports.Log.Error("the function can't open", "error", err)
-		wire.Fail(w, wire.Errorf(wire.CodeUnavailable, "the %s function can't read the deployment's key; its log says why", h.Role))
+		wire.Fail(w, wire.Errorf(wire.CodeUnavailable,
+			"the %s function can't read the deployment's key; its log says why", h.Role))
 		return
 	}
 	h.routes.ServeHTTP(w, r)

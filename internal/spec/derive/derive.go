@@ -1,4 +1,5 @@
-// Package derive works out what follows from a spec: its secrets and remotes, the tasks that it waits for, and its members.
+// Package derive works out what follows from a spec: its secrets
+// and remotes, the tasks that it waits for, and its members.
 package derive
 
 import (

@@ -34,7 +34,8 @@ func Mend(body []byte) []byte {
 func Command(body []byte, path string) []string {
 	line, _, _ := bytes.Cut(body, []byte("\n"))
 	rest, ok := strings.CutPrefix(string(line), "#!")
-	if rest = strings.TrimSpace(rest); !ok || rest == "" {
+	rest = strings.TrimSpace(rest)
+	if !ok || rest == "" {
 		return []string{"bash", "-e", path}
 	}
 	if at := strings.IndexAny(rest, " \t"); at >= 0 {

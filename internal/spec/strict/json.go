@@ -52,7 +52,9 @@ func (r *jsonReader) next() (json.Token, *Problem) {
 	r.counted = at
 	switch {
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
-		return nil, &Problem{Line: r.line, Message: "invalid JSON: it ends too early; is a closing quote or bracket missing?"}
+		return nil, &Problem{
+			Line: r.line, Message: "invalid JSON: it ends too early; is a closing quote or bracket missing?",
+		}
 	case err != nil:
 		return nil, &Problem{Line: r.line, Message: "invalid JSON: " + err.Error() + r.hint()}
 	case at-r.start > r.maxBytes:
@@ -125,7 +127,8 @@ func (r *jsonReader) object(n *Node, depth int) *Problem {
 		}
 		m := member{line: r.line}
 		m.key, _ = token.(string) // the decoder allows nothing else here
-		if m.value, p = r.value(depth + 1); p != nil {
+		m.value, p = r.value(depth + 1)
+		if p != nil {
 			return p
 		}
 		n.members = append(n.members, m)

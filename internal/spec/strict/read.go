@@ -64,7 +64,8 @@ type member struct {
 
 // Text returns the bytes as UTF-8, going by their byte order mark if they have one.
 func Text(data []byte) ([]byte, error) {
-	out, _, err := transform.Bytes(unicode.BOMOverride(encoding.Nop.NewDecoder()), bytes.TrimPrefix(data, []byte("\uFEFF")))
+	out, _, err := transform.Bytes(unicode.BOMOverride(encoding.Nop.NewDecoder()),
+		bytes.TrimPrefix(data, []byte("\uFEFF")))
 	return out, err
 }
 
@@ -79,7 +80,9 @@ func Read(data []byte, maxBytes int) ([]*Node, *Problem) {
 		return nil, &Problem{Message: err.Error()}
 	}
 	if at := firstNonText(data); at >= 0 {
-		return nil, &Problem{Line: 1 + bytes.Count(data[:at], []byte("\n")), Message: "this is not UTF-8 text; save the file as UTF-8"}
+		return nil, &Problem{
+			Line: 1 + bytes.Count(data[:at], []byte("\n")), Message: "this is not UTF-8 text; save the file as UTF-8",
+		}
 	}
 	if looksLikeJSON.Match(data) {
 		return readJSON(data, maxBytes)

@@ -50,7 +50,8 @@ func checkYAMLSize(data []byte, maxBytes int) *Problem {
 		case len(trimmed) > 0 && trimmed[0] != '#':
 			begun = true
 		}
-		if size += len(line); size > maxBytes {
+		size += len(line)
+		if size > maxBytes {
 			return tooLarge(number, maxBytes)
 		}
 	}

@@ -45,9 +45,13 @@ type Writes struct{ Open, Mapped map[uint64]bool }
 var ErrNoRoom = errors.New("there is no room on the disk for a copy of what has changed")
 
 // NewCapture begins a save. The arguments are those of Save, and spoolFolder takes what is set aside.
-func NewCapture(ctx context.Context, objects Objects, prefix string, folder Folder, parent *Manifest, spoolFolder string) *Capture {
+func NewCapture(
+	ctx context.Context, objects Objects, prefix string, folder Folder, parent *Manifest, spoolFolder string,
+) *Capture {
 	ctx, cancel := context.WithCancel(ctx)
-	c := &Capture{saver: newSaver(ctx, objects, prefix, folder, parent), cancel: cancel, spool: spool{folder: spoolFolder}}
+	c := &Capture{
+		saver: newSaver(ctx, objects, prefix, folder, parent), cancel: cancel, spool: spool{folder: spoolFolder},
+	}
 	c.uploaded = make(map[stamp][]*chunk, len(c.parent.entries))
 	for i := range c.parent.entries {
 		c.remember(&c.parent.entries[i])
@@ -201,7 +205,8 @@ func (c *Capture) Finish() (snapshot *Snapshot, unheld []string, err error) {
 
 func (c *Capture) uploadAside() (err error) {
 	for _, file := range c.aside {
-		if file.chunks, err = c.chunks(c.packer.failed, file.content, file.content.Size(), func() error { return nil }); err != nil {
+		if file.chunks, err = c.chunks(c.packer.failed, file.content, file.content.Size(),
+			func() error { return nil }); err != nil {
 			return err
 		}
 	}

@@ -30,7 +30,9 @@ func (s *series) finish(c *Capture) (snapshot *Snapshot, unheld []string) {
 func noWrites() Writes { return Writes{} }
 
 func TestACaptureIsTheFolderAsItWasSetAside(t *testing.T) {
-	s := newSeries(t, map[string]string{"steady/big": noise(1, 3*chunkSize), "model": noise(2, 2*chunkSize), "old": "x", "empty": ""})
+	s := newSeries(t, map[string]string{
+		"steady/big": noise(1, 3*chunkSize), "model": noise(2, 2*chunkSize), "old": "x", "empty": "",
+	})
 	c := s.capture()
 	Equal(t, Must(c.CopyAhead(noWrites, time.Now().Add(time.Hour))), Backlog{})
 	WriteFiles(t, s.Path, map[string]string{"model": noise(3, 2*chunkSize), "new": "y"})
@@ -142,12 +144,16 @@ func TestALargeFilesChunksAreSplitOverPages(t *testing.T) {
 
 func TestLinksAreFollowedAsTheKernelDoes(t *testing.T) {
 	s := newSeries(t, map[string]string{"store/a/b/x": "", "store/a/y": "", "store/unwanted": "", "out/plain": ""})
-	for link, target := range map[string]string{"deep": "store/a/b", "out/up": "../deep/../y", "out/through": "../deep/x", "out/away": "../../x", "out/self": "self"} {
+	for link, target := range map[string]string{
+		"deep": "store/a/b", "out/up": "../deep/../y", "out/through": "../deep/x", "out/away": "../../x",
+		"out/self": "self",
+	} {
 		OK(t, os.Symlink(target, s.at(link)))
 	}
 	s.Filter = NewFilter([]string{"store", "deep"}, []string{"out"})
 	outputs, _ := s.save().Manifest.Select([]string{"out"})
-	Equal(t, paths(outputs), "deep out out/away out/plain out/self out/through out/up store store/a store/a/b store/a/b/x store/a/y")
+	Equal(t, paths(outputs),
+		"deep out out/away out/plain out/self out/through out/up store store/a store/a/b store/a/b/x store/a/y")
 	Equal(t, outputs.BrokenLinks(), []Link{{"out/away", "../../x"}, {"out/self", "self"}})
 	Equal(t, outputs.Files(), []string{"deep/x", "out/plain", "out/through", "out/up", "store/a/b/x", "store/a/y"})
 }

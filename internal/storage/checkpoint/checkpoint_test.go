@@ -82,7 +82,8 @@ func picture(dir string) (lines []string) {
 		} else if !info.IsDir() {
 			content = Must(os.Readlink(path))
 		}
-		lines = append(lines, fmt.Sprintf("%q %v %d %s", path[len(dir):], info.Mode(), info.ModTime().UnixNano(), content))
+		lines = append(lines,
+			fmt.Sprintf("%q %v %d %s", path[len(dir):], info.Mode(), info.ModTime().UnixNano(), content))
 		return nil
 	}))
 	return lines
@@ -109,8 +110,10 @@ func TestEverythingSurvives(t *testing.T) {
 		"words": strings.Repeat("compress me ", 300000),
 	})
 	for _, err := range []error{
-		os.Mkdir(s.at("hollow"), 0o750), os.Chmod(s.at("run"), 0o755), os.Chmod(s.at("locked/file"), 0o400), os.Chmod(s.at("locked"), 0o555),
-		os.Symlink("a b", s.at("link")), os.Symlink("/nowhere", s.at("dangling")), os.Chtimes(s.at("run"), time.Time{}, time.Unix(-5, 7)),
+		os.Mkdir(s.at("hollow"), 0o750), os.Chmod(s.at("run"), 0o755), os.Chmod(s.at("locked/file"), 0o400),
+		os.Chmod(s.at("locked"), 0o555),
+		os.Symlink("a b", s.at("link")), os.Symlink("/nowhere", s.at("dangling")),
+		os.Chtimes(s.at("run"), time.Time{}, time.Unix(-5, 7)),
 	} {
 		OK(t, err)
 	}
@@ -128,7 +131,8 @@ func TestAnySeriesOfChangesIsRestored(t *testing.T) {
 		for range rapid.IntRange(1, 4).Draw(r, "saves") {
 			for range rapid.IntRange(0, 4).Draw(r, "changes") {
 				name := rapid.SampledFrom([]string{"a", "b", "a/x", "a/y", "a/x/z"}).Draw(r, "name")
-				content := noise(rapid.ByteMax(2).Draw(r, "seed"), rapid.SampledFrom([]int{0, 9, 9, chunkSize + 1}).Draw(r, "size"))
+				content := noise(rapid.ByteMax(2).Draw(r, "seed"),
+					rapid.SampledFrom([]int{0, 9, 9, chunkSize + 1}).Draw(r, "size"))
 				// Some of these fail, as when a folder is in the way, and that is one more case.
 				_ = rapid.SampledFrom([]func() error{
 					func() error { return os.WriteFile(s.at(name), []byte(content), 0o644) },
@@ -194,7 +198,8 @@ func TestAFileThatChangesIsReadAgainOrKeepsItsLastVersion(t *testing.T) {
 	s.save()
 	rewrites, seed := 0, byte(1)
 	rewrite := func(int64, int64) {
-		if rewrites--; rewrites >= 0 {
+		rewrites--
+		if rewrites >= 0 {
 			seed++
 			WriteFiles(t, s.Path, map[string]string{"f": noise(seed, 3*chunkSize+int(seed))})
 		}
@@ -213,7 +218,9 @@ func TestAFileThatOnlyGrowsIsSavedAsFarAsItGoes(t *testing.T) {
 	head := noise(1, 2*chunkSize+5)
 	for _, atRest := range []bool{false, true} {
 		s := newSeries(t, map[string]string{"log": head})
-		s.AtRest, s.Progress = atRest, func(int64, int64) { overwrite(t, s.at("log"), "row", Must(os.Stat(s.at("log"))).Size()) }
+		s.AtRest, s.Progress = atRest, func(int64, int64) {
+			overwrite(t, s.at("log"), "row", Must(os.Stat(s.at("log"))).Size())
+		}
 		if !atRest {
 			Equal(t, len(s.save().Skipped), 1) // it may yet be a model, half written
 		}
@@ -232,8 +239,12 @@ func TestAFileThatOnlyGrowsIsSavedAsFarAsItGoes(t *testing.T) {
 }
 
 func TestOutputsBringWhatTheirLinksLeadTo(t *testing.T) {
-	s := newSeries(t, map[string]string{"runs/1/model": "one", "runs/1/log": "", "runs/2/model": "two", "runs/3/model": ""})
-	for link, target := range map[string]string{"first": "runs/1", "runs/best": s.at("runs/2"), "loop": "loop", "away": "../x"} {
+	s := newSeries(t, map[string]string{
+		"runs/1/model": "one", "runs/1/log": "", "runs/2/model": "two", "runs/3/model": "",
+	})
+	for link, target := range map[string]string{
+		"first": "runs/1", "runs/best": s.at("runs/2"), "loop": "loop", "away": "../x",
+	} {
 		OK(t, os.Symlink(target, s.at(link)))
 	}
 	s.Filter = NewFilter([]string{"runs"}, []string{"first/model", "runs/b*"})
@@ -265,12 +276,15 @@ func TestAFolderThatIsRotatedOutIsNotSavedHollow(t *testing.T) {
 			OK(t, os.RemoveAll(s.at(fmt.Sprint("ck-", step))))
 			step++
 			for i := range files {
-				WriteFiles(t, s.Path, map[string]string{"a": fmt.Sprint(step), fmt.Sprint("ck-", step, "/", i): "weights"})
+				WriteFiles(t, s.Path, map[string]string{
+					"a": fmt.Sprint(step), fmt.Sprint("ck-", step, "/", i): "weights",
+				})
 			}
 		}
 		s.Progress(0, 0)
 		snapshot := s.save()
-		if got := paths(snapshot.Manifest); !regexp.MustCompile(want).MatchString(got) || len(snapshot.Skipped) != files-1 {
+		if got := paths(snapshot.Manifest); !regexp.MustCompile(want).MatchString(got) ||
+			len(snapshot.Skipped) != files-1 {
 			t.Errorf("with %d files: saved %q, skipped %v", files, got, snapshot.Skipped)
 		}
 	}
@@ -282,7 +296,8 @@ func TestAFileThatIsDeletedAndWrittenAnewKeepsItsLastVersion(t *testing.T) {
 	WriteFiles(t, s.Path, map[string]string{"a": "2", "model": "stale", "z": "3"})
 	calls := 0
 	s.Progress = func(int64, int64) {
-		if calls++; calls == 1 {
+		calls++
+		if calls == 1 {
 			OK(t, os.Remove(s.at("model")))
 		} else {
 			WriteFiles(t, s.Path, map[string]string{"model": noise(byte(calls), 3*chunkSize-calls)})
@@ -347,14 +362,18 @@ func TestAManifestCannotLeadOutOfItsFolder(t *testing.T) {
 
 func TestFilters(t *testing.T) {
 	files := map[string]string{}
-	for _, name := range strings.Fields(".git/HEAD a.log keep.log build/o build/out/m src/build src/b.log env/pyvenv.cfg {x}") {
+	for _, name := range strings.Fields(
+		".git/HEAD a.log keep.log build/o build/out/m src/build src/b.log env/pyvenv.cfg {x}") {
 		files[name] = ""
 	}
 	for _, test := range []struct {
 		filter Filter
 		want   string
 	}{
-		{NewFilter([]string{"*.log", "!keep.log", "build/", "/env", "# note", "{x}", ".git/**"}, nil), ".git keep.log src src/build"},
+		{
+			NewFilter([]string{"*.log", "!keep.log", "build/", "/env", "# note", "{x}", ".git/**"}, nil),
+			".git keep.log src src/build",
+		},
 		{NewFilter([]string{"*"}, []string{"./build/out/", "src/*.log"}), "build build/out build/out/m src src/b.log"},
 		{NewFilter([]string{"*"}, []string{"**/m"}), "build build/out build/out/m"},
 		{NewUploadFilter([]string{"*.log", "build", "src"}), "{x}"},
@@ -384,7 +403,12 @@ func TestPullingOutputsIntoAFolderThatIsInUse(t *testing.T) {
 
 func FuzzManifest(f *testing.F) {
 	c := &chunk{pack: &pack{"p/1", 9}, offset: 1, stored: 2, size: 3}
-	sample := &Manifest{entries: []entry{{path: "d", kind: kindFolder}, {path: "d/f", chunks: []*chunk{c, c}}, {path: "l", kind: kindLink, target: "d"}}}
+	sample := &Manifest{
+		entries: []entry{
+			{path: "d", kind: kindFolder}, {path: "d/f", chunks: []*chunk{c, c}},
+			{path: "l", kind: kindLink, target: "d"},
+		},
+	}
 	f.Add(sample.encode(), []byte{})
 	bucket := fake.NewBucket()
 	sample.pages = Must(sample.writePages(newPacker(f.Context(), bucket, "pages/", map[hash]*chunk{})))

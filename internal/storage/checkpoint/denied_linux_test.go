@@ -16,7 +16,9 @@ func TestWhatMayNotBeReadStaysAsItWasSaved(t *testing.T) {
 	s := newSeries(t, map[string]string{"closed/inner": "kept", "lock": "kept", "result": "old"})
 	s.save()
 	WriteFiles(t, s.Path, map[string]string{"lock": "unseen", "result": "new"})
-	for _, err := range []error{os.Chmod(s.at("closed"), 0), os.Chmod(s.at("lock"), 0), os.Chmod(filepath.Dir(s.Path), 0o755)} {
+	for _, err := range []error{
+		os.Chmod(s.at("closed"), 0), os.Chmod(s.at("lock"), 0), os.Chmod(filepath.Dir(s.Path), 0o755),
+	} {
 		OK(t, err)
 	}
 	// Root may read anything, so it becomes nobody. For any other user these calls do nothing.
@@ -26,7 +28,8 @@ func TestWhatMayNotBeReadStaysAsItWasSaved(t *testing.T) {
 	snapshot, err := Save(t.Context(), s.bucket, "t/d/2/", s.Folder, s.last)
 	OK(t, unix.Setfsuid(os.Getuid()))
 	OK(t, err)
-	Equal(t, fmt.Sprint(snapshot.Skipped), "[could not save closed: permission denied could not save lock: permission denied]")
+	Equal(t, fmt.Sprint(snapshot.Skipped),
+		"[could not save closed: permission denied could not save lock: permission denied]")
 	Equal(t, paths(snapshot.Manifest), "closed lock result closed/inner")
 	s.key, s.sum, err = snapshot.Seal(t.Context())
 	OK(t, err)

@@ -32,7 +32,8 @@ type rule struct {
 func NewFilter(exclude, outputs []string) Filter {
 	f := Filter{outputs: cleanAll(outputs)}
 	for _, line := range exclude {
-		if line = strings.TrimRight(line, "\r"); line == "" || line[0] == '#' {
+		line = strings.TrimRight(line, "\r")
+		if line == "" || line[0] == '#' {
 			continue
 		}
 		var r rule

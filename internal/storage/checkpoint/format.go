@@ -211,8 +211,10 @@ func (d *decoder) chunks(nextPack func() *pack) (chunks []*chunk) {
 		c := &chunk{}
 		d.fill(c.hash[:])
 		c.pack = nextPack()
-		c.offset, c.stored, c.size = uint32(d.number(packSize)), uint32(d.number(chunkSize)), uint32(d.number(chunkSize))
-		if d.err == nil && (c.pack == nil || c.stored == 0 || c.stored > c.size || int64(c.offset+c.stored) > c.pack.size) {
+		c.offset, c.stored, c.size = uint32(d.number(packSize)), uint32(d.number(chunkSize)),
+			uint32(d.number(chunkSize))
+		if d.err == nil &&
+			(c.pack == nil || c.stored == 0 || c.stored > c.size || int64(c.offset+c.stored) > c.pack.size) {
 			d.err = damaged("its manifest has a bad chunk")
 		}
 		chunks = append(chunks, c)

@@ -136,7 +136,8 @@ func (m *Manifest) find(name string) *entry {
 		}
 		slices.SortFunc(m.index, func(a, b *entry) int { return comparePaths(a.path, b.path) })
 	})
-	if i, found := slices.BinarySearchFunc(m.index, name, func(e *entry, name string) int { return comparePaths(e.path, name) }); found {
+	if i, found := slices.BinarySearchFunc(m.index, name,
+		func(e *entry, name string) int { return comparePaths(e.path, name) }); found {
 		return m.index[i]
 	}
 	return nil

@@ -14,7 +14,9 @@ import (
 
 // RestoreInto is Restore for a user's folder, which may hold other things. Files
 // of the same name are replaced, but only after all have arrived whole.
-func RestoreInto(ctx context.Context, objects Objects, m *Manifest, folder string, progress func(done, total int64)) error {
+func RestoreInto(
+	ctx context.Context, objects Objects, m *Manifest, folder string, progress func(done, total int64),
+) error {
 	if err := os.MkdirAll(folder, 0o777); err != nil {
 		return err
 	}
@@ -69,7 +71,8 @@ func mergeFolder(source, target string, exists bool) error {
 	if !exists {
 		return errors.Join(os.Rename(source, target), os.Chmod(target, info.Mode()))
 	}
-	if info, err = os.Stat(target); err != nil || info.Mode()&0o200 != 0 {
+	info, err = os.Stat(target)
+	if err != nil || info.Mode()&0o200 != 0 {
 		return Merge(source, target)
 	}
 	return errors.Join(os.Chmod(target, 0o700), Merge(source, target), os.Chmod(target, info.Mode()))

@@ -70,7 +70,8 @@ func (p *packer) add(size int) *chunk {
 		return c
 	}
 	if compressible(data) {
-		if p.scratch = compressor().EncodeAll(data, p.scratch[:0]); len(p.scratch) < size {
+		p.scratch = compressor().EncodeAll(data, p.scratch[:0])
+		if len(p.scratch) < size {
 			data = data[:copy(data, p.scratch)]
 		}
 	}
@@ -80,7 +81,8 @@ func (p *packer) add(size int) *chunk {
 	}
 	c := &chunk{hash: sum, pack: p.open, offset: uint32(len(p.data)), stored: uint32(len(data)), size: uint32(size)}
 	p.known[sum] = c
-	if p.data = p.data[:len(p.data)+len(data)]; len(p.data) >= packSize {
+	p.data = p.data[:len(p.data)+len(data)]
+	if len(p.data) >= packSize {
 		p.flush()
 	}
 	return c

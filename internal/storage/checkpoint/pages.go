@@ -12,7 +12,8 @@ import (
 const (
 	// maxPlainBytes is about the size from which a manifest is paged.
 	maxPlainBytes = 128 << 10
-	// A page ends after one entry in entriesInPage, after each chunksInPage chunks of a large file, and at fullPage bytes.
+	// A page ends after one entry in entriesInPage, after each
+	// chunksInPage chunks of a large file, and at fullPage bytes.
 	entriesInPage = 256
 	chunksInPage  = 512
 	fullPage      = 48 << 10
@@ -62,7 +63,8 @@ func (m *Manifest) writePages(packer *packer) (pages []*chunk, err error) {
 	return pages, packer.uploads.Wait()
 }
 
-// encodePaged writes the one object of a manifest whose pages are written. It lists every pack, so pruning reads no page.
+// encodePaged writes the one object of a manifest whose pages are written.
+// It lists every pack, so pruning reads no page.
 func (m *Manifest) encodePaged() []byte {
 	packs, index := m.packs()
 	out := appendNumbers([]byte(magic), PagedFormat, uint64(len(packs)))

@@ -25,7 +25,8 @@ func (s *saver) file(ctx context.Context, e, old *entry) error {
 	done, listed := s.done, e.stamp
 	for range tries {
 		s.done = done
-		if err := s.open(e, func(file *os.File) error { return s.readStill(ctx, file, e) }); !errors.Is(err, errChanging) {
+		if err := s.open(e, func(file *os.File) error { return s.readStill(ctx, file, e) }); !errors.Is(err,
+			errChanging) {
 			return err
 		}
 	}
@@ -57,7 +58,9 @@ func (s *saver) open(e *entry, read func(*os.File) error) error {
 }
 
 // chunks reads the first size bytes, and keeps each chunk after which check passes.
-func (s *saver) chunks(ctx context.Context, file io.ReaderAt, size int64, check func() error) (chunks []*chunk, err error) {
+func (s *saver) chunks(
+	ctx context.Context, file io.ReaderAt, size int64, check func() error,
+) (chunks []*chunk, err error) {
 	for at := int64(0); at < size; at += chunkSize {
 		n, err := file.ReadAt(s.packer.space()[:min(size-at, chunkSize)], at)
 		if errors.Is(err, io.EOF) {
@@ -129,7 +132,8 @@ func (s *saver) readTwice(ctx context.Context, file *os.File, e *entry) (err err
 		return err
 	}
 	again, err := s.chunks(ctx, file, size, goOn)
-	if e.stamp = (stamp{}); err == nil && !slices.Equal(e.chunks, again) {
+	e.stamp = (stamp{})
+	if err == nil && !slices.Equal(e.chunks, again) {
 		return errChanging
 	}
 	return err

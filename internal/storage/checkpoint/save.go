@@ -69,7 +69,10 @@ func newSaver(ctx context.Context, objects Objects, prefix string, folder Folder
 	if parent == nil {
 		parent = &Manifest{}
 	}
-	return &saver{Folder: folder, parent: parent, packer: newPacker(ctx, objects, prefix, parent.reusableChunks()), witnesses: map[string]witness{}}
+	return &saver{
+		Folder: folder, parent: parent, packer: newPacker(ctx, objects, prefix, parent.reusableChunks()),
+		witnesses: map[string]witness{},
+	}
 }
 
 // roomForEntries expects about as many as the parent has. A list that grows as it goes takes twice the memory.
@@ -158,7 +161,9 @@ func (s *saver) pass(ctx context.Context, before *Manifest, last bool) (m *Manif
 	if err != nil {
 		return nil, false, err
 	}
-	m = &Manifest{root: s.Path, entries: slices.DeleteFunc(listing.entries, func(e entry) bool { return e.path == "" }), witnesses: s.witnesses}
+	m = &Manifest{root: s.Path, entries: slices.DeleteFunc(listing.entries, func(e entry) bool {
+		return e.path == ""
+	}), witnesses: s.witnesses}
 	gone = m.dropGoneFolders(append(gone, listing.gone...))
 	if len(gone) > 0 && last {
 		m.keepMissing(before, ".")
@@ -192,7 +197,8 @@ func (s *saver) readFiles(ctx context.Context, entries []entry, old map[string]*
 	var fresh, known []*entry
 	for i := range entries {
 		e := &entries[i]
-		if s.total += e.stamp.size; e.kind == kindFile && old[e.path] == nil {
+		s.total += e.stamp.size
+		if e.kind == kindFile && old[e.path] == nil {
 			fresh = append(fresh, e)
 		} else if e.kind == kindFile {
 			known = append(known, e)
@@ -268,7 +274,8 @@ func (m *Manifest) keepMissing(before *Manifest, under string) {
 }
 
 func (s *saver) advance(bytes int64) {
-	if s.done += bytes; s.Progress != nil {
+	s.done += bytes
+	if s.Progress != nil {
 		s.Progress(min(s.done, s.total), s.total)
 	}
 }

@@ -67,7 +67,8 @@ func (s *scan) folder(ctx context.Context, folder string, within scope) error {
 		case within == everything || s.filter.isOutput(name):
 			inner = everything
 		case within == outputsOnly || s.filter.excludes(s.root, name, child.IsDir()):
-			if inner = outputsOnly; !child.IsDir() || !s.filter.mayHoldOutput(name) {
+			inner = outputsOnly
+			if !child.IsDir() || !s.filter.mayHoldOutput(name) {
 				continue
 			}
 		}

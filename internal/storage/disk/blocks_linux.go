@@ -9,7 +9,8 @@ import (
 // Clone puts all of from into a file at an offset, as a reflink: the two share their blocks
 // until one is written. It fails on a file system that has no reflinks, such as ext4.
 func Clone(to *os.File, at int64, from *os.File) error {
-	return unix.IoctlFileCloneRange(int(to.Fd()), &unix.FileCloneRange{Src_fd: int64(from.Fd()), Dest_offset: uint64(at)})
+	return unix.IoctlFileCloneRange(int(to.Fd()),
+		&unix.FileCloneRange{Src_fd: int64(from.Fd()), Dest_offset: uint64(at)})
 }
 
 // Reserve asks for the blocks of a part of a file that is about to be written. Writing

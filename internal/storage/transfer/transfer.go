@@ -95,7 +95,9 @@ func (c *Client) Get(ctx context.Context, key string, offset, size int64, buffer
 	return out.Bytes(), err
 }
 
-func (c *Client) send(ctx context.Context, method, key string, data []byte, span string, read func(io.Reader) error) error {
+func (c *Client) send(
+	ctx context.Context, method, key string, data []byte, span string, read func(io.Reader) error,
+) error {
 	ctx, cancel := context.WithTimeout(ctx, requestLimit)
 	defer cancel()
 	grant, err := c.grant(ctx, grantKey{method, key})
@@ -139,13 +141,15 @@ func (c *Client) refusal(response *http.Response, method, key string) error {
 		code = string(match[1])
 	}
 	switch status := response.StatusCode; {
-	case status == http.StatusPreconditionFailed && method == http.MethodPut, status == http.StatusRequestedRangeNotSatisfiable:
+	case status == http.StatusPreconditionFailed && method == http.MethodPut,
+		status == http.StatusRequestedRangeNotSatisfiable:
 		return nil
 	case status == http.StatusNotFound && method == http.MethodGet && (code == "" || code == "NoSuchKey"):
 		return wire.Errorf(wire.CodeNotFound, "no such object")
 	case status == http.StatusInsufficientStorage:
 		return wire.Errorf(wire.CodeNoSpace, "no space")
-	case status < http.StatusInternalServerError && status != http.StatusConflict && status != http.StatusTooManyRequests:
+	case status < http.StatusInternalServerError && status != http.StatusConflict &&
+		status != http.StatusTooManyRequests:
 		c.forgetGrants()
 	}
 	return fmt.Errorf("%s %s: the bucket answered %s %s", method, key, response.Status, code)

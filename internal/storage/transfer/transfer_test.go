@@ -41,7 +41,8 @@ func scripted(t *testing.T, answers ...answer) (*Client, *int) {
 }
 
 func TestGrantsAreSharedAndRenewedOnlyWhenRefused(t *testing.T) {
-	c, asked := scripted(t, answer{503, "SlowDown"}, answer{412, "PreconditionFailed"}, answer{200, ""}, answer{400, "ExpiredToken"}, answer{200, ""})
+	c, asked := scripted(t, answer{503, "SlowDown"}, answer{412, "PreconditionFailed"}, answer{200, ""},
+		answer{400, "ExpiredToken"}, answer{200, ""})
 	c.Retry.Patience = Patience
 	OK(t, c.Put(t.Context(), "a/0", nil))
 	OK(t, c.Put(t.Context(), "a/1", nil))

@@ -1,4 +1,5 @@
-// Package boot is what a cloud is given to start a machine: the boot script, and the settings that it hands to the agent.
+// Package boot is what a cloud is given to start a machine: the
+// boot script, and the settings that it hands to the agent.
 package boot
 
 import (

@@ -28,7 +28,9 @@ import (
 const program = "#!/bin/sh\ncat >\"$1/handed\"\nenv >\"$1/environment\"\nexit 1\n"
 
 // boot runs the script against a gateway that gives these answers in turn: a status, or a program.
-func boot(t *testing.T, stopIn time.Duration, programs map[string]string, answers ...any) (*vmtest.Machine, *atomic.Int32) {
+func boot(
+	t *testing.T, stopIn time.Duration, programs map[string]string, answers ...any,
+) (*vmtest.Machine, *atomic.Int32) {
 	t.Parallel()
 	var asked atomic.Int32
 	gateway := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -43,8 +45,12 @@ func boot(t *testing.T, stopIn time.Duration, programs map[string]string, answer
 		}
 	}))
 	t.Cleanup(gateway.Close)
-	settings := Settings{Boot: port.Boot{GatewayURL: gateway.URL + "/it's/", Token: "1~secret", StopAt: time.Now().Add(stopIn)}}
-	script := Must(Script(wire.RandomID(), settings, Program{"name", fmt.Sprintf("%x", sha256.Sum256([]byte(program)))}))
+	settings := Settings{
+		Boot: port.Boot{GatewayURL: gateway.URL + "/it's/", Token: "1~secret", StopAt: time.Now().Add(stopIn)},
+	}
+	script := Must(Script(wire.RandomID(), settings, Program{
+		"name", fmt.Sprintf("%x", sha256.Sum256([]byte(program))),
+	}))
 	m := Must(vmtest.Boot(script, "", programs))
 	t.Cleanup(func() {
 		service, _ := strconv.Atoi(strings.TrimSpace(m.Read("service.pid"))) // 0 if it never started
@@ -59,7 +65,8 @@ var noPause = map[string]string{"sleep": ""}
 func TestOnlyTheRightProgramRunsAndItsEndPowersOff(t *testing.T) {
 	m, _ := boot(t, 90*time.Second, noPause, http.StatusBadGateway, program+"# tampered", program)
 	Receive(t, m.Done)
-	Equal(t, m.Read("calls"), "shutdown -P +2\nsystemctl enable --now --no-block stint.service\nshutdown -P +2\nsleep 1\nsleep 2\npoweroff \n")
+	Equal(t, m.Read("calls"),
+		"shutdown -P +2\nsystemctl enable --now --no-block stint.service\nshutdown -P +2\nsleep 1\nsleep 2\npoweroff \n")
 	Contains(t, m.Read("opt/stint/handed"), `"token":"1~secret"`)
 	Equal(t, strings.Contains(m.Read("opt/stint/environment")+m.Read("console"), "secret"), false)
 }

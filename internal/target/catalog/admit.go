@@ -18,16 +18,23 @@ const maxDisk = 64 << 40
 // AdmitMachine finds what any cloud's deployment refuses of a VM or a pod.
 func AdmitMachine(spec task.Spec, c config.Config) (problems []task.Problem) {
 	if !c.AllowsIdentity(spec.Identity) {
-		problems = append(problems, task.Problem{Field: "identity", Message: fmt.Sprintf("%.140q is not in the deployment's identities, %v", spec.Identity, c.Identities)})
+		problems = append(problems, task.Problem{
+			Field:   "identity",
+			Message: fmt.Sprintf("%.140q is not in the deployment's identities, %v", spec.Identity, c.Identities),
+		})
 	}
 	remotes := derive.Remotes(spec)
 	for _, field := range slices.Sorted(maps.Keys(remotes)) {
 		if derive.IsFolder(remotes[field]) {
-			problems = append(problems, task.Problem{Field: field, Message: "a folder of your computer is out of a cloud's reach; use a bucket, or the workdir"})
+			problems = append(problems, task.Problem{
+				Field: field, Message: "a folder of your computer is out of a cloud's reach; use a bucket, or the workdir",
+			})
 		}
 	}
 	if spec.Disk > maxDisk {
-		problems = append(problems, task.Problem{Field: "disk", Message: fmt.Sprintf("the limit is %d TiB", maxDisk>>40)})
+		problems = append(problems, task.Problem{
+			Field: "disk", Message: fmt.Sprintf("the limit is %d TiB", maxDisk>>40),
+		})
 	}
 	return problems
 }

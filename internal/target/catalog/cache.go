@@ -47,13 +47,16 @@ type slot[T any] struct {
 
 // Cached returns the value of that name, and fetches it if it is older than life.
 // Callers share the value, and don't write to it.
-func Cached[T any](ctx context.Context, c *Cache, name string, life time.Duration, fetch func(context.Context) (T, error)) (T, error) {
+func Cached[T any](
+	ctx context.Context, c *Cache, name string, life time.Duration, fetch func(context.Context) (T, error),
+) (T, error) {
 	held, _ := c.slots.LoadOrStore(name, &slot[T]{})
 	s := held.(*slot[T])
 	s.Lock()
 	defer s.Unlock()
 	if c.Now().Sub(s.FetchedAt) >= life && c.Now().Sub(s.failedAt) >= failurePause {
-		if s.failure = s.renew(ctx, c, name, life, fetch); s.failure != nil && ctx.Err() == nil {
+		s.failure = s.renew(ctx, c, name, life, fetch)
+		if s.failure != nil && ctx.Err() == nil {
 			s.failedAt = c.Now()
 			c.Log.Warn("the catalog could not be renewed", "entry", name, "error", s.failure)
 		}
@@ -65,7 +68,9 @@ func Cached[T any](ctx context.Context, c *Cache, name string, life time.Duratio
 	return s.Value, nil
 }
 
-func (s *slot[T]) renew(ctx context.Context, c *Cache, name string, life time.Duration, fetch func(context.Context) (T, error)) error {
+func (s *slot[T]) renew(
+	ctx context.Context, c *Cache, name string, life time.Duration, fetch func(context.Context) (T, error),
+) error {
 	key := port.Key{Kind: kind, ID: name}
 	record, _ := c.Store.Get(ctx, key) // without the store, the cloud is asked
 	if stored, ok := unpack[T](record.Data); ok && stored.FetchedAt.After(s.FetchedAt) {
@@ -83,7 +88,9 @@ func (s *slot[T]) renew(ctx context.Context, c *Cache, name string, life time.Du
 	s.entry = entry[T]{format, c.Now(), value}
 	record.Key = key
 	if record.Data, err = pack(s.entry); err == nil {
-		err = c.Store.Commit(ctx, port.Commit{Writes: []port.Write{{Record: record, DropAfter: c.Now().Add(staleTimes * life)}}})
+		err = c.Store.Commit(ctx, port.Commit{
+			Writes: []port.Write{{Record: record, DropAfter: c.Now().Add(staleTimes * life)}},
+		})
 	}
 	if err != nil && !errors.Is(err, port.ErrConflict) {
 		c.Log.Warn("the catalog could not be stored", "entry", name, "error", err)

@@ -56,7 +56,8 @@ type Offer struct {
 
 var (
 	sizes = map[string]task.Machine{
-		"s": {CPUs: 2, Memory: 8e9}, "m": {CPUs: 8, Memory: 32e9}, "l": {CPUs: 32, Memory: 128e9}, "xl": {CPUs: 64, Memory: 256e9},
+		"s": {CPUs: 2, Memory: 8e9}, "m": {CPUs: 8, Memory: 32e9}, "l": {CPUs: 32, Memory: 128e9},
+		"xl": {CPUs: 64, Memory: 256e9},
 	}
 	sizePattern = regexp.MustCompile(`^(s|m|l|xl)?(?:\+([^*+]+)(?:\*([1-9]\d?))?)?$`)
 	notInModel  = regexp.MustCompile(`[^a-z0-9]|^nvidia|tesla|server`)
@@ -84,7 +85,8 @@ func Arch(needs task.Machine) string {
 
 // GPUMeets reports whether a GPU is of the model that is asked for, with enough memory.
 func GPUMeets(name string, memory int64, needs task.Machine) bool {
-	return (needs.GPU == "" || model(name) == model(needs.GPU)) && float64(memory)*gpuMemorySlack >= float64(needs.GPUMemory)
+	return (needs.GPU == "" || model(name) == model(needs.GPU)) &&
+		float64(memory)*gpuMemorySlack >= float64(needs.GPUMemory)
 }
 
 // Choose returns the offers that serve a task, best first. If there are none it returns
@@ -116,7 +118,8 @@ func Choose(machine task.Machine, offers []Offer) ([]Offer, error) {
 func price(o Offer) float64 { return *cmp.Or(o.Price, new(math.Inf(1))) }
 
 func byWorth(a, b Offer) int {
-	return cmp.Or(cmp.Compare(price(a), price(b)), cmp.Compare(a.Has.GPUs, b.Has.GPUs), cmp.Compare(a.Has.CPUs, b.Has.CPUs),
+	return cmp.Or(cmp.Compare(price(a), price(b)), cmp.Compare(a.Has.GPUs, b.Has.GPUs),
+		cmp.Compare(a.Has.CPUs, b.Has.CPUs),
 		cmp.Compare(a.Has.Memory, b.Has.Memory), cmp.Compare(a.Type, b.Type), cmp.Compare(a.Zone, b.Zone))
 }
 
@@ -165,7 +168,8 @@ func meeting(needs task.Machine, offers []Offer) ([]Offer, error) {
 	if needs.GPU != "" {
 		models := distinct(offers, func(t Type) string { return t.GPU })
 		if !slices.ContainsFunc(models, func(name string) bool { return model(name) == gpu }) {
-			return nil, fmt.Errorf("no type in the task's zones has the GPU %.40q; they have %s", needs.GPU, cmp.Or(strings.Join(models, ", "), "none"))
+			return nil, fmt.Errorf("no type in the task's zones has the GPU %.40q; they have %s",
+				needs.GPU, cmp.Or(strings.Join(models, ", "), "none"))
 		}
 		models = slices.DeleteFunc(models, func(name string) bool { return model(name) != gpu })
 		offers = where(offers, func(t Type) bool { return slices.Contains(models, t.GPU) })
@@ -173,7 +177,8 @@ func meeting(needs task.Machine, offers []Offer) ([]Offer, error) {
 	arch := Arch(needs)
 	offers = where(offers, func(t Type) bool {
 		return t.CPUs >= needs.CPUs && t.Memory >= int64(needs.Memory) && (arch == "" || t.Arch == arch) &&
-			wantsGPU == (t.GPUs > 0) && t.GPUs >= needs.GPUs && float64(t.GPUMemory)*gpuMemorySlack >= float64(needs.GPUMemory)
+			wantsGPU == (t.GPUs > 0) &&
+			t.GPUs >= needs.GPUs && float64(t.GPUMemory)*gpuMemorySlack >= float64(needs.GPUMemory)
 	})
 	if len(offers) == 0 {
 		asked, _ := needs.MarshalJSON() // it holds only numbers and text

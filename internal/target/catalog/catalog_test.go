@@ -84,7 +84,10 @@ func TestTheCacheIsSharedAndOutlastsAnOutageForAWhile(t *testing.T) {
 		return &Cache{Store: store, Now: func() time.Time { return now }, Log: slog.New(slog.DiscardHandler)}
 	}
 	read := func(c *Cache) (int, error) {
-		return Cached(t.Context(), c, "name", time.Hour, func(context.Context) (int, error) { fetches++; return fetches, failure })
+		return Cached(t.Context(), c, "name", time.Hour, func(context.Context) (int, error) {
+			fetches++
+			return fetches, failure
+		})
 	}
 	cache := newCache()
 	Equal(t, []int{Must(read(cache)), Must(read(newCache()))}, []int{1, 1})
@@ -119,7 +122,8 @@ func TestAPlaceOrAPriceThatFitsNothingIsExplained(t *testing.T) {
 	regions := []string{"us-central1", "us-east1"}
 	Equal(t, Nowhere(port.Needs{Regions: []string{"us-centrl1"}}, regions).Error(),
 		`us-centrl1 matches no zone of the deployment, whose regions are us-central1, us-east1; did you mean "us-central1"?`)
-	Contains(t, Nowhere(port.Needs{Regions: regions[:1], Zones: []string{"a", "b"}}, regions).Error(), "us-central1 together with a or b matches")
+	Contains(t, Nowhere(port.Needs{Regions: regions[:1], Zones: []string{"a", "b"}}, regions).Error(),
+		"us-central1 together with a or b matches")
 	_, err := WithinPrice(offered(Type{Name: "m"}, 0.018000000000000002), task.Scheduling{MaxPrice: new(0.00001)})
 	Equal(t, err.Error(), "no capacity: scheduling.max_price is $0.00001, and the cheapest is m in a at $0.018")
 }

@@ -78,7 +78,8 @@ func InEach[T any](regions []string, work func(region string) ([]T, error)) ([]T
 	var workers sync.WaitGroup
 	for i, region := range regions {
 		workers.Go(func() {
-			if results[i], errs[i] = work(region); errs[i] != nil {
+			results[i], errs[i] = work(region)
+			if errs[i] != nil {
 				errs[i] = fmt.Errorf("%s: %w", region, errs[i])
 			}
 		})
@@ -120,12 +121,14 @@ func WithinPrice(offers []Offer, s task.Scheduling) ([]Offer, error) {
 		return offers, nil
 	}
 	if cheapest.Price == nil {
-		return nil, fmt.Errorf("%w: scheduling.max_price can't be kept while on-demand prices are unknown", port.ErrNotOffered)
+		return nil, fmt.Errorf("%w: scheduling.max_price can't be kept while on-demand prices are unknown",
+			port.ErrNotOffered)
 	}
 	kind := port.ErrNoCapacity // a spot price may fall
 	if s.Provisioning == task.OnDemand {
 		kind = port.ErrInvalid
 	}
 	return nil, fmt.Errorf("%w: scheduling.max_price is $%s, and the cheapest is %s in %s at $%s",
-		kind, humanize.FtoaWithDigits(*s.MaxPrice, 6), cheapest.Type, cheapest.Zone, humanize.FtoaWithDigits(*cheapest.Price, 6))
+		kind, humanize.FtoaWithDigits(*s.MaxPrice, 6), cheapest.Type, cheapest.Zone,
+		humanize.FtoaWithDigits(*cheapest.Price, 6))
 }

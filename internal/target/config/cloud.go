@@ -18,7 +18,8 @@ func (c Config) AllowsIdentity(identity string) bool {
 // generic ones, and with home if it names none. It refuses what no cloud should be given.
 func (c Config) OnCloud(home string, generic map[string]string, valid *regexp.Regexp) (Config, error) {
 	if c.Retention != 0 && time.Duration(c.Retention) < time.Hour {
-		return c, fmt.Errorf("retention: %s would delete results before they are fetched; give at least 1h, with its unit", c.Retention)
+		return c, fmt.Errorf(
+			"retention: %s would delete results before they are fetched; give at least 1h, with its unit", c.Retention)
 	}
 	asked, networks := c.Regions, c.Networks
 	if len(asked) == 0 {
@@ -28,7 +29,8 @@ func (c Config) OnCloud(home string, generic map[string]string, valid *regexp.Re
 	for _, name := range asked {
 		region := cmp.Or(generic[name], name)
 		if !valid.MatchString(region) {
-			return c, fmt.Errorf("regions: %s is no region of this cloud, nor one of %v", name, slices.Sorted(maps.Keys(generic)))
+			return c, fmt.Errorf("regions: %s is no region of this cloud, nor one of %v",
+				name, slices.Sorted(maps.Keys(generic)))
 		}
 		if !slices.Contains(c.Regions, region) {
 			c.Regions = append(c.Regions, region)
@@ -36,7 +38,8 @@ func (c Config) OnCloud(home string, generic map[string]string, valid *regexp.Re
 	}
 	for name, network := range networks {
 		region := cmp.Or(generic[name], name)
-		if c.Networks[region] = network; !slices.Contains(c.Regions, region) {
+		c.Networks[region] = network
+		if !slices.Contains(c.Regions, region) {
 			return c, fmt.Errorf("networks.%s: it is not one of the regions %v", name, c.Regions)
 		}
 	}

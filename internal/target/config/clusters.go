@@ -46,7 +46,8 @@ func (c Config) Cluster(name, location string) (Cluster, error) {
 	var found []Cluster
 	var names []string
 	for _, cluster := range c.Clusters {
-		if names = append(names, cluster.Name); (name == "" || name == cluster.Name) && (location == "" || location == cluster.Location) {
+		names = append(names, cluster.Name)
+		if (name == "" || name == cluster.Name) && (location == "" || location == cluster.Location) {
 			found = append(found, cluster)
 		}
 	}
@@ -63,7 +64,8 @@ func (c Config) Cluster(name, location string) (Cluster, error) {
 		hint = strict.Suggest(name, names)
 	}
 	return Cluster{}, fmt.Errorf("%s is not one of the deployment's clusters, %q%s",
-		strings.TrimSuffix(strings.TrimPrefix(Cluster{Name: name, Location: location}.String(), " in "), " in "), c.Clusters, hint)
+		strings.TrimSuffix(strings.TrimPrefix(Cluster{Name: name, Location: location}.String(), " in "), " in "),
+		c.Clusters, hint)
 }
 
 func (c Config) checkClusters(fail func(field, message string)) {
@@ -78,7 +80,8 @@ func (c Config) checkClusters(fail func(field, message string)) {
 		}
 		for j, namespace := range cluster.Namespaces {
 			if !label.IsName(namespace) {
-				fail(fmt.Sprintf("%s.namespaces[%d]", field, j), fmt.Sprintf("%.80q is not %s", namespace, label.NameRule))
+				fail(fmt.Sprintf("%s.namespaces[%d]", field, j),
+					fmt.Sprintf("%.80q is not %s", namespace, label.NameRule))
 			}
 		}
 		if seen[cluster.String()] {

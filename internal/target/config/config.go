@@ -94,7 +94,8 @@ func (c Config) check(fail func(field, message string)) {
 		match(fmt.Sprintf("regions[%d]", i), region, regionName, "a region name")
 	}
 	for i, identity := range c.Identities {
-		match(fmt.Sprintf("identities[%d]", i), identity, resourceName, "the name of an instance profile or a service account")
+		match(fmt.Sprintf("identities[%d]", i), identity, resourceName,
+			"the name of an instance profile or a service account")
 	}
 	if c.SecretPrefix != "" {
 		match("secret_prefix", c.SecretPrefix, secretPrefix, "the start of a secret's name, such as ml/")

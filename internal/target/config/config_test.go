@@ -12,11 +12,15 @@ import (
 
 func TestParse(t *testing.T) {
 	Equal(t, Must(Parse([]byte("# nothing\n"))), Config{})
-	Equal(t, Must(Parse([]byte("regions: eu-north\r\nretention: 2d\r\n"))), Config{Regions: []string{"eu-north"}, Retention: task.Duration(48 * time.Hour)})
+	Equal(t, Must(Parse([]byte("regions: eu-north\r\nretention: 2d\r\n"))),
+		Config{Regions: []string{"eu-north"}, Retention: task.Duration(48 * time.Hour)})
 	_, err := Parse([]byte("retension: 1d\nquotas: {}\nregions: [../x]"))
-	Contains(t, err.Error(), `line 1: retension: unknown field; did you mean "retention"?`, "line 2: quotas: must be a list", "line 3: regions[0]")
-	_, err = Parse([]byte("identities: ['*']\nsecret_prefix: /\nnetworks: {us-east-1: {vpc: vpc-1}, us-west-2: {subnets: 's*'}}"))
-	Contains(t, err.Error(), "line 1: identities[0]", "line 2: secret_prefix", "networks.us-east-1.subnets: needs", "us-west-2.vpc", "us-west-2.subnets[0]")
+	Contains(t, err.Error(), `line 1: retension: unknown field; did you mean "retention"?`,
+		"line 2: quotas: must be a list", "line 3: regions[0]")
+	_, err = Parse([]byte(
+		"identities: ['*']\nsecret_prefix: /\nnetworks: {us-east-1: {vpc: vpc-1}, us-west-2: {subnets: 's*'}}"))
+	Contains(t, err.Error(), "line 1: identities[0]", "line 2: secret_prefix", "networks.us-east-1.subnets: needs",
+		"us-west-2.vpc", "us-west-2.subnets[0]")
 	_, err = Parse([]byte("retention: 0"))
 	Contains(t, err.Error(), "retention: must be above zero")
 }
@@ -32,17 +36,23 @@ func TestClustersAndFlavors(t *testing.T) {
 	_, err := twins.Cluster("a", "")
 	Contains(t, err.Error(), `give the cluster and location of one of ["a in us-east1" "a in us-west1-b"]`)
 	_, err = Parse([]byte("clusters: [{name: A, namespaces: 'x y'}]\nflavors:\n- name: a\n- name: b"))
-	Contains(t, err.Error(), "clusters[0].name", "clusters[0].location", "clusters[0].namespaces[0]", `line 4: flavors[1]: the flavors "a" and "b"`)
+	Contains(t, err.Error(), "clusters[0].name", "clusters[0].location", "clusters[0].namespaces[0]",
+		`line 4: flavors[1]: the flavors "a" and "b"`)
 }
 
 func TestQuotas(t *testing.T) {
 	quotas := Must(Parse([]byte("quotas: [{name: a, gpus: 0}, {name: default, machines: 3}]"))).AllQuotas(100)
-	Equal(t, quotas, []port.Quota{{Name: "default", Limits: []port.Limit{{Machines: new(3)}}}, {Name: "a", Limits: []port.Limit{{Machines: new(100), GPUs: new(0)}}}})
+	Equal(t, quotas, []port.Quota{
+		{Name: "default", Limits: []port.Limit{{Machines: new(3)}}},
+		{Name: "a", Limits: []port.Limit{{Machines: new(100), GPUs: new(0)}}},
+	})
 	_, err := Parse([]byte(`flavors: [{name: cheap, provisioning: spot}]
 quotas:
 - {machines: -1}
 - {name: a, limits: [{flavor: chep, gpus: 1}, {flavor: cheap, provisioning: on_demand, gpus: 1}]}
 - {name: a, limits: [{machine: "g5.["}, {cpus: 1}, {provisioning: auto, cpus: 1}]}`))
-	Contains(t, err.Error(), "line 3: quotas[0].name", "quotas[0].machines: must not be negative", `did you mean "cheap"`, "would match no machine",
-		"line 5: quotas[2].name: a is also", "limits[0]: limits nothing", "limits[0].machine", "limits[1]: needs a flavor", "limits[2].provisioning")
+	Contains(t, err.Error(), "line 3: quotas[0].name", "quotas[0].machines: must not be negative",
+		`did you mean "cheap"`, "would match no machine",
+		"line 5: quotas[2].name: a is also", "limits[0]: limits nothing",
+		"limits[0].machine", "limits[1]: needs a flavor", "limits[2].provisioning")
 }

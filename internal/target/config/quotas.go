@@ -26,7 +26,11 @@ type Quota struct {
 func (c Config) AllQuotas(machines int) []port.Quota {
 	quotas := []port.Quota{{Name: port.DefaultQuota, Limits: []port.Limit{{Machines: &machines}}}}
 	for _, q := range c.Quotas {
-		quota := port.Quota{Name: q.Name, Limits: append([]port.Limit{{Machines: cmp.Or(q.Machines, &machines), CPUs: q.CPUs, GPUs: q.GPUs}}, q.Limits...)}
+		quota := port.Quota{
+			Name: q.Name, Limits: append([]port.Limit{
+				{Machines: cmp.Or(q.Machines, &machines), CPUs: q.CPUs, GPUs: q.GPUs},
+			}, q.Limits...),
+		}
 		if q.Name == port.DefaultQuota {
 			quotas[0] = quota
 		} else {
@@ -49,7 +53,8 @@ func (c Config) checkQuotas(fail func(field, message string)) {
 	for i, q := range c.Quotas {
 		field := fmt.Sprintf("quotas[%d]", i)
 		if !task.ValidID(q.Name) {
-			fail(field+".name", fmt.Sprintf("%.80q is not a name of letters, digits, dots, underscores and hyphens; %s is the quota of tasks that name none", q.Name, port.DefaultQuota))
+			fail(field+".name",
+				fmt.Sprintf("%.80q is not a name of letters, digits, dots, underscores and hyphens; %s is the quota of tasks that name none", q.Name, port.DefaultQuota))
 		} else if slices.ContainsFunc(c.Quotas[:i], func(other Quota) bool { return other.Name == q.Name }) {
 			fail(field+".name", q.Name+" is also the name of an earlier quota")
 		}
@@ -77,7 +82,8 @@ func (c Config) checkLimit(field string, l port.Limit, fail func(field, message 
 	if f, err := c.Flavors.Named(l.Flavor, l.Provisioning); err != nil {
 		fail(field+".flavor", err.Error())
 	} else if l.Provisioning != "" && f.Bought() != l.Provisioning {
-		fail(field+".provisioning", fmt.Sprintf("the flavor %s is %s, so this would match no machine", f.Name, f.Bought()))
+		fail(field+".provisioning",
+			fmt.Sprintf("the flavor %s is %s, so this would match no machine", f.Name, f.Bought()))
 	}
 }
 

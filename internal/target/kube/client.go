@@ -31,7 +31,8 @@ type Namespace struct {
 // Connect makes no call.
 func Connect(config rest.Config, namespace string) (*Namespace, error) {
 	scheme := runtime.NewScheme()
-	scheme.AddKnownTypes(corev1.SchemeGroupVersion, &corev1.Secret{}, &corev1.PodList{}, &corev1.EventList{}, &corev1.Node{})
+	scheme.AddKnownTypes(corev1.SchemeGroupVersion, &corev1.Secret{}, &corev1.PodList{}, &corev1.EventList{},
+		&corev1.Node{})
 	scheme.AddKnownTypes(batchv1.SchemeGroupVersion, &batchv1.Job{})
 	metav1.AddToGroupVersion(scheme, corev1.SchemeGroupVersion)
 	metav1.AddToGroupVersion(scheme, batchv1.SchemeGroupVersion)
@@ -93,7 +94,9 @@ type Listed struct {
 
 // Jobs returns up to limit of those with a label's value.
 func (n *Namespace) Jobs(ctx context.Context, key, value string, limit int) (jobs []Listed, err error) {
-	err = listMetadata(ctx, func() *rest.Request { return n.jobs(http.MethodGet) }, key, value, limit, func(job metav1.ObjectMeta) {
+	err = listMetadata(ctx, func() *rest.Request {
+		return n.jobs(http.MethodGet)
+	}, key, value, limit, func(job metav1.ObjectMeta) {
 		jobs = append(jobs, Listed{job.Name, job.Annotations[taskAnnotation], job.Labels, job.DeletionTimestamp != nil})
 	})
 	return jobs, err
@@ -102,7 +105,8 @@ func (n *Namespace) Jobs(ctx context.Context, key, value string, limit int) (job
 // CountPlaced counts the pods with a label's value that have a node, up to limit.
 func (n *Namespace) CountPlaced(ctx context.Context, key, value string, limit int) (count int, err error) {
 	placed := func() *rest.Request {
-		return n.core.Get().Namespace(n.name).Resource("pods").Param("fieldSelector", "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed")
+		return n.core.Get().Namespace(n.name).Resource("pods").Param("fieldSelector",
+			"spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed")
 	}
 	err = listMetadata(ctx, placed, key, value, limit, func(metav1.ObjectMeta) { count++ })
 	return count, err
@@ -118,11 +122,15 @@ func (n *Namespace) Check(ctx context.Context) error {
 	return nil
 }
 
-func listMetadata(ctx context.Context, request func() *rest.Request, key, value string, limit int, visit func(metav1.ObjectMeta)) error {
+func listMetadata(
+	ctx context.Context, request func() *rest.Request, key, value string, limit int, visit func(metav1.ObjectMeta),
+) error {
 	const pageSize = 250
 	for next := ""; limit > 0; {
-		result := request().SetHeader("Accept", "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json").
-			Param("labelSelector", key+"="+value).Param("limit", fmt.Sprint(min(limit, pageSize))).Param("continue", next).Do(ctx)
+		result := request().SetHeader("Accept",
+			"application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json").
+			Param("labelSelector", key+"="+value).Param("limit", fmt.Sprint(min(limit, pageSize))).Param("continue",
+			next).Do(ctx)
 		if err := result.Error(); err != nil {
 			return typed(err)
 		}
@@ -134,7 +142,8 @@ func listMetadata(ctx context.Context, request func() *rest.Request, key, value 
 		for _, item := range page.Items {
 			visit(item.ObjectMeta)
 		}
-		if next, limit = page.Continue, limit-len(page.Items); next == "" {
+		next, limit = page.Continue, limit-len(page.Items)
+		if next == "" {
 			break
 		}
 	}

@@ -70,7 +70,8 @@ func (n *Namespace) Start(ctx context.Context, j Job) error {
 		return fmt.Errorf("%w: %w", port.ErrInvalid, err)
 	}
 	var made batchv1.Job
-	switch err = n.jobs(http.MethodPost).Body(job).Do(ctx).Into(&made); {
+	err = n.jobs(http.MethodPost).Body(job).Do(ctx).Into(&made)
+	switch {
 	case apierrors.IsNotFound(err): // the namespace
 		return fmt.Errorf("%w: %w", port.ErrDenied, err)
 	case apierrors.IsAlreadyExists(err):
@@ -107,14 +108,19 @@ func (n *Namespace) addSecret(ctx context.Context, j Job, owner *batchv1.Job) er
 
 func (j Job) secret(owner *batchv1.Job) (*corev1.Secret, error) {
 	settings, err := json.Marshal(boot.Settings{Boot: j.Boot, Pod: true})
-	files := map[string]string{"settings": string(settings), "header": fmt.Sprintf("header = \"Authorization: Bearer %s\"\n", j.Boot.Token)}
+	files := map[string]string{
+		"settings": string(settings), "header": fmt.Sprintf("header = \"Authorization: Bearer %s\"\n", j.Boot.Token),
+	}
 	for arch, program := range j.Programs {
-		files[arch] = program.SHA256 + " " + strings.TrimRight(j.Boot.GatewayURL, "/") + agentapi.ProgramPath + program.Name + "\n"
+		files[arch] = program.SHA256 + " " + strings.TrimRight(j.Boot.GatewayURL, "/") + agentapi.ProgramPath +
+			program.Name + "\n"
 	}
 	return &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: owner.Name, Labels: owner.Labels,
-			OwnerReferences: []metav1.OwnerReference{{APIVersion: "batch/v1", Kind: "Job", Name: owner.Name, UID: owner.UID}},
+			OwnerReferences: []metav1.OwnerReference{
+				{APIVersion: "batch/v1", Kind: "Job", Name: owner.Name, UID: owner.UID},
+			},
 		},
 		Immutable: new(true), StringData: files,
 	}, err
@@ -123,19 +129,25 @@ func (j Job) secret(owner *batchv1.Job) (*corev1.Secret, error) {
 func (j Job) job() (*batchv1.Job, error) {
 	pod, err := j.pod()
 	return &batchv1.Job{
-		ObjectMeta: metav1.ObjectMeta{Name: j.Owner.Name(), Labels: j.Labels, Annotations: map[string]string{taskAnnotation: j.Owner.Task}},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: j.Owner.Name(), Labels: j.Labels, Annotations: map[string]string{taskAnnotation: j.Owner.Task},
+		},
 		Spec: batchv1.JobSpec{
 			// A Job has one pod, whatever becomes of it: retries are Stint's alone.
 			BackoffLimit: new(int32(0)),
 			PodFailurePolicy: &batchv1.PodFailurePolicy{Rules: []batchv1.PodFailurePolicyRule{{
-				Action:          batchv1.PodFailurePolicyActionFailJob,
-				OnPodConditions: []batchv1.PodFailurePolicyOnPodConditionsPattern{{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue}},
+				Action: batchv1.PodFailurePolicyActionFailJob,
+				OnPodConditions: []batchv1.PodFailurePolicyOnPodConditionsPattern{
+					{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue},
+				},
 			}}},
 			ActiveDeadlineSeconds:   new(max(int64(j.Boot.StopAt.Sub(j.AskedAt).Seconds()), 1)),
 			TTLSecondsAfterFinished: new(int32(keepFinished.Seconds())),
 			Template: corev1.PodTemplateSpec{Spec: pod, ObjectMeta: metav1.ObjectMeta{
-				Labels:      j.podLabels(),
-				Annotations: map[string]string{taskAnnotation: j.Owner.Task, "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"},
+				Labels: j.podLabels(),
+				Annotations: map[string]string{
+					taskAnnotation: j.Owner.Task, "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+				},
 			}},
 		},
 	}, err
@@ -155,7 +167,9 @@ func (j Job) podLabels() map[string]string {
 }
 
 func (j Job) pod() (corev1.PodSpec, error) {
-	mounts := []corev1.VolumeMount{{Name: "stint", MountPath: root}, {Name: "secret", MountPath: secretFolder, ReadOnly: true}}
+	mounts := []corev1.VolumeMount{
+		{Name: "stint", MountPath: root}, {Name: "secret", MountPath: secretFolder, ReadOnly: true},
+	}
 	pod := corev1.PodSpec{
 		RestartPolicy:                 corev1.RestartPolicyNever,
 		TerminationGracePeriodSeconds: new(int64(boot.PodNotice.Seconds())),
@@ -167,14 +181,23 @@ func (j Job) pod() (corev1.PodSpec, error) {
 		NodeSelector:          j.Needs.Kubernetes.NodeSelector,
 		Volumes: []corev1.Volume{
 			{Name: "stint", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
-			{Name: "secret", VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: j.Owner.Name()}}},
+			{
+				Name:         "secret",
+				VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: j.Owner.Name()}},
+			},
 			// The default of 64 MB is too little for PyTorch's loaders.
-			{Name: "shm", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}}},
+			{
+				Name: "shm", VolumeSource: corev1.VolumeSource{
+					EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory},
+				},
+			},
 		},
 		InitContainers: []corev1.Container{{
 			Name: "fetch-agent", Image: cmp.Or(j.InitImage, stockInitImage), VolumeMounts: mounts,
 			// Kubernetes expands $(NAME) in a command, and takes $$ for $.
-			Command:                  []string{"sh", "-c", strings.ReplaceAll(fetchScript, "$", "$$"), "fetch", root, secretFolder},
+			Command: []string{
+				"sh", "-c", strings.ReplaceAll(fetchScript, "$", "$$"), "fetch", root, secretFolder,
+			},
 			Resources:                Resources{MilliCPUs: 100, Memory: 64 << 20, MemoryLimit: 64 << 20}.requirements(),
 			TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 		}},
@@ -189,7 +212,8 @@ func (j Job) pod() (corev1.PodSpec, error) {
 	affinity.NodeAffinity.Required.Terms = flavor.Terms(j.Needs.Kubernetes, j.Required)
 	err := errors.Join(convert(affinity, &pod.Affinity), convert(j.Needs.Kubernetes.Tolerations, &pod.Tolerations))
 	for _, taint := range j.Tolerated {
-		pod.Tolerations = append(pod.Tolerations, corev1.Toleration{Key: taint.Key, Value: taint.Value, Effect: corev1.TaintEffect(taint.Effect)})
+		pod.Tolerations = append(pod.Tolerations,
+			corev1.Toleration{Key: taint.Key, Value: taint.Value, Effect: corev1.TaintEffect(taint.Effect)})
 	}
 	if j.Resources.GPUs > 0 {
 		pod.Tolerations = append(pod.Tolerations, corev1.Toleration{Key: GPU, Operator: corev1.TolerationOpExists})
@@ -217,7 +241,12 @@ func (r Resources) requirements() corev1.ResourceRequirements {
 		}
 		return list
 	}
-	requests := list(map[corev1.ResourceName]int64{corev1.ResourceMemory: r.Memory, corev1.ResourceEphemeralStorage: r.Disk})
+	requests := list(map[corev1.ResourceName]int64{
+		corev1.ResourceMemory: r.Memory, corev1.ResourceEphemeralStorage: r.Disk,
+	})
 	requests[corev1.ResourceCPU] = *resource.NewMilliQuantity(r.MilliCPUs, resource.DecimalSI)
-	return corev1.ResourceRequirements{Requests: requests, Limits: list(map[corev1.ResourceName]int64{corev1.ResourceMemory: r.MemoryLimit, GPU: r.GPUs})}
+	return corev1.ResourceRequirements{
+		Requests: requests,
+		Limits:   list(map[corev1.ResourceName]int64{corev1.ResourceMemory: r.MemoryLimit, GPU: r.GPUs}),
+	}
 }

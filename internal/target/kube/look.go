@@ -44,12 +44,16 @@ func (n *Namespace) Look(ctx context.Context, name string) (Sight, error) {
 	var pods corev1.PodList
 	err := n.jobs(http.MethodGet).Name(name).Do(ctx).Into(&job)
 	if err == nil {
-		err = n.core.Get().Namespace(n.name).Resource("pods").Param("labelSelector", batchv1.ControllerUidLabel+"="+string(job.UID)).Do(ctx).Into(&pods)
+		err = n.core.Get().Namespace(n.name).Resource("pods").Param("labelSelector",
+			batchv1.ControllerUidLabel+"="+string(job.UID)).Do(ctx).Into(&pods)
 	}
 	if err != nil {
 		return Sight{}, typed(err)
 	}
-	s := Sight{Labels: job.Labels, CreatedAt: job.CreationTimestamp.Time, Deleting: job.DeletionTimestamp != nil, subject: string(job.UID)}
+	s := Sight{
+		Labels: job.Labels, CreatedAt: job.CreationTimestamp.Time, Deleting: job.DeletionTimestamp != nil,
+		subject: string(job.UID),
+	}
 	s.State = port.Pending
 	if len(pods.Items) > 0 {
 		err = n.lookAtPod(ctx, &pods.Items[0], &s)
@@ -78,7 +82,8 @@ func conditionOf(pod *corev1.Pod, kind corev1.PodConditionType) corev1.PodCondit
 
 func (n *Namespace) lookAtPod(ctx context.Context, pod *corev1.Pod, s *Sight) error {
 	scheduled := conditionOf(pod, corev1.PodScheduled)
-	if s.subject = string(pod.UID); pod.Spec.NodeName == "" {
+	s.subject = string(pod.UID)
+	if pod.Spec.NodeName == "" {
 		s.Unschedulable = cmp.Or(scheduled.Message, "the scheduler has not placed it")
 		return nil
 	}
@@ -116,7 +121,8 @@ func (s *Sight) podStarts(pod *corev1.Pod) {
 			s.StartedAt = ended.FinishedAt.UTC()
 		}
 		waiting := cmp.Or(container.State.Waiting, &corev1.ContainerStateWaiting{})
-		trouble := fmt.Sprintf("the image %s can't be started: %s: %s", container.Image, waiting.Reason, waiting.Message)
+		trouble := fmt.Sprintf("the image %s can't be started: %s: %s",
+			container.Image, waiting.Reason, waiting.Message)
 		switch waiting.Reason {
 		case "InvalidImageName", "ErrImageNeverPull":
 			s.Fail(task.ReasonContainer, trouble)
@@ -138,7 +144,8 @@ func (s *Sight) podEnded(pod *corev1.Pod) {
 	ownDoing := strings.Contains(pod.Status.Message, "Container "+taskContainer+" was using")
 	// The kubelet gives the pod itself a reason only when it evicts it, turns it away or shuts down.
 	if disruption.Status == corev1.ConditionTrue || pod.Status.Reason != "" || pod.DeletionTimestamp != nil {
-		s.end("its pod was evicted: "+cmp.Or(pod.Status.Message, disruption.Message, pod.Status.Reason, "it was deleted"), !ownDoing)
+		s.end("its pod was evicted: "+
+			cmp.Or(pod.Status.Message, disruption.Message, pod.Status.Reason, "it was deleted"), !ownDoing)
 	}
 	for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		ended := container.State.Terminated
@@ -153,11 +160,13 @@ func (s *Sight) podEnded(pod *corev1.Pod) {
 		case ended.Reason == "ContainerStatusUnknown" || ended.Reason == "Unknown":
 			s.end("its node restarted", true)
 		case ended.Reason == "OOMKilled":
-			s.Fail(task.ReasonOutOfMemory, "its pod was killed for using too much memory"+memoryLimit(pod)+"; ask for more in machine")
+			s.Fail(task.ReasonOutOfMemory,
+				"its pod was killed for using too much memory"+memoryLimit(pod)+"; ask for more in machine")
 		case ended.Reason == "StartError" || ended.Reason == "ContainerCannotRun":
 			s.Fail(task.ReasonContainer, "the container could not be started: "+ended.Message)
 		case ended.ExitCode != 0:
-			s.Detail = strings.TrimSpace(fmt.Sprintf("its container %s exited with code %d %s", container.Name, ended.ExitCode, ended.Message))
+			s.Detail = strings.TrimSpace(fmt.Sprintf("its container %s exited with code %d %s",
+				container.Name, ended.ExitCode, ended.Message))
 		}
 	}
 }
@@ -172,7 +181,8 @@ func memoryLimit(pod *corev1.Pod) string {
 // Events returns the messages about a Pending launch's pod, or its Job if it has none, joined by reason.
 func (n *Namespace) Events(ctx context.Context, s Sight) (map[string]string, error) {
 	var events corev1.EventList
-	err := n.core.Get().Namespace(n.name).Resource("events").Param("fieldSelector", "involvedObject.uid="+s.subject).Do(ctx).Into(&events)
+	err := n.core.Get().Namespace(n.name).Resource("events").Param("fieldSelector",
+		"involvedObject.uid="+s.subject).Do(ctx).Into(&events)
 	messages := map[string]string{}
 	for _, event := range events.Items {
 		if event.Reason == "FailedCreate" { // each repeats the last, with another pod's name

@@ -26,7 +26,10 @@ type Store struct {
 
 // NewStore returns an empty store.
 func NewStore() *Store {
-	return &Store{records: map[port.Key]port.Record{}, listed: map[string]map[string]port.Record{}, events: map[string][]port.Event{}}
+	return &Store{
+		records: map[port.Key]port.Record{}, listed: map[string]map[string]port.Record{},
+		events: map[string][]port.Event{},
+	}
 }
 
 // Len returns the number of records of a kind.
@@ -72,7 +75,8 @@ func (s *Store) apply(commit port.Commit) error {
 		}
 	}
 	for _, w := range commit.Writes {
-		if w.Version++; w.Delete {
+		w.Version++
+		if w.Delete {
 			delete(s.records, w.Key)
 		} else {
 			s.records[w.Key] = w.Record
@@ -80,7 +84,8 @@ func (s *Store) apply(commit port.Commit) error {
 		if s.listed[w.Key.Kind] == nil {
 			s.listed[w.Key.Kind] = map[string]port.Record{}
 		}
-		if delete(s.listed[w.Key.Kind], w.Key.ID); !w.Delete && w.Order != "" {
+		delete(s.listed[w.Key.Kind], w.Key.ID)
+		if !w.Delete && w.Order != "" {
 			s.listed[w.Key.Kind][w.Key.ID] = w.Record
 		}
 	}
@@ -126,11 +131,13 @@ func (s *Store) Due(_ context.Context, until time.Time, after port.DueKey, limit
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	compare := func(a, b port.DueKey) int {
-		return cmp.Or(a.Due.Compare(b.Due), strings.Compare(a.Key.Kind, b.Key.Kind), strings.Compare(a.Key.ID, b.Key.ID))
+		return cmp.Or(a.Due.Compare(b.Due), strings.Compare(a.Key.Kind, b.Key.Kind),
+			strings.Compare(a.Key.ID, b.Key.ID))
 	}
 	var found []port.DueKey
 	for _, r := range s.records {
-		if key := (port.DueKey{Key: r.Key, Due: r.Due}); !r.Due.IsZero() && !r.Due.After(until) && compare(key, after) > 0 {
+		if key := (port.DueKey{Key: r.Key, Due: r.Due}); !r.Due.IsZero() && !r.Due.After(until) &&
+			compare(key, after) > 0 {
 			found = append(found, key)
 		}
 	}

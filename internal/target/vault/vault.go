@@ -39,7 +39,8 @@ func Pack(values map[string]string) ([]byte, error) {
 	zip := gzip.NewWriter(&packed)
 	err := errors.Join(json.NewEncoder(zip).Encode(stored{format, values}), zip.Close())
 	if packed.Len() > maxBytes {
-		err = fmt.Errorf("%w: on a cloud, a task's env: secrets must compress to within %d KiB together", port.ErrInvalid, maxBytes>>10)
+		err = fmt.Errorf("%w: on a cloud, a task's env: secrets must compress to within %d KiB together",
+			port.ErrInvalid, maxBytes>>10)
 	}
 	return packed.Bytes(), err
 }
@@ -82,7 +83,8 @@ func WholeKey(ctx context.Context, store port.Store, first []byte) ([]byte, erro
 	second, err := store.Get(ctx, name)
 	if errors.Is(err, port.ErrNotFound) {
 		second = port.Record{Key: name, Data: []byte(rand.Text() + rand.Text())}
-		if err = store.Commit(ctx, port.Commit{Writes: []port.Write{{Record: second}}}); errors.Is(err, port.ErrConflict) {
+		err = store.Commit(ctx, port.Commit{Writes: []port.Write{{Record: second}}})
+		if errors.Is(err, port.ErrConflict) {
 			second, err = store.Get(ctx, name)
 		}
 	}

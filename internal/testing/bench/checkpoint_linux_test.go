@@ -77,7 +77,12 @@ func newRace(b *testing.B, server s3test.Server, script string, saving task.Chec
 	ports.Bucket, ports.GatewayURL = s3bucket.New(server.Client, server.NewBucket(b)), front.URL
 	r := &race{b: b, server: server, engine: orchestrator.New(ports), cloud: fakes.Cloud}
 	routes.Handle("/", gateway.Handler(r.engine.Agents(), ports.Key))
-	_, _, err := r.engine.Users().Submit(ctx, userapi.Submission{ManifestFormat: checkpoint.PagedFormat, Spec: task.Spec{ID: "t", Script: script + "\nexit 1", Retry: task.Retry{Max: 100}, Checkpoint: saving}})
+	_, _, err := r.engine.Users().Submit(ctx, userapi.Submission{
+		ManifestFormat: checkpoint.PagedFormat,
+		Spec: task.Spec{
+			ID: "t", Script: script + "\nexit 1", Retry: task.Retry{Max: 100}, Checkpoint: saving,
+		},
+	})
 	OK(b, err)
 	return r
 }
@@ -92,7 +97,9 @@ func (r *race) attempt(workdir string) time.Duration {
 	cmd.Env, cmd.Stderr = append(os.Environ(), "BENCH_WORKDIR="+workdir), os.Stderr
 	cmd.Stdin = bytes.NewReader(Must(json.Marshal(r.cloud.VMs[len(r.cloud.VMs)-1].Boot)))
 	quiet()
-	took := timed(func() { r.peakMB = max(r.peakMB, Must(strconv.ParseFloat(string(Must(cmd.Output())), 64))*1024/1e6) })
+	took := timed(func() {
+		r.peakMB = max(r.peakMB, Must(strconv.ParseFloat(string(Must(cmd.Output())), 64))*1024/1e6)
+	})
 	Equal(r.b, Must(r.engine.Users().Status(ctx, "t")).Reason, task.ReasonRetry)
 	return took
 }
@@ -155,7 +162,9 @@ func compareWithPeers(b *testing.B, rounds, files int, size int64, tuning []stri
 		return
 	}
 	for _, peer := range []string{"rclone-unchecked", "rclone-checked", "restic"} {
-		b.Run("checkpoint/"+peer, func(b *testing.B) { beside(b, peer, "stint", median(sent[peer]), median(sent["stint"]), time.Second) })
+		b.Run("checkpoint/"+peer, func(b *testing.B) {
+			beside(b, peer, "stint", median(sent[peer]), median(sent["stint"]), time.Second)
+		})
 		b.Run("restore/"+peer, func(b *testing.B) {
 			beside(b, peer, "stint", median(fetched[peer]), median(fetched["stint"]), time.Second)
 		})
@@ -185,7 +194,10 @@ sync; began=$(date +%%s%%N); $STINT_CHECKPOINT; echo $(($(date +%%s%%N) - began)
 	r := newRace(b, s3test.Start(b), fmt.Sprintf(timedChange, change, clock), task.Checkpoint{})
 	r.attempt(source)
 	r.attempt(changed)
-	ours := moved{time.Duration(Must(strconv.Atoi(strings.TrimSpace(string(Must(os.ReadFile(clock))))))), float64(r.checkpoints(2)[0].Bytes)}
+	ours := moved{
+		time.Duration(Must(strconv.Atoi(strings.TrimSpace(string(Must(os.ReadFile(clock))))))),
+		float64(r.checkpoints(2)[0].Bytes),
+	}
 
 	restic, remote := r.newRestic(), "s3:"+r.server.NewBucket(b)
 	peers := map[string]func() moved{"restic": func() moved { return restic.backup(source) }}
@@ -212,7 +224,8 @@ sync; began=$(date +%%s%%N); $STINT_CHECKPOINT; echo $(($(date +%%s%%N) - began)
 // BenchmarkSmallChange overwrites 1% of a 1 GiB file, in one stretch that is aligned to
 // no chunk. Target: at most a tenth of rclone's bytes, no slower than a peer, and under 256 MB.
 func BenchmarkSmallChange(b *testing.B) {
-	change := fmt.Sprintf("head -c %d /dev/urandom | dd of=0/0 bs=1M seek=123456789 oflag=seek_bytes conv=notrunc status=none", 1<<30/100)
+	change := fmt.Sprintf(
+		"head -c %d /dev/urandom | dd of=0/0 bs=1M seek=123456789 oflag=seek_bytes conv=notrunc status=none", 1<<30/100)
 	compareChange(b, makeFiles(b, 1, 1<<30), change, true)
 }
 

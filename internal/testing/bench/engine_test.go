@@ -69,7 +69,9 @@ func (s countingStore) Commit(ctx context.Context, commit port.Commit) error {
 func newPlane(b *testing.B) *plane {
 	p := &plane{db: Must(sqlite.Open(ctx, filepath.Join(b.TempDir(), "db")))}
 	fakes := fake.NewDeployment(time.Now, "east-a", "east-b", "east-c")
-	fakes.Cloud.OnLaunch = func(vm *fake.VM) { channel[launch](&p.launches, vm.Owner.Task) <- launch{vm.Owner, time.Now()} }
+	fakes.Cloud.OnLaunch = func(vm *fake.VM) {
+		channel[launch](&p.launches, vm.Owner.Task) <- launch{vm.Owner, time.Now()}
+	}
 	ports, signals := fakes.Ports(), Must(p.db.Queue("signals", time.Second))
 	ports.Store, ports.Signals = countingStore{p.db, p}, signals
 	ports.Quotas[0].Limits[0].Machines, ports.Ledgers = new(10_000), new(sync.Mutex)
@@ -142,7 +144,8 @@ func beside(b *testing.B, name, otherName string, ours, other, unit time.Duratio
 // Target: a ratio of at least 1.
 func BenchmarkCommits(b *testing.B) {
 	const rounds, tasks, bareCommits = 5, 1500, 3000
-	bare := Must(sql.Open("sqlite", "file:"+filepath.Join(b.TempDir(), "bare")+"?_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)"))
+	bare := Must(sql.Open("sqlite",
+		"file:"+filepath.Join(b.TempDir(), "bare")+"?_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)"))
 	b.Cleanup(func() { OK(b, bare.Close()) })
 	Must(bare.Exec("CREATE TABLE t (id INTEGER PRIMARY KEY, data BLOB)"))
 	write, row := Must(bare.Prepare("INSERT OR REPLACE INTO t VALUES (?, ?)")), make([]byte, 1000)
@@ -161,7 +164,9 @@ func BenchmarkCommits(b *testing.B) {
 				id := fmt.Sprint(round, "-", i)
 				released := channel[struct{}](&p.releases, id)
 				p.submit(id)
-				Must(p.Agents().Finish(ctx, p.boot(id), agentapi.Finish{ExitCode: new(0), Saved: &agentapi.Saved{Save: 1, SHA256: anySum}}))
+				Must(p.Agents().Finish(ctx, p.boot(id), agentapi.Finish{
+					ExitCode: new(0), Saved: &agentapi.Saved{Save: 1, SHA256: anySum},
+				}))
 				<-released
 			})
 		})
@@ -213,7 +218,8 @@ func BenchmarkNoticeToLaunch(b *testing.B) {
 					mu.Lock()
 					owner := owners[live-1-beaten%live]
 					mu.Unlock()
-					_, _ = crowded.Agents().Heartbeat(ctx, owner, agentapi.Heartbeat{}) // it may just have been replaced
+					// it may just have been replaced
+					_, _ = crowded.Agents().Heartbeat(ctx, owner, agentapi.Heartbeat{})
 				}
 			}
 		})
@@ -278,7 +284,8 @@ func BenchmarkScale(b *testing.B) {
 			Equal(b, len(Must(planes[side].Users().List(ctx, userapi.TaskQuery{Limit: 100})).Tasks), 100)
 		},
 		"ls-live": func(side int) {
-			Equal(b, len(Must(planes[side].Users().List(ctx, userapi.TaskQuery{State: task.StateRunning, Limit: 100})).Tasks), 100)
+			Equal(b, len(Must(planes[side].Users().List(ctx,
+				userapi.TaskQuery{State: task.StateRunning, Limit: 100})).Tasks), 100)
 		},
 	} {
 		b.Run(name, func(b *testing.B) {

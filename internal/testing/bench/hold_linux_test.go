@@ -63,7 +63,8 @@ func BenchmarkHold(b *testing.B) {
 	for _, e := range timed {
 		const before, after, around = 5, 2, 10
 		at := int(e.Time.Sub(began) / time.Second)
-		usual := slices.Concat(seen.Rates[at-before-around:at-before], seen.Rates[min(at+after, len(seen.Rates)):min(at+after+around, len(seen.Rates))])
+		usual := slices.Concat(seen.Rates[at-before-around:at-before],
+			seen.Rates[min(at+after, len(seen.Rates)):min(at+after+around, len(seen.Rates))])
 		for _, rate := range seen.Rates[at-before : min(at+after, len(seen.Rates))] {
 			lost += 1 - float64(rate)/mean(usual)
 		}

@@ -12,9 +12,13 @@ import (
 
 // These are rclone's flags for each shape of data, and those that turn off its hashes and extra requests.
 var (
-	fewFiles  = []string{"--transfers=4", "--s3-upload-concurrency=4", "--s3-chunk-size=16M", "--multi-thread-streams=2"}
+	fewFiles = []string{
+		"--transfers=4", "--s3-upload-concurrency=4", "--s3-chunk-size=16M", "--multi-thread-streams=2",
+	}
 	manyFiles = []string{"--transfers=32", "--checkers=32", "--fast-list", "--s3-no-head-object"}
-	noChecks  = []string{"--ignore-checksum", "--s3-disable-checksum", "--s3-no-head", "--use-server-modtime", "--update"}
+	noChecks  = []string{
+		"--ignore-checksum", "--s3-disable-checksum", "--s3-no-head", "--use-server-modtime", "--update",
+	}
 )
 
 // moved is how long a peer's command took, and how much it sent.
@@ -44,7 +48,8 @@ func (r *race) rclone(from, to string, flags []string) moved {
 	}, flags...)...)
 	cmd.Env = []string{
 		"RCLONE_CONFIG_S3_TYPE=s3", "RCLONE_CONFIG_S3_PROVIDER=SeaweedFS", "RCLONE_CONFIG_S3_ENDPOINT=" + r.server.URL,
-		"RCLONE_CONFIG_S3_ACCESS_KEY_ID=" + s3test.Key, "RCLONE_CONFIG_S3_SECRET_ACCESS_KEY=" + s3test.Key, "AWS_EC2_METADATA_DISABLED=true",
+		"RCLONE_CONFIG_S3_ACCESS_KEY_ID=" + s3test.Key, "RCLONE_CONFIG_S3_SECRET_ACCESS_KEY=" + s3test.Key,
+		"AWS_EC2_METADATA_DISABLED=true",
 	}
 	return r.runPeer(cmd, `"bytes":(\d+),"checks"`)
 }
@@ -57,8 +62,10 @@ type restic struct {
 
 func (r *race) newRestic() restic {
 	repository := restic{r, []string{
-		"RESTIC_REPOSITORY=s3:" + r.server.URL + "/" + r.server.NewBucket(r.b), "RESTIC_PASSWORD=bench", "RESTIC_CACHE_DIR=" + r.b.TempDir(),
-		"AWS_ACCESS_KEY_ID=" + s3test.Key, "AWS_SECRET_ACCESS_KEY=" + s3test.Key, "AWS_DEFAULT_REGION=us-east-1", "AWS_EC2_METADATA_DISABLED=true",
+		"RESTIC_REPOSITORY=s3:" + r.server.URL + "/" + r.server.NewBucket(r.b), "RESTIC_PASSWORD=bench",
+		"RESTIC_CACHE_DIR=" + r.b.TempDir(),
+		"AWS_ACCESS_KEY_ID=" + s3test.Key, "AWS_SECRET_ACCESS_KEY=" + s3test.Key, "AWS_DEFAULT_REGION=us-east-1",
+		"AWS_EC2_METADATA_DISABLED=true",
 	}}
 	repository.run("", "init")
 	return repository

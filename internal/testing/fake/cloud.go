@@ -54,7 +54,9 @@ type VM struct {
 func NewCloud(now func() time.Time, zones ...string) *Cloud {
 	c := &Cloud{Now: now, Refuse: map[string]error{}, byName: map[string]*VM{}, requests: map[string]port.Launch{}}
 	for _, zone := range zones {
-		c.Offered = append(c.Offered, port.Pool{Region: zone[:len(zone)-1], Zone: zone, Type: "m", CPUs: 8, Price: new(1.0), OnDemandPrice: new(3.0)})
+		c.Offered = append(c.Offered, port.Pool{
+			Region: zone[:len(zone)-1], Zone: zone, Type: "m", CPUs: 8, Price: new(1.0), OnDemandPrice: new(3.0),
+		})
 	}
 	return c
 }
@@ -68,7 +70,9 @@ func (vm *VM) End(at time.Time) {
 
 // Seen is the cloud's description of the machine at a time.
 func (vm *VM) Seen(now time.Time) port.Machine {
-	m := port.Machine{Ref: port.Ref{Owner: vm.Owner, Pool: vm.Pool, ID: vm.ID}, State: port.Alive, LaunchedAt: vm.LaunchedAt}
+	m := port.Machine{
+		Ref: port.Ref{Owner: vm.Owner, Pool: vm.Pool, ID: vm.ID}, State: port.Alive, LaunchedAt: vm.LaunchedAt,
+	}
 	switch {
 	case !now.Before(vm.EndsAt):
 		m.State, m.EndedAt, m.Preempted, m.Refusal = port.Ended, vm.EndsAt, vm.Preempted, vm.Refusal
@@ -84,7 +88,8 @@ func (c *Cloud) Pools(_ context.Context, needs port.Needs) ([]port.Pool, error) 
 	}
 	var pools []port.Pool
 	for _, pool := range c.Offered {
-		if pool.Provisioning = needs.Scheduling.Provisioning; len(needs.Zones) == 0 || slices.Contains(needs.Zones, pool.Zone) {
+		pool.Provisioning = needs.Scheduling.Provisioning
+		if len(needs.Zones) == 0 || slices.Contains(needs.Zones, pool.Zone) {
 			if pool.Provisioning == task.OnDemand {
 				pool.Price = pool.OnDemandPrice
 			}
@@ -115,9 +120,13 @@ func (c *Cloud) Launch(_ context.Context, launch port.Launch) (port.Machine, err
 	if refusal != nil && c.Deciding == 0 {
 		return port.Machine{}, refusal
 	}
-	vm := &VM{Launch: launch, ID: fmt.Sprintf("vm%d", len(c.VMs)+1), AskedAt: now, LaunchedAt: now.Add(c.Deciding), EndsAt: launch.Boot.StopAt}
+	vm := &VM{
+		Launch: launch, ID: fmt.Sprintf("vm%d", len(c.VMs)+1), AskedAt: now, LaunchedAt: now.Add(c.Deciding),
+		EndsAt: launch.Boot.StopAt,
+	}
 	c.VMs, c.byName[name] = append(c.VMs, vm), vm
-	if vm.Refusal = refusal; refusal != nil {
+	vm.Refusal = refusal
+	if refusal != nil {
 		vm.EndsAt = vm.LaunchedAt
 	} else if c.OnLaunch != nil {
 		c.OnLaunch(vm)
@@ -143,7 +152,8 @@ func (c *Cloud) Release(_ context.Context, refs ...port.Ref) error {
 	for _, ref := range refs {
 		if vm := c.byName[ref.Owner.Name()]; c.visible(vm) && !vm.Released {
 			vm.Released = true
-			if vm.End(c.Now().Add(c.Ending)); c.OnRelease != nil {
+			vm.End(c.Now().Add(c.Ending))
+			if c.OnRelease != nil {
 				c.OnRelease(vm)
 			}
 		}

@@ -23,15 +23,20 @@ type Deployment struct {
 // NewDeployment returns empty ports. Its queues drop what is sent until OnSend is set.
 func NewDeployment(now func() time.Time, zones ...string) *Deployment {
 	drop := func([]byte, time.Duration) {}
-	return &Deployment{memory.NewStore(), &Queue{OnSend: drop}, &Queue{OnSend: drop}, NewBucket(), NewCloud(now, zones...), Secrets{}, &Announcer{}}
+	return &Deployment{
+		memory.NewStore(), &Queue{OnSend: drop}, &Queue{OnSend: drop}, NewBucket(), NewCloud(now, zones...), Secrets{},
+		&Announcer{},
+	}
 }
 
 // Ports returns the deployment as the engine takes it.
 func (d *Deployment) Ports() port.Deployment {
 	return port.Deployment{
-		Store: d.Store, Signals: d.Signals, Intake: d.Intake, Bucket: d.Bucket, Compute: d.Cloud, Secrets: d.Secrets, Announcer: d.Announcer,
-		Key: []byte("key"), GatewayURL: "https://gateway.invalid", ProbeGateway: func(context.Context) error { return nil },
-		Quotas: []port.Quota{{Name: port.DefaultQuota, Limits: []port.Limit{{Machines: new(100)}}}},
-		Timing: port.CloudTiming(), Now: d.Cloud.Now, Log: slog.New(slog.DiscardHandler),
+		Store: d.Store, Signals: d.Signals, Intake: d.Intake, Bucket: d.Bucket, Compute: d.Cloud, Secrets: d.Secrets,
+		Announcer: d.Announcer,
+		Key:       []byte("key"), GatewayURL: "https://gateway.invalid",
+		ProbeGateway: func(context.Context) error { return nil },
+		Quotas:       []port.Quota{{Name: port.DefaultQuota, Limits: []port.Limit{{Machines: new(100)}}}},
+		Timing:       port.CloudTiming(), Now: d.Cloud.Now, Log: slog.New(slog.DiscardHandler),
 	}
 }

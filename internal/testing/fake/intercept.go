@@ -19,7 +19,9 @@ func Intercept(d port.Deployment, around Around) port.Deployment {
 	d.Store, d.Bucket = store{d.Store, around}, bucket{d.Bucket, around}
 	d.Signals, d.Intake = queue{d.Signals, around}, queue{d.Intake, around}
 	d.Compute, d.Secrets = compute{d.Compute, around}, secrets{d.Secrets, around}
-	d.ProbeGateway = func(ctx context.Context) error { return around("gateway.Probe", func() error { return probe(ctx) }) }
+	d.ProbeGateway = func(ctx context.Context) error {
+		return around("gateway.Probe", func() error { return probe(ctx) })
+	}
 	if d.Announcer != nil {
 		d.Announcer = announcer{d.Announcer, around}
 	}
@@ -49,7 +51,9 @@ func (s store) Commit(ctx context.Context, commit port.Commit) error {
 }
 
 func (s store) Events(ctx context.Context, stream string, after, limit int) ([]port.Event, error) {
-	return answer(s.around, "store.Events", func() ([]port.Event, error) { return s.Store.Events(ctx, stream, after, limit) })
+	return answer(s.around, "store.Events", func() ([]port.Event, error) {
+		return s.Store.Events(ctx, stream, after, limit)
+	})
 }
 
 func (s store) DeleteEvents(ctx context.Context, stream string) error {

@@ -54,7 +54,9 @@ func (b *Bucket) Object(key string) ([]byte, bool) {
 }
 
 func (b *Bucket) Grant(_ context.Context, method string, _ time.Duration, keys ...string) ([]port.Grant, error) {
-	return port.GrantEach(keys, func(key string) (port.Grant, error) { return port.Grant{URL: method + " " + key}, nil })
+	return port.GrantEach(keys, func(key string) (port.Grant, error) {
+		return port.Grant{URL: method + " " + key}, nil
+	})
 }
 
 func (b *Bucket) Put(_ context.Context, key string, data []byte) error {
@@ -83,7 +85,8 @@ func (b *Bucket) Get(_ context.Context, key string, offset, size int64, buffer [
 	if !ok {
 		return nil, fs.ErrNotExist
 	}
-	if data = data[min(offset, int64(len(data))):]; size > 0 {
+	data = data[min(offset, int64(len(data))):]
+	if size > 0 {
 		data = data[:min(size, int64(len(data)))]
 	}
 	return append(buffer[:0], data...), nil

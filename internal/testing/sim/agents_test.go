@@ -156,7 +156,8 @@ func (a *agent) restart() {
 	a.off, a.unwellUntil = true, never
 	second := &agent{world: a.world, vm: a.vm, job: a.job}
 	a.spawn(a.upTo(time.Minute), func() {
-		if welcome, ok := call[agentapi.Welcome](second, agentapi.HelloPath, agentapi.Hello{Boot: "second"}); ok && welcome.Assignment != nil {
+		if welcome, ok := call[agentapi.Welcome](second, agentapi.HelloPath, agentapi.Hello{Boot: "second"}); ok &&
+			welcome.Assignment != nil {
 			a.fail("promise 3: %s was given its attempt a second time", a.vm.ID)
 		}
 	})
@@ -191,7 +192,9 @@ func (a *agent) powerOff() {
 }
 
 func (a *agent) beat() {
-	news := agentapi.Heartbeat{Ran: task.Duration(a.ran), ScriptEnded: a.scriptEnded, Unstopped: a.unstopped, Shutdown: a.shuttingDown}
+	news := agentapi.Heartbeat{
+		Ran: task.Duration(a.ran), ScriptEnded: a.scriptEnded, Unstopped: a.unstopped, Shutdown: a.shuttingDown,
+	}
 	if !a.takenAt.IsZero() {
 		news.TakenIn = new(task.Duration(max(a.takenAt.Sub(a.now), 0)))
 	}
@@ -325,10 +328,13 @@ func (a *agent) restore() bool {
 func (a *agent) upload(done time.Duration) (*agentapi.Saved, *save) {
 	a.saved++
 	prefix := fmt.Sprint(a.work.DataPrefix, a.saved, "/")
-	if _, ok := call[wire.Grants](a, agentapi.GrantsPath, wire.GrantRequest{Method: http.MethodPut, Keys: []string{prefix + "0"}}); !ok {
+	if _, ok := call[wire.Grants](a, agentapi.GrantsPath,
+		wire.GrantRequest{Method: http.MethodPut, Keys: []string{prefix + "0"}}); !ok {
 		return nil, nil
 	}
-	s, saved := a.newSave(prefix, a.parent, done), &agentapi.Saved{Save: a.saved, Worked: task.Duration(done - a.before)}
+	s, saved := a.newSave(prefix, a.parent, done), &agentapi.Saved{
+		Save: a.saved, Worked: task.Duration(done - a.before),
+	}
 	s.caught = done < a.job.work && a.chance(a.halfWritten)
 	if s.caught {
 		saved.Caught, saved.Cut = []string{"state"}, a.stop != ""
@@ -359,8 +365,12 @@ func (a *agent) pry() {
 	if !a.chance(a.nosy) || other == a.job || other.UID == "" {
 		return
 	}
-	request := wire.GrantRequest{Method: oneOf(&a.scheduler, http.MethodGet, http.MethodPut), Keys: []string{"tasks/" + other.UID + "/data/1/1/0"}}
-	if declared := a.job.awaits()[:len(a.job.spec.Inputs)]; a.chance(0.5) && !slices.Contains(declared, other.spec.ID) && (other.array == nil || !slices.Contains(declared, other.array.spec.ID)) {
+	request := wire.GrantRequest{
+		Method: oneOf(&a.scheduler, http.MethodGet, http.MethodPut),
+		Keys:   []string{"tasks/" + other.UID + "/data/1/1/0"},
+	}
+	if declared := a.job.awaits()[:len(a.job.spec.Inputs)]; a.chance(0.5) && !slices.Contains(declared,
+		other.spec.ID) && (other.array == nil || !slices.Contains(declared, other.array.spec.ID)) {
 		request.Source = other.spec.ID
 	}
 	if a.over {

@@ -124,7 +124,9 @@ type staleStore struct {
 	listed map[string][]port.Record
 }
 
-func (s *staleStore) Due(ctx context.Context, until time.Time, after port.DueKey, limit int) (_ []port.DueKey, err error) {
+func (s *staleStore) Due(
+	ctx context.Context, until time.Time, after port.DueKey, limit int,
+) (_ []port.DueKey, err error) {
 	if !s.w.chance(s.w.stale) {
 		s.last, err = s.Store.Due(ctx, until, after, limit)
 		return s.last, err
@@ -192,7 +194,9 @@ func (w *world) send(queue *fake.Queue, handle port.Handler, message port.Messag
 }
 
 func (w *world) notify(notice port.Notice) {
-	w.send(nil, func(ctx context.Context, _ port.Message) error { return w.engine.Notice(ctx, notice) }, port.Message{}, w.upTo(2*time.Second))
+	w.send(nil, func(ctx context.Context, _ port.Message) error {
+		return w.engine.Notice(ctx, notice)
+	}, port.Message{}, w.upTo(2*time.Second))
 }
 
 type response struct {

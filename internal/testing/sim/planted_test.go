@@ -44,7 +44,8 @@ var bugs = map[string]bug{
 	"the sweep trusts a failed read": plant("sweep.go", "healthy machine",
 		"case ignoreNotFound(err) != nil:\n\t\t\ts.note(err)", "case false:\n\t\t\ts.note(err)"),
 	"a new token on retry": plant("drive.go", "promise 2",
-		"Owner:   ref.Owner,", "Owner: port.Owner{Task: ref.Owner.Task, UID: ref.Owner.UID, Launch: m.Number + 100*m.NextCall.Tries},"),
+		"Owner:   ref.Owner,",
+		"Owner: port.Owner{Task: ref.Owner.Task, UID: ref.Owner.UID, Launch: m.Number + 100*m.NextCall.Tries},"),
 	"a new request on retry": plant("drive.go", "two different requests",
 		"StopAt: m.StopAt", "StopAt: m.StopAt.Add(v.now().Sub(m.AskedAt))"),
 	"released without the cloud's word": plant("drive.go", "promise 2",
@@ -55,7 +56,8 @@ var bugs = map[string]bug{
 	"the gateway is not probed": plant("drive.go", "healthy machine",
 		"v.d.ProbeGateway(ctx) == nil", "true"),
 	"a conflict counts as a commit": plant("visit.go", "promise|was refused|healthy machine",
-		"\t\treturn v.commit(ctx, out)", "if err := v.commit(ctx, out); !errors.Is(err, port.ErrConflict) {\nreturn err\n}\nreturn nil"),
+		"\t\treturn v.commit(ctx, out)",
+		"if err := v.commit(ctx, out); !errors.Is(err, port.ErrConflict) {\nreturn err\n}\nreturn nil"),
 	"an event is not committed": plant("visit.go", "promise 5",
 		"range out.Events {", "range out.Events[:min(2, len(out.Events))] {"),
 	"pruning takes a save under way": plant("tidy.go", "promise 4",
@@ -72,7 +74,8 @@ var bugs = map[string]bug{
 	"a machine's stop time ignores the budget": plant(lifecycle+"place.go", "its budget was",
 		"j.capByBudget(m)", ""),
 	"a move breaks before it makes": plant(lifecycle+"launch.go", "before the next machine had booted|healthy machine",
-		"j.releaseSpotStandbys(m)", "j.releaseSpotStandbys(m)\nif holder := j.steady(); holder != nil {\nj.decideMove(holder, a)\n}"),
+		"j.releaseSpotStandbys(m)",
+		"j.releaseSpotStandbys(m)\nif holder := j.steady(); holder != nil {\nj.decideMove(holder, a)\n}"),
 	"failed news counts as told": plant("drive.go", "never announced",
 		"Failed: err != nil", "Failed: false"),
 	"a full quota admits": plant(lifecycle+"quota.go", "was passed",
@@ -113,7 +116,8 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 			}
 			overlay := Must(json.Marshal(map[string]map[string]string{"Replace": {path: dir + "/bug.go"}}))
 			WriteFiles(t, dir, map[string]string{"bug.go": source, "overlay.json": string(overlay)})
-			out, _ := exec.Command("go", "test", "-overlay", dir+"/overlay.json", "-vet=off", "-run", "TestPromises", ".", "-tasks", "20000").CombinedOutput()
+			out, _ := exec.Command("go", "test", "-overlay", dir+"/overlay.json", "-vet=off", "-run", "TestPromises",
+				".", "-tasks", "20000").CombinedOutput()
 			caught := regexp.MustCompile(`seed \d+: at [\d:.]+: (.*)`).FindSubmatch(out)
 			if caught == nil || !regexp.MustCompile(b.verdict).Match(caught[1]) {
 				t.Fatalf("not caught as %q:\n%.1500s", b.verdict, out)

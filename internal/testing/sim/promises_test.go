@@ -102,12 +102,16 @@ func (w *world) checkTask(record port.Record, events []port.Event) int {
 	}
 	w.checkEvents(j, was, events)
 	w.checkCheckpoints(j, was)
-	if was.Status.State.Final() && (j.Status.State != was.Status.State || j.Status.Reason != was.Status.Reason) || was.UID != "" && j.UID != was.UID {
+	if was.Status.State.Final() && (j.Status.State != was.Status.State || j.Status.Reason != was.Status.Reason) ||
+		was.UID != "" && j.UID != was.UID {
 		w.fail("promise 1: %s was %s, and is now %s", j.spec.ID, was.Status.State, j.Status.State)
 	} else if !was.Status.State.Final() && j.Status.State.Final() {
 		w.pending--
 		j.finishedAt = w.now
 		w.checkOutcome(j)
+		if j.array != nil && w.chance(w.refusal) {
+			w.refuseAll(0) // this meets the member that is made next
+		}
 	}
 	known := 0
 	for _, a := range j.machines {
@@ -122,7 +126,9 @@ func (w *world) checkTask(record port.Record, events []port.Event) int {
 }
 
 // remedies are parts of the messages of events that are rare, and that a run must meet.
-var remedies = []string{"lends its slot", "silent too", "keeps its saved work", "gives up its place", "its turn has come in the array"}
+var remedies = []string{
+	"lends its slot", "silent too", "keeps its saved work", "gives up its place", "its turn has come in the array",
+}
 
 func (w *world) checkEvents(j *job, was stored, events []port.Event) {
 	finalEvents := 0
@@ -148,7 +154,8 @@ func (w *world) checkEvents(j *job, was stored, events []port.Event) {
 	ended := j.Status.State.Final() && !was.Status.State.Final()
 	changed := j.Status.State != was.Status.State || j.Status.Reason != was.Status.Reason
 	if j.Status.Seq != was.Status.Seq+len(events) || changed && len(events) == 0 || ended != (finalEvents == 1) {
-		w.fail("promise 5: %d events don't explain %s going from %+v to %+v", len(events), j.spec.ID, was.Status, j.Status)
+		w.fail("promise 5: %d events don't explain %s going from %+v to %+v",
+			len(events), j.spec.ID, was.Status, j.Status)
 	}
 }
 
@@ -158,7 +165,8 @@ func (j *job) machineOf(e task.Event) *agent {
 		switch {
 		case e.MachineID != "" && e.MachineID == a.vm.ID, e.MachineID == "" && e.Attempt != 0 && e.Attempt == a.attempt:
 			return a
-		case e.MachineID == "" && e.Type == task.EventLaunched && e.Attempt != 0 && a.vm.Owner.Launch == slices.Max(j.recorded):
+		case e.MachineID == "" && e.Type == task.EventLaunched && e.Attempt != 0 &&
+			a.vm.Owner.Launch == slices.Max(j.recorded):
 			return a // its agent called before the launch's answer came
 		}
 	}
@@ -179,7 +187,8 @@ func (w *world) checkMachineEvent(j *job, a *agent, e task.Event) {
 		j.writer, j.startedAt = a, e.Time
 	case task.EventMoving:
 		// The machine that it makes way for has booted, unless that has just come to grief.
-		if (e.Reason != task.ReasonQuota || j.spec.Quota == "") && !slices.ContainsFunc(j.machines, func(next *agent) bool { return next != a && next.greeted && !next.over }) {
+		if (e.Reason != task.ReasonQuota || j.spec.Quota == "") && !slices.ContainsFunc(j.machines,
+			func(next *agent) bool { return next != a && next.greeted && !next.over }) {
 			w.fail("%s of %s was stopped for a move before the next machine had booted", a.vm.ID, j.spec.ID)
 		}
 		j.endGrace(a.attempt, e.Time.Add(w.timing.Handover))
@@ -243,7 +252,8 @@ func (w *world) checkRelease(a *agent) {
 		slices.ContainsFunc(j.machines, func(next *agent) bool {
 			return next.vm.Pool.Provisioning == task.OnDemand && next.vm.Owner.Launch > a.vm.Owner.Launch
 		})
-	if a.attempt > 0 && !superseded && !j.outOfMoney(w.now) && a.healthy() && !a.over && !a.vm.Preempted && !drilled && !j.cancelled() && !j.Status.State.Final() {
+	if a.attempt > 0 && !superseded && !j.outOfMoney(w.now) && a.healthy() && !a.over && !a.vm.Preempted && !drilled &&
+		!j.cancelled() && !j.Status.State.Final() {
 		w.fail("a healthy machine, %s of %s, was released", a.vm.ID, j.spec.ID)
 	}
 }
@@ -260,7 +270,8 @@ func (w *world) checkAnnouncement(news port.News, status task.Status) {
 	}
 }
 
-// checkCheckpoints holds promise 4: what is kept is whole, and work is lost only to damage, or by going back to a clean checkpoint from one that was not.
+// checkCheckpoints holds promise 4: what is kept is whole, and work is lost
+// only to damage, or by going back to a clean checkpoint from one that was not.
 func (w *world) checkCheckpoints(j *job, was stored) {
 	if len(was.Checkpoints) > 0 && len(j.Checkpoints) == 0 {
 		w.fail("promise 4: %s lost all its checkpoints", j.spec.ID)
@@ -357,12 +368,14 @@ func (w *world) checkEnded(calmSince time.Time) {
 			w.fail("%s was let reboot %d machines", j.spec.ID, j.restarts)
 		case j.Status.LiveMachines > 0:
 			w.fail("promise 2: %s still waits for a machine to go", j.spec.ID)
-		case j.announced[port.Finished] == 0 || j.announced[port.Preempted] < j.Status.Preemptions && len(j.members) == 0:
+		case j.announced[port.Finished] == 0 ||
+			j.announced[port.Preempted] < j.Status.Preemptions && len(j.members) == 0:
 			w.fail("%s has news that was never announced", j.spec.ID)
 		}
 	}
 	for _, vm := range w.Cloud.VMs {
-		if w.jobsByID[vm.Owner.Task].spec.BudgetUSD == 0 && vm.Refusal == nil && vm.EndsAt.Equal(vm.Boot.StopAt) && vm.EndsAt.Sub(calmSince) > 15*time.Minute {
+		if w.jobsByID[vm.Owner.Task].spec.BudgetUSD == 0 && vm.Refusal == nil && vm.EndsAt.Equal(vm.Boot.StopAt) &&
+			vm.EndsAt.Sub(calmSince) > 15*time.Minute {
 			w.fail("promise 2: %s of %s was leaked", vm.ID, vm.Owner.Task)
 		}
 	}

@@ -82,11 +82,15 @@ func TestPromises(t *testing.T) {
 	}
 	t.Logf("%d tasks in seeds 1 to %d:\n%s", tasks, seeds, strings.Join(lines, "\n"))
 	for _, what := range append([]string{
-		"network outage", "launches denied", "quota of 0", "secret denied", "shut down", "newer field", "ended failed lost",
-		"function died", "throttled", "lost answer", "late effect", "stale index", "stale inventory", "repeated", "delayed",
+		"network outage", "launches denied", "quota of 0", "secret denied", "shut down", "newer field",
+		"ended failed lost",
+		"function died", "throttled", "lost answer", "late effect", "stale index", "stale inventory",
+		"repeated", "delayed",
 		"dead letter", "lost timer", "zone outage", "never boots", "cut off", "rebooted", "pried", "object deleted",
-		"preempted", "lost", "checkpoint_damaged", "rolled_back", "waiting", "moving", "budget_warning", "ended failed budget", "deadline_unreachable",
-		"admitted", "stale queue", "input fetched", "ended failed dependency", "member_failed", "array succeeded ", "array failed budget",
+		"preempted", "lost", "checkpoint_damaged", "rolled_back", "waiting", "moving", "budget_warning",
+		"ended failed budget", "deadline_unreachable",
+		"admitted", "stale queue", "input fetched", "ended failed dependency", "member_failed", "array succeeded ",
+		"array failed budget",
 		"succeeded", "failed", "cancelled", "rejected",
 	}, remedies...) {
 		if total[what] == 0 && !t.Failed() {

@@ -79,7 +79,8 @@ func (w *world) newJob(i int, crowd bool) {
 	})
 }
 
-// addNewerField rewrites a task's record as a function of a later release would, during an upgrade or before a rollback.
+// addNewerField rewrites a task's record as a function of a
+// later release would, during an upgrade or before a rollback.
 func (w *world) addNewerField(j *job) {
 	record, err := w.Store.Get(ctx, port.Key{Kind: "task", ID: j.spec.ID})
 	if err == nil {
@@ -91,12 +92,16 @@ func (w *world) addNewerField(j *job) {
 
 // steer gives a job a deadline, a fallback or a budget, and enough work for them to matter.
 func (w *world) steer(j *job) {
-	j.work, j.saveEvery = 10*time.Minute+w.upTo(20*time.Minute).Round(time.Second), oneOf(&w.scheduler, 0, time.Minute, time.Minute)
+	j.work, j.saveEvery = 10*time.Minute+w.upTo(20*time.Minute).Round(time.Second), oneOf(&w.scheduler, 0, time.Minute,
+		time.Minute)
 	switch w.IntN(3) {
 	case 0:
-		j.spec.Estimate, j.spec.Deadline.After = task.Duration(j.work), task.Duration(j.work+w.upTo(oneOf(&w.scheduler, time.Minute, 30*time.Minute, 30*time.Minute)).Round(time.Second))
+		j.spec.Estimate, j.spec.Deadline.After = task.Duration(j.work), task.Duration(j.work+
+			w.upTo(oneOf(&w.scheduler, time.Minute, 30*time.Minute, 30*time.Minute)).Round(time.Second))
 	case 1:
-		j.spec.Scheduling = task.Scheduling{Provisioning: task.Auto, FallbackAfter: new(task.Duration(w.upTo(time.Minute).Round(time.Second)))}
+		j.spec.Scheduling = task.Scheduling{
+			Provisioning: task.Auto, FallbackAfter: new(task.Duration(w.upTo(time.Minute).Round(time.Second))),
+		}
 	}
 	if j.spec.Scheduling.Provisioning == "" && j.spec.Deadline.IsZero() || w.chance(0.3) {
 		j.spec.BudgetUSD = 0.2 + float64(w.IntN(100))/100
@@ -116,7 +121,9 @@ func (w *world) submit(j *job) {
 		w.send(w.Intake, w.engine.Intake, port.Message{ID: j.spec.ID, Body: []byte(`{"script": `)}, 0)
 		return
 	case w.chance(0.4):
-		w.send(w.Intake, w.engine.Intake, port.Message{ID: j.spec.ID, Body: []byte(`{"script": "x"` + j.moreJSON() + "}")}, 0)
+		w.send(w.Intake, w.engine.Intake, port.Message{
+			ID: j.spec.ID, Body: []byte(`{"script": "x"` + j.moreJSON() + "}"),
+		}, 0)
 		return
 	case w.chance(0.2):
 		upload := fmt.Sprintf("upload%010s", j.spec.ID)

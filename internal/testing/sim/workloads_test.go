@@ -26,7 +26,12 @@ func (w *world) quotas() []port.Quota {
 	w.Cloud.Offered[2].Type, w.Cloud.Offered[2].CPUs = "l", 16
 	return []port.Quota{
 		{Name: port.DefaultQuota, Limits: []port.Limit{{Machines: new(5000)}}},
-		{Name: "team", Limits: []port.Limit{{Machines: &w.teamMachines, CPUs: &w.team.cpus}, {Provisioning: task.OnDemand, Machines: &w.team.onDemand}}},
+		{
+			Name: "team", Limits: []port.Limit{
+				{Machines: &w.teamMachines, CPUs: &w.team.cpus},
+				{Provisioning: task.OnDemand, Machines: &w.team.onDemand},
+			},
+		},
 	}
 }
 
@@ -56,7 +61,10 @@ func (w *world) relate(j *job) {
 		j.work, j.spec.BudgetUSD = j.work*4, 0.2+float64(w.IntN(200))/100
 	}
 	for index := range j.spec.Array.Count {
-		member := &job{spec: j.spec, work: j.work, code: j.code, reboots: j.reboots, saveEvery: j.saveEvery, graceEnds: map[int]time.Time{}, array: j}
+		member := &job{
+			spec: j.spec, work: j.work, code: j.code, reboots: j.reboots, saveEvery: j.saveEvery,
+			graceEnds: map[int]time.Time{}, array: j,
+		}
 		member.spec.ID, member.spec.Array = fmt.Sprint(j.spec.ID, "-", index), nil
 		j.members, w.jobs, w.jobsByID[member.spec.ID] = append(j.members, member), append(w.jobs, member), member
 	}
@@ -69,7 +77,9 @@ func (w *world) relate(j *job) {
 // it in a random order. In place of such a member it may name a task that waits for that member.
 func (w *world) chainMembers(j *job) {
 	addTask := func(id string, after ...string) string {
-		helper := &job{spec: task.Spec{ID: id, Script: "x", After: after}, work: time.Second, graceEnds: map[int]time.Time{}}
+		helper := &job{
+			spec: task.Spec{ID: id, Script: "x", After: after}, work: time.Second, graceEnds: map[int]time.Time{},
+		}
 		w.jobs, w.jobsByID[id] = append(w.jobs, helper), helper
 		w.pending++
 		w.spawn(w.upTo(arrivals/2), func() { w.submit(helper) })
@@ -83,14 +93,16 @@ func (w *world) chainMembers(j *job) {
 		if w.chance(0.3) {
 			from[index] = addTask(fmt.Sprint(j.spec.ID, "between", index), from[index])
 		}
-		member.spec.Inputs = append(slices.Clip(j.spec.Inputs), task.Input{From: task.Remote{URL: "task:" + from[index]}, To: "own"})
+		member.spec.Inputs = append(slices.Clip(j.spec.Inputs),
+			task.Input{From: task.Remote{URL: "task:" + from[index]}, To: "own"})
 		sources = append(sources, member.spec.ID)
 	}
 	j.spec.Array.Count, j.spec.Array.Matrix = 0, map[string][]string{"FROM": from}
 	j.spec.Inputs = append(slices.Clip(j.spec.Inputs), task.Input{From: task.Remote{URL: "task:${FROM}"}, To: "own"})
 }
 
-// mayFindNoPool reports whether every pool has refused for good, and neither the job nor any other member of its array has run.
+// mayFindNoPool reports whether every pool has refused for good,
+// and neither the job nor any other member of its array has run.
 func (w *world) mayFindNoPool(j *job) bool {
 	family := []*job{j}
 	if j.array != nil {
@@ -152,7 +164,8 @@ func (w *world) letDown(j *job) bool {
 			other = other.array
 		}
 		overdue := cmp.Or(j.array, j).madeAt.Add(w.timing.Missing - time.Minute)
-		if other == nil || other.UID == "" || other.array == nil && other.madeAt.After(overdue) || other.array != nil && other.array.madeAt.After(overdue) {
+		if other == nil || other.UID == "" || other.array == nil && other.madeAt.After(overdue) ||
+			other.array != nil && other.array.madeAt.After(overdue) {
 			if w.now.After(overdue) {
 				return true
 			}
@@ -191,7 +204,8 @@ func (w *world) checkArrayOutcome(j *job) {
 	}
 	w.tally["array "+string(j.Status.State)+" "+string(j.Status.Reason)]++
 	if !justified {
-		w.fail("promise 1: the array %s ended as %s %s with the members %v, which is not true", j.spec.ID, j.Status.State, j.Status.Reason, counts)
+		w.fail("promise 1: the array %s ended as %s %s with the members %v, which is not true",
+			j.spec.ID, j.Status.State, j.Status.Reason, counts)
 	}
 }
 
@@ -224,10 +238,12 @@ func (a *agent) fetchInputs() bool {
 		}
 		for i, source := range page.Sources {
 			other := a.jobsByID[source.Task]
-			if a.saves[source.Checkpoint.Key].done != other.work || other.spec.ID != input.Task && source.Folder != strconv.Itoa(i) {
+			if a.saves[source.Checkpoint.Key].done != other.work ||
+				other.spec.ID != input.Task && source.Folder != strconv.Itoa(i) {
 				a.fail("%s was given %+v, which is not the result of %s", a.vm.ID, source, input.Task)
 			}
-			if _, ok := call[wire.Grants](a, agentapi.GrantsPath, wire.GrantRequest{Method: "GET", Keys: []string{source.Checkpoint.Key}, Source: source.Task}); !ok {
+			if _, ok := call[wire.Grants](a, agentapi.GrantsPath,
+				wire.GrantRequest{Method: "GET", Keys: []string{source.Checkpoint.Key}, Source: source.Task}); !ok {
 				return false
 			}
 		}

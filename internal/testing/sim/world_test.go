@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -43,8 +44,8 @@ type faults struct {
 	// Of each machine.
 	notice, noNotice, neverBoots, cutOff, crash, reboot, shutdown, damage, halfWritten, nosy float64
 	// Of each task.
-	cancel, drill, badMessage, newerFields float64
-	skew                                   time.Duration
+	cancel, drill, badMessage, newerFields, refusal float64
+	skew                                            time.Duration
 }
 
 // world is one seed's deployment, cloud, users and agents.
@@ -64,7 +65,7 @@ type world struct {
 	messages       int
 	// offlineUntil holds, by region, when its machines can reach the gateway again.
 	offlineUntil map[string]time.Time
-	// refusedAt is when the account last began to refuse every launch, or the team's quota was lowered to 0.
+	// refusedAt is when the account first began to refuse every launch, or the team's quota was lowered to 0.
 	refusedAt time.Time
 
 	team team
@@ -89,7 +90,8 @@ type tally map[string]int
 func newWorld(seed uint64, trace io.Writer) *world {
 	w := &world{
 		scheduler: scheduler{Rand: rand.New(rand.NewPCG(seed, 0)), now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)},
-		jobsByID:  map[string]*job{}, jobsByUID: map[string]*job{}, agents: map[string]*agent{}, saves: map[string]*save{},
+		jobsByID:  map[string]*job{}, jobsByUID: map[string]*job{}, agents: map[string]*agent{},
+		saves:        map[string]*save{},
 		offlineUntil: map[string]time.Time{}, tally: tally{}, digest: fnv.New64a(), trace: trace,
 	}
 	w.drawFaults()
@@ -103,7 +105,8 @@ func newWorld(seed uint64, trace io.Writer) *world {
 
 	ports := w.Ports()
 	ports.Timing.Prune = oneOf(&w.scheduler, 5*time.Second, ports.Timing.Prune)
-	ports.Store, ports.Compute = &staleStore{Store: ports.Store, w: w, listed: map[string][]port.Record{}}, &staleCloud{Compute: ports.Compute, w: w}
+	ports.Store, ports.Compute = &staleStore{Store: ports.Store, w: w, listed: map[string][]port.Record{}},
+		&staleCloud{Compute: ports.Compute, w: w}
 	ports.Quotas = w.quotas()
 	ports.Now, ports.ProbeGateway = w.functionTime, w.probe
 	w.timing, w.engine = ports.Timing, orchestrator.New(fake.Intercept(ports, w.around))
@@ -118,8 +121,18 @@ func (w *world) drawFaults() {
 		chances []*float64
 	}{
 		{0.04, []*float64{&w.throttled, &w.lostAnswer, &w.lateEffect, &w.death, &w.stall}},
-		{0.1, []*float64{&w.lostTimer, &w.deadLettered, &w.neverBoots, &w.cutOff, &w.crash, &w.reboot, &w.shutdown, &w.nosy, &w.badMessage, &w.newerFields}},
-		{0.3, []*float64{&w.stale, &w.repeated, &w.delayed, &w.notice, &w.noNotice, &w.damage, &w.halfWritten, &w.cancel, &w.drill, &w.secretDenied}},
+		{
+			0.1, []*float64{
+				&w.lostTimer, &w.deadLettered, &w.neverBoots, &w.cutOff, &w.crash, &w.reboot, &w.shutdown, &w.nosy,
+				&w.badMessage, &w.newerFields, &w.refusal,
+			},
+		},
+		{
+			0.3, []*float64{
+				&w.stale, &w.repeated, &w.delayed, &w.notice, &w.noNotice, &w.damage, &w.halfWritten, &w.cancel,
+				&w.drill, &w.secretDenied,
+			},
+		},
 	} {
 		for _, chance := range f.chances {
 			if w.chance(0.6) {
@@ -173,7 +186,8 @@ func (w *world) plan(tasks int) {
 		w.zoneOutage(arrivals, zones[0], port.ErrNoCapacity, true)
 	}
 	for !crowd && w.chance(0.5) {
-		w.zoneOutage(w.upTo(arrivals), oneOf(&w.scheduler, zones...), oneOf(&w.scheduler, port.ErrNoCapacity, port.ErrQuota), w.chance(0.5))
+		w.zoneOutage(w.upTo(arrivals), oneOf(&w.scheduler, zones...),
+			oneOf(&w.scheduler, port.ErrNoCapacity, port.ErrQuota), w.chance(0.5))
 	}
 	if !crowd && w.chance(0.4) {
 		at := w.upTo(arrivals)
@@ -235,7 +249,7 @@ func (w *world) networkOutage(at time.Duration, region string) {
 func (w *world) refuseAll(at time.Duration) {
 	denies := w.chance(0.5)
 	w.after(at, func() {
-		w.refusedAt = w.now
+		w.refusedAt = cmp.Or(w.refusedAt, w.now)
 		if !denies {
 			w.note("quota of 0", "")
 			w.teamMachines = 0
@@ -248,7 +262,9 @@ func (w *world) refuseAll(at time.Duration) {
 	})
 	w.after(at+w.upTo(3*time.Minute), func() {
 		w.teamMachines = w.team.machines
-		maps.DeleteFunc(w.Cloud.Refuse, func(_ string, refusal error) bool { return errors.Is(refusal, port.ErrDenied) })
+		maps.DeleteFunc(w.Cloud.Refuse, func(_ string, refusal error) bool {
+			return errors.Is(refusal, port.ErrDenied)
+		})
 	})
 }
 

@@ -37,7 +37,8 @@ func Serve(t testing.TB, program *exec.Cmd, address string) (output string) {
 		OK(t, program.Process.Signal(syscall.SIGTERM))
 		_ = program.Wait() // it may say that it was killed
 		if t.Failed() {
-			t.Logf("%s: %s", program, regexp.MustCompile(`(?m)^.*(WARN|ERROR|panic).*\n`).FindAll(Must(os.ReadFile(log.Name())), 20))
+			t.Logf("%s: %s", program,
+				regexp.MustCompile(`(?m)^.*(WARN|ERROR|panic).*\n`).FindAll(Must(os.ReadFile(log.Name())), 20))
 		}
 	})
 	Eventually(t, program.Path, func() bool { return Listens(address) })

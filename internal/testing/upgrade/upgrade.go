@@ -1,6 +1,7 @@
 // Package upgrade tests that the engine takes over, on any store, the live tasks that the first release left there.
 //
-// testdata/format1 is all that the first release's engine had written, sent and launched at one moment. Never rewrite it.
+// testdata/format1 is all that the first release's engine had written, sent and launched at one moment.
+// Never rewrite it.
 package upgrade
 
 import (
@@ -85,7 +86,8 @@ func TakeOver(t *testing.T, store port.Store) {
 	users := d.engine.Users()
 	results := map[string]string{}
 	for _, status := range Must(users.List(t.Context(), userapi.TaskQuery{Limit: 100, NoMembers: true})).Tasks {
-		results[status.ID] = fmt.Sprintf("%s after %d attempts, with %d checkpoints", status.State, status.Attempts, status.Checkpoints)
+		results[status.ID] = fmt.Sprintf("%s after %d attempts, with %d checkpoints",
+			status.State, status.Attempts, status.Checkpoints)
 		Equal(t, len(Must(users.Events(t.Context(), status.ID, 0, 100)).Events), status.Seq)
 		Equal(t, status.LiveMachines, 0)
 	}
@@ -118,7 +120,9 @@ func load(t *testing.T, store port.Store) *deployment {
 
 	d := &deployment{t: t, now: left.Now, signals: left.Signals, agents: map[*fake.VM]*agent{}}
 	fakes := fake.NewDeployment(func() time.Time { return d.now }, "east-a", "east-b", "west-a")
-	fakes.Signals.OnSend = func(body []byte, delay time.Duration) { d.signals = append(d.signals, signal{d.now.Add(delay), body}) }
+	fakes.Signals.OnSend = func(body []byte, delay time.Duration) {
+		d.signals = append(d.signals, signal{d.now.Add(delay), body})
+	}
 	d.cloud = fakes.Cloud
 	for i, machine := range left.Machines {
 		Must(d.cloud.Launch(t.Context(), machine.Launch))
@@ -159,7 +163,8 @@ func (d *deployment) work(vm *fake.VM) {
 			stopped = `"stopped":"preempted",`
 		}
 		d.call(vm, "heartbeat", `{"ran":"1s"}`)
-		d.call(vm, "finish", fmt.Sprintf(`{%s"exit_code":0,"ran":"1s","saved":{"save":%d,"sha256":%q,"parent":%q,"files":1,"uploaded":0}}`,
+		d.call(vm, "finish", fmt.Sprintf(
+			`{%s"exit_code":0,"ran":"1s","saved":{"save":%d,"sha256":%q,"parent":%q,"files":1,"uploaded":0}}`,
 			stopped, a.Saves+1, strings.Repeat("0", 64), a.LastKey))
 		a.finished = true
 	default:
@@ -183,7 +188,8 @@ func (d *deployment) start(vm *fake.VM, a *agent) {
 }
 
 func (d *deployment) call(vm *fake.VM, route, body string) []byte {
-	request := httptest.NewRequestWithContext(d.t.Context(), http.MethodPost, "/agent/v1/"+route, bytes.NewBufferString(body))
+	request := httptest.NewRequestWithContext(d.t.Context(), http.MethodPost, "/agent/v1/"+route,
+		bytes.NewBufferString(body))
 	request.Header.Set("Authorization", "Bearer "+vm.Boot.Token)
 	answer := httptest.NewRecorder()
 	d.gateway.ServeHTTP(answer, request)

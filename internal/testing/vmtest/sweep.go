@@ -11,7 +11,8 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// Squares is an array, named squares, whose members each square their index. One in five never ends on its first machine.
+// Squares is an array, named squares, whose members each square their index.
+// One in five never ends on its first machine.
 func Squares(members int) string {
 	return fmt.Sprintf(`{id: squares, quota: team, array: {count: %d}, outputs: [square], script: '
 		if [ $((STINT_ARRAY_INDEX %% 5)) = 1 ] && [ $STINT_ATTEMPT = 1 ]; then sleep 600 & wait; fi;
@@ -27,11 +28,15 @@ func PreemptAtRandom(t testing.TB, c *client.Client, mayGiveNotice bool, pause t
 	defer ticker.Stop()
 	for lastEnd, ended := time.Now(), 0; !status.State.Final(); <-ticker.C {
 		for member, err := range c.List(t.Context(), client.ListOptions{State: task.StateRunning}) {
-			if OK(t, err); member.MemberOf != "" && member.Attempts < 3 && random.IntN(3) == 0 {
-				_, _ = c.Preempt(t.Context(), member.ID, client.PreemptOptions{Attempt: member.Attempt, Hard: !mayGiveNotice || random.IntN(2) == 0}) // it may have ended
+			OK(t, err)
+			if member.MemberOf != "" && member.Attempts < 3 && random.IntN(3) == 0 {
+				_, _ = c.Preempt(t.Context(), member.ID, client.PreemptOptions{
+					Attempt: member.Attempt, Hard: !mayGiveNotice || random.IntN(2) == 0,
+				}) // it may have ended
 			}
 		}
-		if status = Must(c.Status(t.Context(), "squares")); status.Members[task.StateSucceeded] > ended {
+		status = Must(c.Status(t.Context(), "squares"))
+		if status.Members[task.StateSucceeded] > ended {
 			lastEnd, ended = time.Now(), status.Members[task.StateSucceeded]
 		} else if time.Since(lastEnd) > 2*Patience {
 			t.Fatalf("the array is stuck at %v", status.Members)

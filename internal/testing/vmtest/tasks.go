@@ -44,9 +44,10 @@ func PlayAnHour(t testing.TB, gateway wire.Endpoint, work *agentapi.Assignment, 
 	logs, nextLogs := 0, time.Duration(0)
 	for ran := time.Duration(0); ran <= time.Hour; ran += time.Second {
 		if ran%(10*time.Minute) == 0 { // the agent keeps grants for so long
-			objects = &transfer.Client{HTTP: http.DefaultClient, Grants: func(ctx context.Context, request wire.GrantRequest) (wire.Grants, error) {
-				return wire.Post[wire.Grants](ctx, gateway, agentapi.GrantsPath, request)
-			}}
+			objects = &transfer.Client{HTTP: http.DefaultClient,
+				Grants: func(ctx context.Context, request wire.GrantRequest) (wire.Grants, error) {
+					return wire.Post[wire.Grants](ctx, gateway, agentapi.GrantsPath, request)
+				}}
 		}
 		saving := ran > 0 && ran%time.Minute == 0
 		if ran >= nextLogs || saving {
@@ -54,18 +55,22 @@ func PlayAnHour(t testing.TB, gateway wire.Endpoint, work *agentapi.Assignment, 
 			logs, nextLogs = logs+1, ran+min(max(ran/port.LogPaceDivisor, time.Second), 30*time.Second)
 		}
 		if ran%(30*time.Second) == 15*time.Second {
-			Must(wire.Post[agentapi.Orders](ctx, gateway, agentapi.HeartbeatPath, agentapi.Heartbeat{Ran: task.Duration(ran)}))
+			Must(wire.Post[agentapi.Orders](ctx, gateway, agentapi.HeartbeatPath,
+				agentapi.Heartbeat{Ran: task.Duration(ran)}))
 		}
 		if saving {
 			saved := agentapi.Saved{Save: int(ran.Minutes()), Parent: last, Files: 1}
 			WriteFiles(t, workdir, map[string]string{"state": strings.Repeat("x", saved.Save)})
 			folder := checkpoint.Folder{Path: workdir, Filter: checkpoint.NewFilter(nil, nil), AtRest: true}
-			snapshot := Must(checkpoint.Save(ctx, objects, fmt.Sprintf("%s%d/", work.DataPrefix, saved.Save), folder, parent))
+			snapshot := Must(checkpoint.Save(ctx, objects, fmt.Sprintf("%s%d/", work.DataPrefix, saved.Save),
+				folder, parent))
 			last, saved.SHA256, err = snapshot.Seal(ctx)
-			if OK(t, err); ran < time.Hour {
+			OK(t, err)
+			if ran < time.Hour {
 				Must(wire.Post[agentapi.Orders](ctx, gateway, agentapi.CommitPath, saved))
 			} else {
-				Must(wire.Post[agentapi.Orders](ctx, gateway, agentapi.FinishPath, agentapi.Finish{ExitCode: new(0), Saved: &saved, Ran: task.Duration(ran)}))
+				Must(wire.Post[agentapi.Orders](ctx, gateway, agentapi.FinishPath,
+					agentapi.Finish{ExitCode: new(0), Saved: &saved, Ran: task.Duration(ran)}))
 			}
 			parent = snapshot.Manifest
 		}

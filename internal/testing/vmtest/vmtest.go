@@ -46,15 +46,20 @@ func Boot(script, metadataURL string, programs map[string]string, environment ..
 	if err != nil {
 		return nil, err
 	}
-	m := &Machine{Root: root, Done: make(chan struct{}), family: proc.Family{Machine: machineName.FindStringSubmatch(script)[1]}}
-	script = strings.NewReplacer("/opt/", root+"/opt/", "/etc/", root+"/etc/", "http://169.254.169.254", metadataURL).Replace(script)
+	m := &Machine{
+		Root: root, Done: make(chan struct{}), family: proc.Family{Machine: machineName.FindStringSubmatch(script)[1]},
+	}
+	script = strings.NewReplacer("/opt/", root+"/opt/", "/etc/", root+"/etc/", "http://169.254.169.254",
+		metadataURL).Replace(script)
 	if strings.Contains(script, "169.254") || strings.Contains(script, "sbin/") {
 		return nil, errors.New("the script would reach past the test's stand-ins")
 	}
-	err = errors.Join(os.MkdirAll(root+"/etc/systemd/system", 0o755), os.Mkdir(root+"/bin", 0o755), os.WriteFile(root+"/user-data", []byte(script), 0o700))
+	err = errors.Join(os.MkdirAll(root+"/etc/systemd/system", 0o755), os.Mkdir(root+"/bin", 0o755),
+		os.WriteFile(root+"/user-data", []byte(script), 0o700))
 	for _, set := range []map[string]string{standIns, programs} {
 		for name, body := range set {
-			text := fmt.Sprintf("#!/bin/bash\nTEST_ROOT=%s\necho \"%s $*\" >>\"$TEST_ROOT/calls\"\n%s\n", root, name, body)
+			text := fmt.Sprintf("#!/bin/bash\nTEST_ROOT=%s\necho \"%s $*\" >>\"$TEST_ROOT/calls\"\n%s\n",
+				root, name, body)
 			err = errors.Join(err, os.WriteFile(filepath.Join(root, "bin", name), []byte(text), 0o755))
 		}
 	}

@@ -12,7 +12,8 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// Slot is what one machine counts for. Its JSON is part of stored formats, and the order of its fields is part of a line's name.
+// Slot is what one machine counts for.
+// Its JSON is part of stored formats, and the order of its fields is part of a line's name.
 type Slot struct {
 	Flavor       string            `json:"flavor,omitempty"`
 	Type         string            `json:"type"`
@@ -87,7 +88,10 @@ func (r Room) Limits() (all []task.QuotaLimit) {
 			if most == nil {
 				continue
 			}
-			limit := task.QuotaLimit{Flavor: l.Flavor, Machine: l.Machine, Provisioning: l.Provisioning, Resource: resources[i], Limit: *most}
+			limit := task.QuotaLimit{
+				Flavor: l.Flavor, Machine: l.Machine, Provisioning: l.Provisioning, Resource: resources[i],
+				Limit: *most,
+			}
 			for _, use := range r.Used {
 				limit.Used += use.Count * weight(limit, use.Slot)
 			}
@@ -103,7 +107,8 @@ var resources = []string{"machines", "cpus", "gpus"}
 func weight(l task.QuotaLimit, slots ...Slot) (sum int) {
 	for _, s := range slots {
 		matches, _ := path.Match(l.Machine, s.Type) // the configuration's patterns were checked
-		if (matches || l.Machine == "") && (l.Flavor == "" || l.Flavor == s.Flavor) && (l.Provisioning == "" || l.Provisioning == s.Provisioning) {
+		if (matches || l.Machine == "") && (l.Flavor == "" || l.Flavor == s.Flavor) &&
+			(l.Provisioning == "" || l.Provisioning == s.Provisioning) {
 			sum += []int{1, s.CPUs, s.GPUs}[slices.Index(resources, l.Resource)]
 		}
 	}
@@ -154,7 +159,8 @@ func (r Room) Next(heads [][]Slot) (head int, slot Slot, ok bool) {
 	limits := r.Limits()
 	for head, wants := range heads {
 		for _, slot := range wants {
-			if !slices.ContainsFunc(limits, func(l task.QuotaLimit) bool { w := weight(l, slot); return w > 0 && l.Used+w > l.Limit }) {
+			if !slices.ContainsFunc(limits,
+				func(l task.QuotaLimit) bool { w := weight(l, slot); return w > 0 && l.Used+w > l.Limit }) {
 				return head, slot, true
 			}
 		}

@@ -53,7 +53,9 @@ func (a *Array) GrantRequests(left float64) {
 			return
 		}
 		more := min(max(m.Share.Need, unshared/float64(asking)), unshared)
-		m.Share = budget.Share{Limit: m.Share.Limit + max(more, budget.Least), Grant: m.Share.Grant + 1, Last: tooLittle}
+		m.Share = budget.Share{
+			Limit: m.Share.Limit + max(more, budget.Least), Grant: m.Share.Grant + 1, Last: tooLittle,
+		}
 		m.Order = Update
 		asking--
 	}

@@ -50,7 +50,8 @@ func (t *Task) OrderFor(index int) Input {
 	return shareGranted(member.Share)
 }
 
-// Blockers returns the members that keep all other members of the array from running, and themselves wait for other tasks.
+// Blockers returns the members that keep all other members of
+// the array from running, and themselves wait for other tasks.
 func (t *Task) Blockers() []int {
 	if t.IsFinal() || t.StopReason != "" || t.MembersToMake() > 0 {
 		return nil
@@ -164,7 +165,8 @@ func (p arrayStep) noteMember(member *Task) {
 	}
 	if status.StartedAt != nil && p.Status.StartedAt == nil {
 		p.Status.StartedAt = status.StartedAt
-		p.enter(task.StateRunning, p.Status.Reason, p.emit(task.EventStarted, "the first of its %d members has started", p.Array.Size))
+		p.enter(task.StateRunning, p.Status.Reason,
+			p.emit(task.EventStarted, "the first of its %d members has started", p.Array.Size))
 	}
 	if status.CostUSD == nil {
 		p.Status.CostUSD = nil
@@ -219,7 +221,9 @@ func (p arrayStep) makeMember(c Candidate) {
 	}
 	p.Array.Made++
 	if c.IDTaken {
-		failure := Failure{Reason: task.ReasonIDConflict, Message: "another task has this id, so the member was not run"}
+		failure := Failure{
+			Reason: task.ReasonIDConflict, Message: "another task has this id, so the member was not run",
+		}
 		p.countResult(derive.MemberID(p.Status.ID, c.Index), task.StateRejected, failure)
 		return
 	}
@@ -232,10 +236,13 @@ func (p arrayStep) makeMember(c Candidate) {
 	if len(p.Array.Live) == 0 {
 		p.Array.Poll.At = p.now.Add(p.timing.Poll)
 	}
-	p.Array.Live = append(p.Array.Live, array.Member{Index: c.Index, State: made.Task.Status.State, Share: share, Wait: made.Task.wait()})
+	p.Array.Live = append(p.Array.Live, array.Member{
+		Index: c.Index, State: made.Task.Status.State, Share: share, Wait: made.Task.wait(),
+	})
 }
 
-// awaitsLaterMember reports whether a candidate waits for a member that is made after it. It is then parked from the start.
+// awaitsLaterMember reports whether a candidate waits for a member that is made after it.
+// It is then parked from the start.
 func (p arrayStep) awaitsLaterMember(c Candidate) bool {
 	return slices.ContainsFunc(c.Awaits, func(id string) bool {
 		arrayID, index, mayBeMember := derive.SplitMemberID(id)

@@ -23,14 +23,17 @@ func (p arrayStep) countEndedMember(member *Task) {
 		p.emit(task.EventWarning, "%s", warning)
 		p.keepWarning(warning)
 	}
-	p.countResult(status.ID, status.State, Failure{Reason: status.Reason, ExitCode: status.ExitCode, Message: status.Message})
+	p.countResult(status.ID, status.State, Failure{
+		Reason: status.Reason, ExitCode: status.ExitCode, Message: status.Message,
+	})
 	othersFareNoBetter := status.Reason == task.ReasonBudget || status.Reason == task.ReasonNoPool && p.nothingHasRun()
 	if p.StopReason == "" && othersFareNoBetter {
 		p.stop(status.Reason)
 	}
 }
 
-// countResult counts a member's final state. The first failure decides how the array ends, and the first few have events.
+// countResult counts a member's final state.
+// The first failure decides how the array ends, and the first few have events.
 func (p arrayStep) countResult(id string, state task.State, failure Failure) {
 	p.Array.Ended[state]++
 	if state == task.StateSucceeded || p.StopReason != "" {
@@ -60,7 +63,8 @@ func (p arrayStep) concludeFromMembers() {
 		p.conclude(task.StateRejected, task.ReasonNoPool, "%s", failure.Message)
 	case failure != nil:
 		p.Status.ExitCode = failure.ExitCode
-		p.conclude(task.StateFailed, failure.Reason, "%d of %d members did not succeed; the first was %s", size-succeeded, size, failure.Message)
+		p.conclude(task.StateFailed, failure.Reason, "%d of %d members did not succeed; the first was %s",
+			size-succeeded, size, failure.Message)
 	default:
 		p.Status.ExitCode = new(0)
 		p.conclude(task.StateSucceeded, "", "all %d members succeeded", size)
@@ -77,7 +81,8 @@ func (p arrayStep) costs() (cost, onDemand float64) {
 	return cost, onDemand
 }
 
-// budgetWarningAt is now if the members together have spent most of the budget. An array learns of costs only from its members.
+// budgetWarningAt is now if the members together have spent most of the budget.
+// An array learns of costs only from its members.
 func (p arrayStep) budgetWarningAt() time.Time {
 	if p.Rules.Budget == 0 || p.Bill.Warned || p.Status.CostUSD == nil {
 		return time.Time{}

@@ -26,7 +26,8 @@ type Await struct {
 	State AwaitState
 }
 
-// AwaitState is what is known of an awaited task. To check a task is to ask to be notified of its end, and then to read it.
+// AwaitState is what is known of an awaited task.
+// To check a task is to ask to be notified of its end, and then to read it.
 type AwaitState int
 
 // The states.
@@ -98,7 +99,8 @@ type Dependency struct {
 	Reason task.Reason
 }
 
-// DependenciesChecked answers the action CheckDependencies. It is also how a task that has ended notifies those that wait for it.
+// DependenciesChecked answers the action CheckDependencies.
+// It is also how a task that has ended notifies those that wait for it.
 type DependenciesChecked struct {
 	Tasks []Dependency
 	// Cycle, unless empty, leads from this task through those that it waits for and back to itself.
@@ -110,7 +112,8 @@ func (in DependenciesChecked) apply(s *step) error {
 		return nil
 	}
 	if len(in.Cycle) > 0 {
-		s.conclude(task.StateRejected, task.ReasonDependency, "after: these tasks wait for each other in a cycle: %s", strings.Join(in.Cycle, " → "))
+		s.conclude(task.StateRejected, task.ReasonDependency, "after: these tasks wait for each other in a cycle: %s",
+			strings.Join(in.Cycle, " → "))
 		return nil
 	}
 	for _, dependency := range in.Tasks {

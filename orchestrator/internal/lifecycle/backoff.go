@@ -32,8 +32,8 @@ func (j jobStep) callLater(m *machine.Machine) {
 	m.NextCall = machine.NextCall{At: j.now.Add(pause), Tries: m.NextCall.Tries + 1}
 }
 
-// hurryForDeadline shortens the pause before a launch is tried again, by how little time the job can spare.
-// When a zone is lost and the cloud throttles the launches of all its tasks, those with deadlines then get through first.
+// hurryForDeadline shortens the pause before a launch is tried again, by how little time the job can spare. When a
+// zone is lost and the cloud throttles the launches of all its tasks, those with deadlines then get through first.
 func (j jobStep) hurryForDeadline(pause time.Duration) time.Duration {
 	if j.Status.DeadlineAt == nil {
 		return pause

@@ -91,7 +91,8 @@ func (j jobStep) warnOfBudget() {
 
 func (s *step) warnOfSpending(spent float64) {
 	s.Bill.Warned = true
-	s.emit(task.EventBudgetWarning, "%s of the budget of %s is spent", budget.Dollars(spent), budget.Dollars(s.Rules.Budget))
+	s.emit(task.EventBudgetWarning, "%s of the budget of %s is spent",
+		budget.Dollars(spent), budget.Dollars(s.Rules.Budget))
 }
 
 // budgetStopAt is early enough that the stop itself is still within the budget.
@@ -196,7 +197,8 @@ func (j jobStep) mayHaveMoneyLeft() bool {
 	return capped != nil && j.budgetPays(capped.Pool, j.timing.Handover)
 }
 
-// concludeOrGoOnAfterBudgetStop lets the job go on if there may be more money. The next placement then decides by the real bills.
+// concludeOrGoOnAfterBudgetStop lets the job go on if there may be more money.
+// The next placement then decides by the real bills.
 func (j jobStep) concludeOrGoOnAfterBudgetStop() {
 	hasTimeLeft := j.Ran < j.Rules.Timeout
 	switch {
@@ -209,7 +211,8 @@ func (j jobStep) concludeOrGoOnAfterBudgetStop() {
 		e := j.emit(task.EventWaiting, "its machine was stopped for the budget, which may yet pay for another")
 		j.enter(task.StateProvisioning, task.ReasonMoved, e)
 	case j.Member != nil:
-		j.conclude(task.StateFailed, task.ReasonBudget, "stopped, as the budget of %s pays for no more work", j.Status.MemberOf)
+		j.conclude(task.StateFailed, task.ReasonBudget, "stopped, as the budget of %s pays for no more work",
+			j.Status.MemberOf)
 	default:
 		spent, _ := j.spending()
 		j.conclude(task.StateFailed, task.ReasonBudget,

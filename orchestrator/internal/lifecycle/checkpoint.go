@@ -162,7 +162,8 @@ func (j jobStep) commit(a *Attempt, saved Saved) error {
 	j.noteInterval(a, saved)
 	if len(saved.Abandoned) > 0 {
 		j.warn(a, "these files may have been half written when a machine was taken away, and the script has not written them since: "+
-			strings.Join(saved.Abandoned, ", ")+"; if it skips files that exist, write each under a temporary name and rename it")
+			strings.Join(saved.Abandoned, ", ")+
+			"; if it skips files that exist, write each under a temporary name and rename it")
 	}
 	if saved.Worked >= port.Probation {
 		j.Rollback = nil

@@ -50,7 +50,8 @@ func (j jobStep) unsavedWork() time.Duration {
 // workLeft is the estimate less the work that is in a checkpoint.
 func (t *Task) workLeft() time.Duration { return max(t.Rules.Estimate-t.Checkpoints.newest().Work, 0) }
 
-// isPastEstimate reports whether the job has an estimate or a deadline, but nothing says any more how much work is left.
+// isPastEstimate reports whether the job has an estimate or a
+// deadline, but nothing says any more how much work is left.
 func (j jobStep) isPastEstimate() bool {
 	return (j.Rules.Estimate > 0 || j.Status.DeadlineAt != nil) && j.workLeft() <= j.unsavedWork()
 }
@@ -69,13 +70,14 @@ func (j jobStep) usualBoot() time.Duration {
 	return cmp.Or(j.Measures.Boot, j.slowBoot()/2) + j.Measures.Setup
 }
 
-// leadTime is the time to allow from asking for a machine until the script runs on it. It has room for a late timer and some refusals.
+// leadTime is the time to allow from asking for a machine until the script runs on it.
+// It has room for a late timer and some refusals.
 func (j jobStep) leadTime() time.Duration {
 	return j.slowBoot() + j.timeToLeave() + j.timing.Handover/2 + j.Measures.Setup
 }
 
-// safeUntil is the last moment at which a new on-demand machine, going on from the last checkpoint, still meets the deadline.
-// It is zero if the job has no deadline, chooses its provisioning itself, or has used up its estimate.
+// safeUntil is the last moment at which a new on-demand machine, going on from the last checkpoint, still meets the
+// deadline. It is zero if the job has no deadline, chooses its provisioning itself, or has used up its estimate.
 func (j jobStep) safeUntil() time.Time {
 	if j.Status.DeadlineAt == nil || !j.Rules.Auto || j.workLeft() == 0 {
 		return time.Time{}
@@ -122,7 +124,8 @@ func (s *step) deadlineUnreachableAt() time.Time {
 		return time.Time{}
 	}
 	needed := s.workLeft()
-	if holder := s.Holder(); holder != nil && holder.hasStarted() && !holder.lastSavedOrStarted().Add(needed).After(*deadline) {
+	if holder := s.Holder(); holder != nil && holder.hasStarted() &&
+		!holder.lastSavedOrStarted().Add(needed).After(*deadline) {
 		needed = 0 // it is on course
 	}
 	if s.Array != nil && s.Array.Made == s.Array.Size {

@@ -25,7 +25,9 @@ func (s *step) emit(kind task.EventType, format string, args ...any) *task.Event
 	s.LastEventAt = times.Latest(s.LastEventAt, s.now)
 	s.Status.Seq++
 	message := clip(fmt.Sprintf(format, args...), maxMessageBytes)
-	s.out.Events = append(s.out.Events, task.Event{Seq: s.Status.Seq, Time: s.LastEventAt, Type: kind, Message: message})
+	s.out.Events = append(s.out.Events, task.Event{
+		Seq: s.Status.Seq, Time: s.LastEventAt, Type: kind, Message: message,
+	})
 	return &s.out.Events[len(s.out.Events)-1]
 }
 

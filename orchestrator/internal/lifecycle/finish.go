@@ -99,7 +99,8 @@ func (j jobStep) judgeResult(a *Attempt, in Finish, interrupted bool, exited *ta
 		j.failAttempt(cmp.Or(in.Failure, task.ReasonLost), in.Message, exited)
 	case j.mayRetry(*in.ExitCode):
 		j.Setbacks.Retries++
-		exited.Message = clip(fmt.Sprintf("%s; retry %d of %d", exited.Message, j.Setbacks.Retries, j.Rules.Retry.Max), maxMessageBytes)
+		exited.Message = clip(fmt.Sprintf("%s; retry %d of %d", exited.Message, j.Setbacks.Retries, j.Rules.Retry.Max),
+			maxMessageBytes)
 		j.enter(task.StateProvisioning, task.ReasonRetry, exited)
 	default:
 		j.Status.ExitCode = in.ExitCode
@@ -149,5 +150,6 @@ func (in Finish) describe() string {
 
 func (j jobStep) mayRetry(exitCode int) bool {
 	retry := j.Rules.Retry
-	return j.Setbacks.Retries < retry.Max && (len(retry.OnExitCodes) == 0 || slices.Contains(retry.OnExitCodes, exitCode))
+	return j.Setbacks.Retries < retry.Max &&
+		(len(retry.OnExitCodes) == 0 || slices.Contains(retry.OnExitCodes, exitCode))
 }

@@ -43,7 +43,8 @@ func (t *Task) checkpointsWorthKeeping() []Checkpoint {
 	}
 	count := cmp.Or(t.Rules.Keep, keptLast)
 	keepLast(count, func(Checkpoint) bool { return true })
-	// A failing attempt does not push the good checkpoints out. Those of the first release, which have no kind, count as good.
+	// A failing attempt does not push the good checkpoints out.
+	// Those of the first release, which have no kind, count as good.
 	keepLast(count, func(c Checkpoint) bool {
 		return c.Number > 0 && (c.Number <= all.Trusted || all.Trusted == 0 && c.Kind == "")
 	})

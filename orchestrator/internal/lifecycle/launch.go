@@ -13,8 +13,9 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// Calling says that a function is about to make a launch call, and that it is not the function that recorded the launch.
-// If two calls overlap, then a refusal of one does not prove that there is no machine, and must not free the quota slot.
+// Calling says that a function is about to make a launch call, and that it is not
+// the function that recorded the launch. If two calls overlap, then a refusal of
+// one does not prove that there is no machine, and must not free the quota slot.
 type Calling struct{ Launch int }
 
 func (in Calling) apply(s *step) error {
@@ -118,7 +119,8 @@ func (j jobStep) noteCreated(m *machine.Machine, seen port.Machine) {
 		j.beginAttempt(m)
 		return
 	}
-	j.emitAbout(m, task.EventLaunched, "a launch in %s that was given up made a machine, which is being released", m.Pool.Place())
+	j.emitAbout(m, task.EventLaunched, "a launch in %s that was given up made a machine, which is being released",
+		m.Pool.Place())
 }
 
 func (j jobStep) beginAttempt(m *machine.Machine) {
@@ -127,7 +129,8 @@ func (j jobStep) beginAttempt(m *machine.Machine) {
 	j.Attempts = append(j.Attempts, a)
 	j.releaseSpotStandbys(m)
 
-	e := j.emitAbout(m, task.EventLaunched, "launched attempt %d in %s (%s, %s)", a.Number, m.Pool.Zone, m.Pool.Type, m.Pool.Provisioning)
+	e := j.emitAbout(m, task.EventLaunched, "launched attempt %d in %s (%s, %s)",
+		a.Number, m.Pool.Zone, m.Pool.Type, m.Pool.Provisioning)
 	if m.Pool.Flavor != "" {
 		e.Message += ", of flavor " + m.Pool.Flavor
 	}
@@ -152,7 +155,8 @@ func (j jobStep) beginAttempt(m *machine.Machine) {
 	j.enter(task.StateProvisioning, reason, e)
 }
 
-// notePending takes in a launch that the cloud has accepted. In a search's first round, an event tells what it waits for.
+// notePending takes in a launch that the cloud has accepted.
+// In a search's first round, an event tells what it waits for.
 func (j jobStep) notePending(m *machine.Machine, seen port.Machine) {
 	if m.Transition(machine.Accepted, j.now, j.timing) {
 		m.ID, m.Operation = seen.ID, seen.Operation

@@ -11,7 +11,8 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// hear notes a call from the agent of a launch. It returns the agent's machine and attempt, or ErrOver if they are not wanted.
+// hear notes a call from the agent of a launch.
+// It returns the agent's machine and attempt, or ErrOver if they are not wanted.
 func (j jobStep) hear(launch int) (*machine.Machine, *Attempt, error) {
 	m := j.Machine(launch)
 	if m == nil {
@@ -107,7 +108,8 @@ func (in Start) apply(s *step) error {
 	}
 	if restored > 0 {
 		for _, c := range kept[:restored] {
-			e := j.emitAbout(m, task.EventCheckpointDamaged, "checkpoint %d is damaged, so an older one is used: %s", c.Number, in.Damage)
+			e := j.emitAbout(m, task.EventCheckpointDamaged, "checkpoint %d is damaged, so an older one is used: %s",
+				c.Number, in.Damage)
 			e.Checkpoint = new(c.Number)
 		}
 		j.Checkpoints.Kept = kept[restored:]

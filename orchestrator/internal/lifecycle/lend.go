@@ -31,7 +31,8 @@ func (j jobStep) refusedFor(retries time.Duration) bool {
 // It keeps the slot for a deadline that is near, since a borrower may not give it back in time.
 func (j jobStep) mayLend() bool {
 	deadline := j.Status.DeadlineAt
-	deadlineIsNear := deadline != nil && !j.Status.DeadlineUnreachable && deadline.Sub(j.now)-j.leadTime() <= 2*j.workLeft()
+	deadlineIsNear := deadline != nil && !j.Status.DeadlineUnreachable &&
+		deadline.Sub(j.now)-j.leadTime() <= 2*j.workLeft()
 	return j.Quota.Slot != nil && j.wanted() == nil && j.Holder() == nil && !deadlineIsNear
 }
 
@@ -63,10 +64,12 @@ func (j jobStep) lendSlot(room *admission.Room) {
 	j.Search.NextAt = times.Latest(j.Search.NextAt, j.now.Add(pause))
 	j.Search.RefusedAt = time.Time{}
 
-	message := fmt.Sprintf("it finds no machine (%s), so it lends its slot in quota %s to the tasks that wait; it keeps its place in the queue",
+	message := fmt.Sprintf(
+		"it finds no machine (%s), so it lends its slot in quota %s to the tasks that wait; it keeps its place in the queue",
 		j.Search.Detail, j.Status.Quota)
 	if j.Search.HasLent {
-		j.Status.Message = clip(message, maxMessageBytes) // this may go on for days, so only the first time has an event
+		// this may go on for days, so only the first time has an event
+		j.Status.Message = clip(message, maxMessageBytes)
 		return
 	}
 	j.Search.HasLent = true

@@ -48,14 +48,16 @@ func (j jobStep) lose(m *machine.Machine, why string) {
 func (j jobStep) countFailedBoot(why string) {
 	j.Setbacks.FailedBoots++
 	if j.Setbacks.FailedBoots >= maxFailedBoots {
-		j.pauseOrFail(task.ReasonBoot, fmt.Sprintf("%d machines in a row did not boot; the last: %s", j.Setbacks.FailedBoots, why))
+		j.pauseOrFail(task.ReasonBoot,
+			fmt.Sprintf("%d machines in a row did not boot; the last: %s", j.Setbacks.FailedBoots, why))
 	}
 }
 
 func (j jobStep) countLoss(why string) {
 	j.Setbacks.Losses++
 	if j.Setbacks.Losses >= maxLosses {
-		j.conclude(task.StateFailed, task.ReasonLost, "%d machines were lost with no checkpoint between; the last: %s", j.Setbacks.Losses, why)
+		j.conclude(task.StateFailed, task.ReasonLost, "%d machines were lost with no checkpoint between; the last: %s",
+			j.Setbacks.Losses, why)
 	}
 }
 
@@ -75,7 +77,8 @@ func (j jobStep) pauseOrFail(reason task.Reason, why string) {
 	j.Quota.Slot = nil
 	// A deadline that calls for on-demand already does not cut the pause short.
 	j.Search = Search{NextAt: j.now.Add(pause), Avoid: j.Search.Avoid, ForDeadline: times.IsDue(j.safeUntil(), j.now)}
-	e := j.emit(task.EventWaiting, "%s; the task keeps its saved work, and tries again in %s", why, about(max(pause, time.Second)))
+	e := j.emit(task.EventWaiting, "%s; the task keeps its saved work, and tries again in %s",
+		why, about(max(pause, time.Second)))
 	j.enter(task.StateQueued, reason, e)
 }
 
@@ -93,7 +96,8 @@ func (in SecretUnreadable) apply(s *step) error {
 	case holder.hasStarted():
 		return nil // the call was a late copy, and the agent has its secrets
 	}
-	j.emitAbout(j.machineOf(holder), task.EventStopping, "attempt %d can't start without its secrets", holder.Number).Reason = task.ReasonSecret
+	j.emitAbout(j.machineOf(holder), task.EventStopping, "attempt %d can't start without its secrets",
+		holder.Number).Reason = task.ReasonSecret
 	j.endAttempt(holder, 0)
 	j.pauseOrFail(task.ReasonSecret, in.Why)
 	return ErrOver

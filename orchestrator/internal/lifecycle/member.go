@@ -22,7 +22,8 @@ type Member struct {
 // Member returns nil unless the task is a member of an array.
 func (t *Task) Member() *Member { return t.job().Member }
 
-// MemberUID returns the UID of a member. It tells the member from another task with its id, and leads to the array's spec.
+// MemberUID returns the UID of a member.
+// It tells the member from another task with its id, and leads to the array's spec.
 func MemberUID(arrayUID string, index int) string { return arrayUID + "m" + strconv.Itoa(index) }
 
 // SplitUID undoes MemberUID. Any other UID is returned as it is.
@@ -97,7 +98,8 @@ func (in madeByArray) apply(s *step) error {
 		s.Checkpoints.Kept = in.array.Checkpoints.Kept
 		s.Origin.Borrowed = in.array.CheckpointPrefixes()
 	}
-	s.enter(task.StateQueued, "", s.emit(task.EventSubmitted, "made as a member of %s%s", s.Status.MemberOf, s.resumeNote()))
+	s.enter(task.StateQueued, "",
+		s.emit(task.EventSubmitted, "made as a member of %s%s", s.Status.MemberOf, s.resumeNote()))
 	if in.Resumes != nil && in.Resumes.Status.State == task.StateSucceeded {
 		s.Rules.Announce = false // nothing ran, so there is no news
 		s.Status.ExitCode = new(0)

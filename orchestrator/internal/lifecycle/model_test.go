@@ -27,7 +27,8 @@ var (
 	}}
 )
 
-// model plays the engine for the task "t" and its members, if it has any. After each step it checks what must always hold.
+// model plays the engine for the task "t" and its members, if it has any.
+// After each step it checks what must always hold.
 type model struct {
 	t     *rapid.T
 	now   time.Time
@@ -56,7 +57,8 @@ func begin(t *rapid.T) *model {
 		Array:     pick(m, nil, nil, &task.Array{Count: 3, MaxParallel: pick(m, 0, 1, 2)}),
 	}
 	spec.Scheduling.Provisioning = pick(m, "", task.Auto)
-	m.awaits = pick(m, [][]string{nil, nil, nil}, [][]string{{"t-2"}, {"t-0"}, nil}, [][]string{{"first"}, {"first"}, {"t-1"}})
+	m.awaits = pick(m, [][]string{nil, nil, nil}, [][]string{{"t-2"}, {"t-0"}, nil},
+		[][]string{{"first"}, {"first"}, {"t-1"}})
 	submitted := lifecycle.Submitted{Spec: spec.WithDefaults(), UID: "uid"}
 	if limit := pick(m, 0, 1, 2); limit > 0 {
 		m.room = &admission.Room{Quota: port.Quota{Name: "q", Limits: []port.Limit{{Machines: &limit}}}}
@@ -130,7 +132,8 @@ func (m *model) checkTimer(t *lifecycle.Task) {
 		m.require(t, !t.WakeAt.IsZero(), "something falls due, and there is no timer")
 		m.require(t, !at.Before(t.WakeAt) || !t.WakeAt.After(m.now), "something falls due before the timer")
 	}
-	waitsForAnother := t.Ticket() != nil || t.NeedsBudget() || len(t.Awaits.Tasks) > 0 || t.Member() != nil && t.Member().Parked
+	waitsForAnother := t.Ticket() != nil || t.NeedsBudget() || len(t.Awaits.Tasks) > 0 ||
+		t.Member() != nil && t.Member().Parked
 	hasTimer := !t.WakeAt.IsZero() && t.WakeAt.Sub(m.now) <= 4*time.Hour
 	m.require(t, t.IsDone() || waitsForAnother || hasTimer, "a live task has no timer within four hours")
 }
@@ -140,7 +143,8 @@ func (m *model) checkJob(before, t *lifecycle.Task) {
 	m.require(t, len(kept) > 0 || len(before.Checkpoints.Kept) == 0, "every checkpoint was let go")
 	m.require(t, len(kept) <= lifecycle.KeptAtMost, "too many checkpoints are kept")
 	m.require(t, state != task.StateSucceeded || len(kept) > 0, "it succeeded with no checkpoint")
-	m.require(t, t.Holder() != nil || t.Requests().Answered == t.Requests().Asked, "a request for a checkpoint has no answer")
+	m.require(t, t.Holder() != nil || t.Requests().Answered == t.Requests().Asked,
+		"a request for a checkpoint has no answer")
 	m.require(t, t.Job.Setbacks.Retries <= t.Rules.Retry.Max, "it was retried too often")
 	for _, machine := range t.Machines() {
 		m.require(t, !t.IsFinal() || machine.IsReleased(), "a final task wants a machine")
@@ -153,15 +157,18 @@ func (m *model) checkJob(before, t *lifecycle.Task) {
 	}
 	m.require(t, holders <= 1, "two attempts hold the lease")
 	m.require(t, state != task.StateRunning || holders == 1, "it is running with no machine")
-	m.require(t, t.Steady() == nil || state == task.StateRunning, "a script runs undisturbed, and the task is not running")
+	m.require(t, t.Steady() == nil || state == task.StateRunning,
+		"a script runs undisturbed, and the task is not running")
 	if t.Status.Checkpoints > before.Status.Checkpoints && kept[0].Kind != task.CheckpointRollback {
-		m.require(t, strings.HasPrefix(kept[0].Key, before.AttemptPrefix(before.Holder().Number)), "a checkpoint was committed without the lease")
+		m.require(t, strings.HasPrefix(kept[0].Key, before.AttemptPrefix(before.Holder().Number)),
+			"a checkpoint was committed without the lease")
 	}
 }
 
 func (m *model) checkLaunch(before, t *lifecycle.Task) {
 	m.require(t, t.Job.Quota.Slot == nil || t.Ticket() == nil, "it has a slot and stands in the queue")
-	m.require(t, !t.IsOver() || len(t.Slots()) == 0 && t.Ticket() == nil, "a task that is over holds a part of its quota")
+	m.require(t, !t.IsOver() || len(t.Slots()) == 0 && t.Ticket() == nil,
+		"a task that is over holds a part of its quota")
 	if t.Job.Launches == before.Job.Launches {
 		return
 	}
@@ -185,11 +192,13 @@ func (m *model) checkArray(t *lifecycle.Task) {
 		}
 	}
 	m.require(t, placed <= a.Window, "more members have a place than the window allows")
-	m.require(t, a.Made == 0 || len(t.Awaits.Tasks) == 0, "a member was made before the array's dependencies had succeeded")
+	m.require(t, a.Made == 0 || len(t.Awaits.Tasks) == 0,
+		"a member was made before the array's dependencies had succeeded")
 	for _, live := range a.Live {
 		shared += live.Share.Limit
 	}
-	m.require(t, t.Rules.Budget == 0 || m.overspent || shared <= t.Rules.Budget+1e-6, "the shares add up to more than the budget")
+	m.require(t, t.Rules.Budget == 0 || m.overspent || shared <= t.Rules.Budget+1e-6,
+		"the shares add up to more than the budget")
 	if !t.IsFinal() {
 		return
 	}
@@ -200,5 +209,6 @@ func (m *model) checkArray(t *lifecycle.Task) {
 			succeeded++
 		}
 	}
-	m.require(t, t.Status.State != task.StateSucceeded || succeeded == a.Size, "the array succeeded, and a member did not")
+	m.require(t, t.Status.State != task.StateSucceeded || succeeded == a.Size,
+		"the array succeeded, and a member did not")
 }

@@ -66,7 +66,8 @@ func (j jobStep) decideMove(holder, next *Attempt) {
 // dismiss releases a machine that was to take over from the holder.
 func (j jobStep) dismiss(m *machine.Machine, holder *Attempt) {
 	if next := j.AttemptOn(m); next != nil {
-		j.emitAbout(m, task.EventStopping, "attempt %d is not needed after all; attempt %d goes on", next.Number, holder.Number)
+		j.emitAbout(m, task.EventStopping, "attempt %d is not needed after all; attempt %d goes on",
+			next.Number, holder.Number)
 	}
 	j.release(m)
 }
@@ -87,7 +88,8 @@ func (j jobStep) callOffMove(holder *Attempt) {
 	if !j.isShown(m) {
 		j.show(m)
 	}
-	e := j.emitAbout(m, task.EventWaiting, "the move is called off, since the script has ended; waiting for attempt %d to save", holder.Number)
+	e := j.emitAbout(m, task.EventWaiting,
+		"the move is called off, since the script has ended; waiting for attempt %d to save", holder.Number)
 	j.enter(task.StateRunning, "", e)
 }
 

@@ -24,7 +24,8 @@ const (
 // placeAt is when to read the market next, or zero. A job reads it when it has no machine,
 // to look for a better machine than the one it has, or because its deadline needs on-demand.
 func (j jobStep) placeAt() (at time.Time) {
-	if j.IsFinal() || j.StopReason != "" || j.restartedTooOften() || len(j.Machines) >= maxMachines || j.waitsToBeWoken() {
+	if j.IsFinal() || j.StopReason != "" || j.restartedTooOften() || len(j.Machines) >= maxMachines ||
+		j.waitsToBeWoken() {
 		return at
 	}
 	nextRound := times.Latest(j.Search.NextAt, j.atOnce())
@@ -178,11 +179,14 @@ func (j jobStep) noPoolLeft(pools []port.Pool) {
 
 func (j jobStep) whyNoPool(pools []port.Pool) string {
 	affords := j.affords(pools)
-	affordsOnDemand := slices.ContainsFunc(pools, func(p port.Pool) bool { return p.Provisioning == task.OnDemand && affords(p) })
+	affordsOnDemand := slices.ContainsFunc(pools, func(p port.Pool) bool {
+		return p.Provisioning == task.OnDemand && affords(p)
+	})
 	why := "every pool refused"
 	switch haste := j.haste(); {
 	case haste == placement.Paced:
-		why = "no spot pool that is worth its price has capacity, and the deadline leaves " + about(j.slack()) + " of slack"
+		why = "no spot pool that is worth its price has capacity, and the deadline leaves " +
+			about(j.slack()) + " of slack"
 	case haste == placement.Patient:
 		why = "no spot pool has capacity; on-demand follows after " + about(j.Rules.FallbackAfter)
 	case haste != placement.AsAsked && !affordsOnDemand:
@@ -218,7 +222,9 @@ func Plan(spec task.Spec, market placement.Market, now time.Time, timing port.Ti
 	affords := j.affords(market.Pools)
 	j.Rules.Auto = false // so that the policy holds no pool back
 	for _, option := range j.options(market, len(market.Pools)) {
-		isFirst := slices.ContainsFunc(preview.First, func(o placement.Option) bool { return o.Pool.Name() == option.Pool.Name() })
+		isFirst := slices.ContainsFunc(preview.First, func(o placement.Option) bool {
+			return o.Pool.Name() == option.Pool.Name()
+		})
 		if affords(option.Pool) && !isFirst {
 			preview.Later = append(preview.Later, option)
 		}

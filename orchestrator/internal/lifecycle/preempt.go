@@ -35,7 +35,8 @@ func (j jobStep) noteAtRisk(m *machine.Machine) {
 	}
 	m.Reclaim = machine.AtRisk
 	j.reportTrouble(m)
-	j.emitAbout(m, task.EventAtRisk, "the cloud says that attempt %d in %s may soon be preempted; it goes on", j.attemptNumber(m), m.Pool.Zone)
+	j.emitAbout(m, task.EventAtRisk, "the cloud says that attempt %d in %s may soon be preempted; it goes on",
+		j.attemptNumber(m), m.Pool.Zone)
 }
 
 // preemption is what takes a machine away.
@@ -62,7 +63,8 @@ func (j jobStep) noteAgentsNotice(m *machine.Machine, takenAt time.Time) {
 	}
 }
 
-// noteStoppedByNotice is for an attempt that reports that a notice stopped it. The job may not have heard of the notice before.
+// noteStoppedByNotice is for an attempt that reports that a notice stopped it.
+// The job may not have heard of the notice before.
 func (j jobStep) noteStoppedByNotice(m *machine.Machine) {
 	if m.CappedByBudget && m.StopAt.Sub(j.now) < j.billedAfterStop() {
 		j.StopReason = cmp.Or(j.StopReason, task.ReasonBudget) // the notice was of the stop time that the budget set
@@ -130,7 +132,8 @@ func (j jobStep) countPreemption(m *machine.Machine, p preemption) {
 		j.reportTrouble(m)
 		j.reportLife(m, true)
 	}
-	e := j.emitAbout(m, task.EventPreempted, "attempt %d was preempted in %s: %s", j.attemptNumber(m), m.Pool.Zone, p.why)
+	e := j.emitAbout(m, task.EventPreempted, "attempt %d was preempted in %s: %s",
+		j.attemptNumber(m), m.Pool.Zone, p.why)
 	j.noteInterruption(task.ReasonPreempted, e)
 }
 

@@ -25,7 +25,8 @@ func (m *model) anyInput(t *lifecycle.Task) lifecycle.Input {
 		State: pick(m, "", task.StateRunning, task.StateSucceeded, task.StateSucceeded, task.StateFailed),
 	}
 	inputs := []lifecycle.Input{
-		lifecycle.Tick{}, lifecycle.Follow{}, lifecycle.RequestCheckpoint{}, lifecycle.Drill{Hard: pick(m, false, true)},
+		lifecycle.Tick{}, lifecycle.Follow{}, lifecycle.RequestCheckpoint{},
+		lifecycle.Drill{Hard: pick(m, false, true)},
 		m.offered(), lifecycle.DependenciesChecked{Tasks: []lifecycle.Dependency{dependency}},
 	}
 	if t.Array != nil && t.Array.Made > 0 {
@@ -46,14 +47,18 @@ func (m *model) anyInput(t *lifecycle.Task) lifecycle.Input {
 
 func (m *model) anyWordOfTheCloud(launch int) []lifecycle.Input {
 	ref := port.Ref{Owner: port.Owner{Launch: launch}, Pool: market.Pools[0]}
-	seen := port.Machine{Ref: ref, State: pick(m, port.Alive, port.Alive, port.Pending, port.Ended), Preempted: pick(m, false, true)}
-	launchErr := pick(m, nil, nil, port.ErrNoCapacity, port.ErrQuota, port.ErrDenied, port.ErrThrottled, errors.New("unknown"))
+	seen := port.Machine{
+		Ref: ref, State: pick(m, port.Alive, port.Alive, port.Pending, port.Ended), Preempted: pick(m, false, true),
+	}
+	launchErr := pick(m, nil, nil, port.ErrNoCapacity, port.ErrQuota, port.ErrDenied, port.ErrThrottled,
+		errors.New("unknown"))
 	return []lifecycle.Input{
 		lifecycle.Calling{Launch: launch},
 		lifecycle.Launched{Ref: ref, Machine: seen, Err: launchErr},
 		lifecycle.Observed{
 			Launch: launch, Machine: seen, AskedAt: m.now,
-			Err: pick(m, nil, port.ErrNotFound, port.ErrThrottled), GatewayWorks: pick(m, false, true), RegionIsSilent: pick(m, false, true),
+			Err: pick(m, nil, port.ErrNotFound, port.ErrThrottled), GatewayWorks: pick(m, false, true),
+			RegionIsSilent: pick(m, false, true),
 		},
 		lifecycle.Noticed{Machine: seen, TakenAt: pick(m, time.Time{}, m.now.Add(time.Minute))},
 	}
@@ -61,8 +66,9 @@ func (m *model) anyWordOfTheCloud(launch int) []lifecycle.Input {
 
 func (m *model) anyWordOfAnAgent(t *lifecycle.Task, launch int) []lifecycle.Input {
 	saved := lifecycle.Saved{
-		Save: t.Status.Checkpoints + pick(m, 1, 1, 0), Worked: pick(m, 0, time.Minute, time.Hour), Request: pick(m, 0, 1, 9),
-		Flaws: lifecycle.Flaws{Caught: pick(m, nil, nil, []string{"model"}), Cut: pick(m, false, true)},
+		Save: t.Status.Checkpoints + pick(m, 1, 1, 0), Worked: pick(m, 0, time.Minute, time.Hour),
+		Request: pick(m, 0, 1, 9),
+		Flaws:   lifecycle.Flaws{Caught: pick(m, nil, nil, []string{"model"}), Cut: pick(m, false, true)},
 	}
 	if len(t.Checkpoints.Kept) > 0 {
 		saved.Parent = pick(m, t.Checkpoints.Kept...).Key
@@ -70,11 +76,18 @@ func (m *model) anyWordOfAnAgent(t *lifecycle.Task, launch int) []lifecycle.Inpu
 	return []lifecycle.Input{
 		lifecycle.Hello{Launch: launch, BootID: pick(m, "a", "a", "a", "b"), Revision: pick(m, 0, 1)},
 		lifecycle.Start{Launch: launch, Restored: saved.Parent},
-		lifecycle.Heartbeat{Launch: launch, TakenIn: pick(m, nil, nil, new(time.Minute)), ScriptEnded: pick(m, false, false, true)},
-		lifecycle.Heartbeat{Launch: launch, TakenIn: pick(m, nil, new(time.Minute)), Shutdown: true, ScriptEnded: true, Unstopped: true},
+		lifecycle.Heartbeat{
+			Launch: launch, TakenIn: pick(m, nil, nil, new(time.Minute)), ScriptEnded: pick(m, false, false, true),
+		},
+		lifecycle.Heartbeat{
+			Launch: launch, TakenIn: pick(m, nil, new(time.Minute)), Shutdown: true, ScriptEnded: true, Unstopped: true,
+		},
 		lifecycle.SecretUnreadable{Launch: launch},
 		lifecycle.Commit{Launch: launch, Saved: saved},
-		lifecycle.Finish{Launch: launch, ExitCode: new(pick(m, 0, 1)), Stopped: pick(m, "", "", port.CausePreempted), Saved: pick(m, &saved, nil)},
+		lifecycle.Finish{
+			Launch: launch, ExitCode: new(pick(m, 0, 1)), Stopped: pick(m, "", "", port.CausePreempted),
+			Saved: pick(m, &saved, nil),
+		},
 	}
 }
 
@@ -142,7 +155,9 @@ func (m *model) calmInput(t *lifecycle.Task) lifecycle.Input {
 		return lifecycle.Start{Launch: holder.Nodes[0].Launch, Restored: newest}
 	case holder != nil:
 		node := holder.Nodes[0]
-		return lifecycle.Finish{Launch: node.Launch, ExitCode: new(0), Saved: &lifecycle.Saved{Save: node.LastSave + 1, Parent: newest}}
+		return lifecycle.Finish{
+			Launch: node.Launch, ExitCode: new(0), Saved: &lifecycle.Saved{Save: node.LastSave + 1, Parent: newest},
+		}
 	case wanted != nil && wanted.Phase() >= machine.Booting:
 		return lifecycle.Hello{Launch: wanted.Number, BootID: wanted.BootID}
 	}

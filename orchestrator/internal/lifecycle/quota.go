@@ -35,7 +35,8 @@ type Ticket struct {
 // Ticket returns the task's place in its quota's queue, or nil.
 func (t *Task) Ticket() *Ticket { return t.job().Quota.Ticket }
 
-// Slots returns what the task holds of its quota: a slot for each machine that may exist, or else the slot that it keeps.
+// Slots returns what the task holds of its quota: a slot for
+// each machine that may exist, or else the slot that it keeps.
 func (t *Task) Slots() []admission.Slot {
 	if t.Status.Quota == "" {
 		return nil
@@ -55,7 +56,8 @@ func (j *Job) idleSlot() []admission.Slot {
 	return []admission.Slot{*j.Quota.Slot}
 }
 
-// Turn is a text that sorts, descending, in the order of admission: by priority, then by age, then by index in an array.
+// Turn is a text that sorts, descending, in the order of
+// admission: by priority, then by age, then by index in an array.
 func (t *Task) Turn() string {
 	const priorityBias, lastMillisecond = 1_000_000, 1<<48 - 1
 	age := lastMillisecond - t.Status.SubmittedAt.UnixMilli()
@@ -75,10 +77,14 @@ func (j jobStep) claimSlot(room *admission.Room, options []placement.Option) (be
 	at := -1
 	if othersWait && idle != nil && j.haste() != placement.Urgent {
 		// Prefer a pool that needs no more than the job holds, since the rest may be reserved for a task in the queue.
-		at = slices.IndexFunc(options, func(o placement.Option) bool { return !room.Grows(idle, admission.SlotOf(o.Pool)) })
+		at = slices.IndexFunc(options, func(o placement.Option) bool {
+			return !room.Grows(idle, admission.SlotOf(o.Pool))
+		})
 	}
 	if at < 0 {
-		at = slices.IndexFunc(options, func(o placement.Option) bool { return room.Obstacle(idle, admission.SlotOf(o.Pool)) == "" })
+		at = slices.IndexFunc(options, func(o placement.Option) bool {
+			return room.Obstacle(idle, admission.SlotOf(o.Pool)) == ""
+		})
 	}
 	if at < 0 {
 		return best, false
@@ -95,7 +101,8 @@ func (j jobStep) waitForQuota(room *admission.Room, options []placement.Option) 
 	case admitted && len(j.Machines) > 0:
 		j.waitForOwnSlot(room, options, obstacle)
 	case admitted && slices.ContainsFunc(j.Search.Refused, Refusal.mayPass):
-		j.endRound(j.Search.reasonToShow(), fmt.Sprintf("every pool within quota %s refused (%s)", j.Status.Quota, j.Search.Detail))
+		j.endRound(j.Search.reasonToShow(),
+			fmt.Sprintf("every pool within quota %s refused (%s)", j.Status.Quota, j.Search.Detail))
 	default:
 		j.joinQueue(options, obstacle)
 	}
@@ -107,12 +114,14 @@ func (j jobStep) waitForOwnSlot(room *admission.Room, options []placement.Option
 	switch {
 	case steady != nil && j.haste() == placement.Urgent && j.onDemandFitsInPlaceOf(steady, room, options):
 		j.Measures.Unsaved = max(j.Measures.Unsaved, j.unsavedWork())
-		j.makeWay(steady, task.ReasonQuota, "since the deadline needs on-demand, and quota "+j.Status.Quota+" has no room for both machines")
+		j.makeWay(steady, task.ReasonQuota,
+			"since the deadline needs on-demand, and quota "+j.Status.Quota+" has no room for both machines")
 	case j.wanted() != nil:
 		j.endRound(task.ReasonQuota, "")
 		return
 	case j.Search.Mode != BlockedByOwnMachine:
-		j.showEvent(j.emit(task.EventWaiting, "waiting for its old machine to go, as quota %s has no spare: %s", j.Status.Quota, obstacle))
+		j.showEvent(j.emit(task.EventWaiting, "waiting for its old machine to go, as quota %s has no spare: %s",
+			j.Status.Quota, obstacle))
 	}
 	j.Search.Mode = BlockedByOwnMachine
 	j.Search.NextAt = j.now.Add(j.timing.Review)
@@ -139,9 +148,11 @@ func (j jobStep) joinQueue(options []placement.Option, obstacle string) {
 	}
 	j.Search.regainHope()
 	if j.Search.HasLent { // it takes turns for as long as it finds no machine, so those have no events
-		j.Status.Message = fmt.Sprintf("waiting for its turn in quota %s, to ask for a machine again: %s", j.Status.Quota, obstacle)
+		j.Status.Message = fmt.Sprintf("waiting for its turn in quota %s, to ask for a machine again: %s",
+			j.Status.Quota, obstacle)
 	} else if j.Status.State != task.StateQueued || j.Status.Reason != task.ReasonQuota {
-		j.enter(task.StateQueued, task.ReasonQuota, j.emit(task.EventWaiting, "waiting for quota %s: %s", j.Status.Quota, obstacle))
+		j.enter(task.StateQueued, task.ReasonQuota,
+			j.emit(task.EventWaiting, "waiting for quota %s: %s", j.Status.Quota, obstacle))
 	}
 	// A job that leaves the provisioning to Stint looks again by itself, since what it wants changes with time.
 	j.Search.NextAt = j.now.Add(slowestReview * j.timing.Review)

@@ -16,7 +16,8 @@ const (
 	restartsForgivenAfter = 6 * time.Hour
 )
 
-// noteShutdown takes in that a machine is shutting down, with no notice from the cloud. Its attempt may save until a time.
+// noteShutdown takes in that a machine is shutting down, with no notice from the cloud.
+// Its attempt may save until a time.
 func (j jobStep) noteShutdown(m *machine.Machine, by time.Time) {
 	if m.Reclaim >= machine.ShuttingDown {
 		return
@@ -42,7 +43,8 @@ func (j jobStep) noteRestart(m *machine.Machine) {
 	}
 	j.cutShort(a)
 	j.countRestart(m)
-	j.enter(task.StateProvisioning, task.ReasonLost, j.emitAbout(m, task.EventLost, "attempt %d in %s was lost: %s", a.Number, m.Pool.Zone, why))
+	j.enter(task.StateProvisioning, task.ReasonLost,
+		j.emitAbout(m, task.EventLost, "attempt %d in %s was lost: %s", a.Number, m.Pool.Zone, why))
 }
 
 func (j jobStep) countRestart(m *machine.Machine) {

@@ -37,7 +37,8 @@ func (c *Checkpoints) wayBack(from Checkpoint, mostWork time.Duration) (Checkpoi
 	return c.Kept[i], true
 }
 
-// mayBlameCheckpoint reports whether the attempt failed so soon, and in such a way, that what it restored may be the cause.
+// mayBlameCheckpoint reports whether the attempt failed so soon,
+// and in such a way, that what it restored may be the cause.
 func (in Finish) mayBlameCheckpoint() bool {
 	if in.Failure == task.ReasonStartupScript {
 		return true
@@ -62,12 +63,14 @@ func (j jobStep) rollBackAfterFailure(a *Attempt, in Finish) {
 
 	from, _ := j.Checkpoints.Numbered(a.Restored)
 	to, _ := j.Checkpoints.wayBack(from, mostDropped)
-	why := fmt.Sprintf("attempt %d failed soon after it had restored checkpoint %d, in which %s", a.Number, from.Number, from.whyUnclean())
+	why := fmt.Sprintf("attempt %d failed soon after it had restored checkpoint %d, in which %s",
+		a.Number, from.Number, from.whyUnclean())
 	j.enter(task.StateProvisioning, task.ReasonRolledBack, j.rollBack(a, from, to, why))
 }
 
-// rollBackAfterCut passes over a last checkpoint that Stint itself has spoiled, since a script may read half a file without failing.
-// It does not go back to the same place twice, or a script that is always writing some file would never get on.
+// rollBackAfterCut passes over a last checkpoint that Stint itself has spoiled,
+// since a script may read half a file without failing. It does not go back to the
+// same place twice, or a script that is always writing some file would never get on.
 func (j jobStep) rollBackAfterCut(a *Attempt) {
 	from := j.Checkpoints.newest()
 	if from.isClean() {
@@ -97,7 +100,8 @@ func (j jobStep) rollBack(a *Attempt, from, to Checkpoint, why string) *task.Eve
 	return e
 }
 
-// concludeWithFirstFailure ends a job that a rollback did not help. The checkpoint was not the cause, so the first failure is the real one.
+// concludeWithFirstFailure ends a job that a rollback did not help.
+// The checkpoint was not the cause, so the first failure is the real one.
 func (j jobStep) concludeWithFirstFailure(in Finish) {
 	firstFailure := j.Rollback
 	j.Status.ExitCode = firstFailure.ExitCode

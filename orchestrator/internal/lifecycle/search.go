@@ -57,7 +57,8 @@ const (
 const (
 	// slowestReview is the longest pause between two rounds, in units of Timing.Review.
 	slowestReview = 6
-	// roundsPerAmnesty is how often the pools that refused for good are asked again, since someone may have mended the account.
+	// roundsPerAmnesty is how often the pools that refused for good
+	// are asked again, since someone may have mended the account.
 	roundsPerAmnesty = 20
 )
 
@@ -214,10 +215,13 @@ func (j jobStep) reportTrouble(m *machine.Machine) {
 	j.out.Reports = append(j.out.Reports, placement.Report{Pool: m.Pool, Trouble: true})
 }
 
-// reportLife tells other tasks how long a spot machine lasted. A short life that the task itself ended is not worth a write.
+// reportLife tells other tasks how long a spot machine lasted.
+// A short life that the task itself ended is not worth a write.
 func (j jobStep) reportLife(m *machine.Machine, taken bool) {
 	lived := j.now.Sub(m.LaunchedAt)
 	if m.Pool.Provisioning == task.Spot && m.Exists() && (taken || lived >= 3*j.timing.Boot) {
-		j.out.Reports = append(j.out.Reports, placement.Report{Pool: m.Pool, Lived: max(lived, time.Second), Taken: taken})
+		j.out.Reports = append(j.out.Reports, placement.Report{
+			Pool: m.Pool, Lived: max(lived, time.Second), Taken: taken,
+		})
 	}
 }

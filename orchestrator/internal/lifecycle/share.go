@@ -42,7 +42,8 @@ func (in shareGranted) apply(s *step) error {
 	if in.Grant > member.Share.Grant && !s.IsFinal() {
 		member.Share = budget.Share(in)
 		s.Rules.Budget = in.Limit
-		s.enter(task.StateQueued, "", s.emit(task.EventAdmitted, "its share of the budget is now %s", budget.Dollars(in.Limit)))
+		s.enter(task.StateQueued, "",
+			s.emit(task.EventAdmitted, "its share of the budget is now %s", budget.Dollars(in.Limit)))
 	}
 	return nil
 }

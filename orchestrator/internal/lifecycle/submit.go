@@ -59,14 +59,18 @@ func (in Submitted) apply(s *step) error {
 		s.conclude(task.StateRejected, in.Rejected, "%s", in.Why)
 		return nil
 	}
-	s.await(slices.DeleteFunc(derive.Awaited(in.Spec), func(id string) bool { return slices.Contains(in.KnownToHaveSucceeded, id) }))
+	s.await(slices.DeleteFunc(derive.Awaited(in.Spec), func(id string) bool {
+		return slices.Contains(in.KnownToHaveSucceeded, id)
+	}))
 	return nil
 }
 
 // keepWorkdir makes the uploaded workdir checkpoint 0.
 func (in Submitted) keepWorkdir(s *step) {
 	prefix := UploadPrefix(cmp.Or(in.Origin.SharedUpload, in.Origin.Upload))
-	upload := Checkpoint{Key: prefix + "0", SHA256: in.Workdir, Kind: task.CheckpointUpload, Files: in.Files, Bytes: in.Bytes}
+	upload := Checkpoint{
+		Key: prefix + "0", SHA256: in.Workdir, Kind: task.CheckpointUpload, Files: in.Files, Bytes: in.Bytes,
+	}
 	s.Checkpoints.Kept = []Checkpoint{upload}
 	if in.Origin.SharedUpload != "" {
 		s.Origin.Borrowed = []string{prefix}

@@ -129,7 +129,8 @@ func (j jobStep) noteUnexpectedEnd(m *machine.Machine, seen port.Machine) {
 		j.release(m)
 	case seen.Failure != "" && !a.isDraining() && (steady == nil || steady == a):
 		j.cutShort(a)
-		j.failAttempt(seen.Failure, seen.Detail, j.emitAbout(m, task.EventExited, "attempt %d failed: %s", a.Number, seen.Detail))
+		j.failAttempt(seen.Failure, seen.Detail,
+			j.emitAbout(m, task.EventExited, "attempt %d failed: %s", a.Number, seen.Detail))
 	default:
 		j.lose(m, cmp.Or(seen.Detail, "it ended without a word"))
 	}

@@ -84,7 +84,10 @@ func Request(number int, pool port.Pool, why string, stopAt, now time.Time) *Mac
 
 // Stray returns a machine that turned up after its launch was given up. It is only to be released.
 func Stray(ref port.Ref, id string, now time.Time, timing port.Timing) *Machine {
-	m := &Machine{Number: ref.Owner.Launch, phase: Requested, Launch: Launch{Pool: ref.Pool, AskedAt: now}, Instance: Instance{ID: id}}
+	m := &Machine{
+		Number: ref.Owner.Launch, phase: Requested, Launch: Launch{Pool: ref.Pool, AskedAt: now},
+		Instance: Instance{ID: id},
+	}
 	m.Transition(Unwanted, now, timing)
 	return m
 }

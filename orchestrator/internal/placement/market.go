@@ -71,7 +71,8 @@ func (h *Health) Add(r Report, now time.Time, resolution time.Duration) (news bo
 		return news
 	}
 	lives := h.Lives[name].at(now)
-	if lives.Hours += r.Lived.Hours(); r.Taken {
+	lives.Hours += r.Lived.Hours()
+	if r.Taken {
 		lives.Taken++
 		lives.Lately++
 	}

@@ -26,14 +26,31 @@ func TestOrder(t *testing.T) {
 		history History
 		want    []string
 	}{
-		"by price":              {want: []string{"cheap", "dear", "far", "unpriced"}},
-		"trouble, by age":       {trouble: map[string]time.Time{cheap: now.Add(-time.Second), dear: now.Add(-time.Minute)}, want: []string{"far", "unpriced", "dear", "cheap"}},
-		"trouble passes":        {trouble: map[string]time.Time{cheap: now.Add(-troubleLingers)}, want: []string{"cheap", "dear", "far", "unpriced"}},
-		"its own loss":          {trouble: map[string]time.Time{dear: now}, history: History{Left: cheap}, want: []string{"far", "unpriced", "dear", "cheap"}},
-		"a region's quota":      {history: History{Refused: []Refusal{{"z/large/", "east", true}}}, want: []string{"far", "cheap", "dear", "unpriced"}},
-		"that type's quota":     {history: History{Refused: []Refusal{{cheap, "east", true}}}, want: []string{"far"}},
-		"a zone that refused":   {history: History{Refused: []Refusal{{"cheap/large/", "east", false}}}, want: []string{"dear", "far", "unpriced", "cheap"}},
-		"the zone that it left": {history: History{Left: "cheap/large/"}, want: []string{"dear", "far", "unpriced", "cheap"}},
+		"by price": {want: []string{"cheap", "dear", "far", "unpriced"}},
+		"trouble, by age": {
+			trouble: map[string]time.Time{cheap: now.Add(-time.Second), dear: now.Add(-time.Minute)},
+			want:    []string{"far", "unpriced", "dear", "cheap"},
+		},
+		"trouble passes": {
+			trouble: map[string]time.Time{cheap: now.Add(-troubleLingers)},
+			want:    []string{"cheap", "dear", "far", "unpriced"},
+		},
+		"its own loss": {
+			trouble: map[string]time.Time{dear: now}, history: History{Left: cheap},
+			want: []string{"far", "unpriced", "dear", "cheap"},
+		},
+		"a region's quota": {
+			history: History{Refused: []Refusal{{"z/large/", "east", true}}},
+			want:    []string{"far", "cheap", "dear", "unpriced"},
+		},
+		"that type's quota": {history: History{Refused: []Refusal{{cheap, "east", true}}}, want: []string{"far"}},
+		"a zone that refused": {
+			history: History{Refused: []Refusal{{"cheap/large/", "east", false}}},
+			want:    []string{"dear", "far", "unpriced", "cheap"},
+		},
+		"the zone that it left": {
+			history: History{Left: "cheap/large/"}, want: []string{"dear", "far", "unpriced", "cheap"},
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			market, got := Market{Pools: pools, Health: map[string]Health{"east": {Trouble: test.trouble}}}, []string{}
@@ -42,7 +59,8 @@ func TestOrder(t *testing.T) {
 				if len(best) == 0 {
 					break
 				}
-				got, test.history.Refused = append(got, best[0].Pool.Zone), append(test.history.Refused, Refusal{Pool: best[0].Pool.Name()})
+				got, test.history.Refused = append(got, best[0].Pool.Zone), append(test.history.Refused,
+					Refusal{Pool: best[0].Pool.Name()})
 			}
 			Equal(t, got, test.want)
 		})
@@ -67,7 +85,8 @@ func TestShortLivesOutweighALowPrice(t *testing.T) {
 	Equal(t, ranked(market, work), "brief steady ")
 	var brief Health
 	for i := range 30 {
-		brief.Add(Report{Pool: market.Pools[0], Lived: 20 * time.Minute, Taken: true}, now.Add(time.Duration(i-40)*time.Hour), time.Second)
+		brief.Add(Report{Pool: market.Pools[0], Lived: 20 * time.Minute, Taken: true},
+			now.Add(time.Duration(i-40)*time.Hour), time.Second)
 	}
 	var steady Health
 	steady.Add(Report{Pool: market.Pools[1], Lived: 30 * time.Hour}, now, time.Second)
@@ -90,7 +109,9 @@ func TestAMoveMustPayForItsTransfer(t *testing.T) {
 }
 
 func TestHasteDecidesBetweenSpotOnDemandAndWaiting(t *testing.T) {
-	market := Market{Pools: []port.Pool{pool("sure", task.OnDemand, 4), pool("dear", task.Spot, 2.5), pool("cheap", task.Spot, 1)}}
+	market := Market{
+		Pools: []port.Pool{pool("sure", task.OnDemand, 4), pool("dear", task.Spot, 2.5), pool("cheap", task.Spot, 1)},
+	}
 	for want, work := range map[string]Work{
 		"cheap dear ":      {Haste: Patient},
 		"cheap dear sure ": {Haste: Paced, Slack: time.Hour},
@@ -111,7 +132,8 @@ func TestOnlyNewsIsWrittenAndARecordStaysSmall(t *testing.T) {
 	Equal(t, health.Add(report, now.Add(time.Millisecond), time.Second), false)
 	Equal(t, health, Health{map[string]time.Time{a.Name(): now}, map[string]Lives{a.Name(): {now, 1, 1, 1}}})
 	for i := range 3 * maxLives {
-		health.Add(Report{Pool: port.Pool{Type: fmt.Sprint(i)}, Lived: time.Hour}, now.Add(time.Duration(i/600)*time.Hour), time.Second)
+		health.Add(Report{Pool: port.Pool{Type: fmt.Sprint(i)}, Lived: time.Hour},
+			now.Add(time.Duration(i/600)*time.Hour), time.Second)
 		Equal(t, len(health.Lives) <= maxLives, true)
 	}
 }

@@ -49,7 +49,8 @@ func newPricer(market Market, work Work, now time.Time) *pricer {
 	p := &pricer{market: market, work: work, now: now, best: math.Inf(1)}
 	cheapest := map[task.Provisioning]float64{}
 	for _, pool := range market.Pools {
-		if least := cheapest[pool.Provisioning]; pool.Price != nil && *pool.Price > 0 && (least == 0 || *pool.Price < least) {
+		if least := cheapest[pool.Provisioning]; pool.Price != nil && *pool.Price > 0 &&
+			(least == 0 || *pool.Price < least) {
 			cheapest[pool.Provisioning] = *pool.Price
 		}
 	}
@@ -97,11 +98,13 @@ func (p *pricer) quote(pool port.Pool, age float64, troubled bool) quote {
 	return q
 }
 
-// move returns what a move is expected to bring, and what it takes: two machines while one boots, and the work that is lost.
+// move returns what a move is expected to bring, and what it
+// takes: two machines while one boots, and the work that is lost.
 func (p *pricer) move(c candidate) (saving, cost float64) {
 	// The first boot is in the cost, so it is not in the rate too.
 	first := c.price*p.work.Boot.Hours() + c.arrival
-	return (p.held.rate - c.rate + first/p.work.Left.Hours()) * c.life, first + p.work.Held.Loss.Hours()*(p.held.price+c.price+p.slack)
+	return (p.held.rate - c.rate + first/p.work.Left.Hours()) * c.life, first +
+		p.work.Held.Loss.Hours()*(p.held.price+c.price+p.slack)
 }
 
 func (p *pricer) worthTrying(c candidate, quietFor time.Duration) bool {
@@ -112,7 +115,8 @@ func (p *pricer) worthTrying(c candidate, quietFor time.Duration) bool {
 	case work.Held != nil:
 		saving, cost := p.move(c)
 		timely := work.Haste != Paced || work.Slack > work.Held.Loss
-		return c.spot() && timely && quietFor >= work.Held.Recheck && c.pool.Name() != work.Held.Pool.Name() && saving > moveGain*cost
+		return c.spot() && timely && quietFor >= work.Held.Recheck && c.pool.Name() != work.Held.Pool.Name() &&
+			saving > moveGain*cost
 	case work.Haste == Patient:
 		return c.spot()
 	case work.Haste == Paced:
@@ -132,7 +136,8 @@ func (p *pricer) explain(c candidate, othersRefused bool) string {
 		return "as spot capacity is back"
 	case p.work.Held != nil:
 		saving, cost := p.move(c)
-		return fmt.Sprintf("to save about $%.2f, by a move that costs about $%.2f", max((p.held.money-c.money)*c.life, min(saving, cost)), cost)
+		return fmt.Sprintf("to save about $%.2f, by a move that costs about $%.2f",
+			max((p.held.money-c.money)*c.life, min(saving, cost)), cost)
 	case haste == Impatient && !c.spot():
 		return "as no spot capacity has turned up"
 	case haste == Paced && !c.spot():

@@ -76,9 +76,12 @@ func loadArray(s *storedArray) *array.Array {
 
 var (
 	waitNames = []string{
-		array.NoWait: "", array.WaitsForPool: "pool", array.WaitsForTasks: "tasks", array.Parked: "parked", array.WaitsForPlace: "place",
+		array.NoWait: "", array.WaitsForPool: "pool", array.WaitsForTasks: "tasks", array.Parked: "parked",
+		array.WaitsForPlace: "place",
 	}
-	orderNames = []string{array.NoOrder: "", array.Update: "", array.Park: "park", array.Unpark: "unpark", array.GiveUp: "give_up"}
+	orderNames = []string{
+		array.NoOrder: "", array.Update: "", array.Park: "park", array.Unpark: "unpark", array.GiveUp: "give_up",
+	}
 )
 
 func storeLive(m array.Member) storedLive {

@@ -118,7 +118,10 @@ var ErrUnchanged = errors.New("unchanged")
 
 // Update reads a record, or begins a new one, lets change work on it, and commits it with
 // the events that change returns. If another writer comes between, it begins again.
-func Update[T any](ctx context.Context, store port.Store, c Contention, kind *Kind[T], id string, change func(*Entry[T]) ([]port.Event, error)) error {
+func Update[T any](
+	ctx context.Context, store port.Store, c Contention, kind *Kind[T], id string,
+	change func(*Entry[T]) ([]port.Event, error),
+) error {
 	err := c.Retry(ctx, func(bool) error {
 		entry, err := kind.GetOrNew(ctx, store, id)
 		if err != nil {

@@ -131,10 +131,14 @@ func loadJob(s *storedJob) *lifecycle.Job {
 	}
 	j.Machines, j.Attempts = loadMachines(s.Machines)
 	if s.Member != nil {
-		j.Member = &lifecycle.Member{Upload: s.Member.Upload, Share: budget.Share(s.Member.Share), Parked: s.Member.Parked}
+		j.Member = &lifecycle.Member{
+			Upload: s.Member.Upload, Share: budget.Share(s.Member.Share), Parked: s.Member.Parked,
+		}
 	}
 	if s.Rollback != nil {
-		j.Rollback = &lifecycle.Rollback{Attempt: s.Rollback.Attempt, Failure: lifecycle.Failure(s.Rollback.storedFailure)}
+		j.Rollback = &lifecycle.Rollback{
+			Attempt: s.Rollback.Attempt, Failure: lifecycle.Failure(s.Rollback.storedFailure),
+		}
 	}
 	return j
 }

@@ -75,8 +75,10 @@ func TestFieldsOfANewerReleaseAreKeptAtAnyDepth(t *testing.T) {
 }
 
 func TestALedgerKeepsWhatANewerReleaseSaidOfASlot(t *testing.T) {
-	entry := stored(t, Ledgers, `{"format":1,"used":[{"type":"a","provisioning":"spot","count":1},{"type":"b","provisioning":"spot","count":1,"note":7}]}`)
-	entry.Value = entry.Value.Swap([]admission.Slot{entry.Value.Used[0].Slot}, []admission.Slot{entry.Value.Used[1].Slot})
+	entry := stored(t, Ledgers,
+		`{"format":1,"used":[{"type":"a","provisioning":"spot","count":1},{"type":"b","provisioning":"spot","count":1,"note":7}]}`)
+	entry.Value = entry.Value.Swap([]admission.Slot{entry.Value.Used[0].Slot},
+		[]admission.Slot{entry.Value.Used[1].Slot})
 	Equal(t, string(entry.Put().Data), `{"format":1,"used":[{"count":2,"note":7,"provisioning":"spot","type":"b"}]}`)
 }
 
@@ -98,7 +100,9 @@ func TestUpgradesLeadFromEachOlderFormat(t *testing.T) {
 func TestAnUpdateBeginsAgainAfterAConflict(t *testing.T) {
 	store := memory.NewStore()
 	var pauses []time.Duration
-	contention := Contention{Tries: 5, Pause: func(_ context.Context, limit time.Duration) { pauses = append(pauses, limit) }}
+	contention := Contention{Tries: 5, Pause: func(_ context.Context, limit time.Duration) {
+		pauses = append(pauses, limit)
+	}}
 	count := func(gate *Entry[Gate]) ([]port.Event, error) {
 		gate.Value.Count++
 		return nil, nil

@@ -131,13 +131,15 @@ func convert[From, To any](items []From, one func(From) To) []To {
 
 func storeTask(t *lifecycle.Task) storedTask {
 	s := storedTask{
-		Status:      t.Status,
-		UID:         t.UID,
-		Origin:      storedOrigin(t.Origin),
-		Rules:       storedRules(t.Rules),
-		Awaits:      storedAwaits{convert(t.Awaits.Tasks, storeAwait), t.Awaits.MissingAt, t.Awaits.Overdue},
-		Waiters:     storedWaiters(t.Chores.Waiters),
-		Checkpoints: convert(t.Checkpoints.Kept, func(c lifecycle.Checkpoint) storedCheckpoint { return storedCheckpoint(c) }),
+		Status:  t.Status,
+		UID:     t.UID,
+		Origin:  storedOrigin(t.Origin),
+		Rules:   storedRules(t.Rules),
+		Awaits:  storedAwaits{convert(t.Awaits.Tasks, storeAwait), t.Awaits.MissingAt, t.Awaits.Overdue},
+		Waiters: storedWaiters(t.Chores.Waiters),
+		Checkpoints: convert(t.Checkpoints.Kept, func(c lifecycle.Checkpoint) storedCheckpoint {
+			return storedCheckpoint(c)
+		}),
 		Trusted:     t.Checkpoints.Trusted,
 		Dropped:     t.Checkpoints.Dropped,
 		Garbage:     storedGarbage(t.Chores.Garbage),
@@ -163,11 +165,15 @@ func loadTask(s *storedTask) lifecycle.Task {
 		Origin: lifecycle.Origin(s.Origin),
 		Rules:  lifecycle.Rules(s.Rules),
 		Checkpoints: lifecycle.Checkpoints{
-			Kept:    convert(s.Checkpoints, func(c storedCheckpoint) lifecycle.Checkpoint { return lifecycle.Checkpoint(c) }),
+			Kept: convert(s.Checkpoints, func(c storedCheckpoint) lifecycle.Checkpoint {
+				return lifecycle.Checkpoint(c)
+			}),
 			Trusted: s.Trusted,
 			Dropped: s.Dropped,
 		},
-		Awaits:     lifecycle.Awaits{Tasks: convert(s.Awaits.Tasks, loadAwait), MissingAt: s.Awaits.MissingAt, Overdue: s.Awaits.Overdue},
+		Awaits: lifecycle.Awaits{
+			Tasks: convert(s.Awaits.Tasks, loadAwait), MissingAt: s.Awaits.MissingAt, Overdue: s.Awaits.Overdue,
+		},
 		Bill:       budget.Bill(s.storedBill),
 		StopReason: s.StopReason,
 		Chores: lifecycle.Chores{

@@ -54,7 +54,8 @@ func keepUnknownInObject(original, known, changed jsontext.Value) jsontext.Value
 // identities are the fields by which the elements of the stored lists are told apart.
 var identities = []string{"launch", "number", "index", "id", "pool"}
 
-// identity returns what tells an element from the others of its list. Without any of the identities, that is the whole element.
+// identity returns what tells an element from the others of its list.
+// Without any of the identities, that is the whole element.
 func identity(element jsontext.Value) string {
 	fields := parse[object](element)
 	for _, name := range identities {

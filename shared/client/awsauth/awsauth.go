@@ -46,6 +46,7 @@ func Signer(credentials aws.CredentialsProvider, region string) func(*http.Reque
 				return err
 			}
 		}
-		return signer.SignHTTP(request.Context(), keys, request, hex.EncodeToString(hash.Sum(nil)), "lambda", region, time.Now())
+		return signer.SignHTTP(request.Context(), keys, request, hex.EncodeToString(hash.Sum(nil)), "lambda",
+			region, time.Now())
 	}
 }

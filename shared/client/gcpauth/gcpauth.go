@@ -39,7 +39,8 @@ func Signer(apiURL string) func(*http.Request) error {
 			id, _ = token.Metadata["id_token"].(string)
 		}
 		if id == "" {
-			return errors.New("your credentials give no ID token; run `gcloud auth application-default login` with its default scopes")
+			return errors.New(
+				"your credentials give no ID token; run `gcloud auth application-default login` with its default scopes")
 		}
 		request.Header.Set("Authorization", "Bearer "+id)
 		return nil
@@ -53,7 +54,9 @@ type source struct {
 }
 
 func findSource(audience string) (source, error) {
-	found, err := credentials.DetectDefault(&credentials.DetectOptions{Scopes: []string{"https://www.googleapis.com/auth/cloud-platform"}})
+	found, err := credentials.DetectDefault(&credentials.DetectOptions{
+		Scopes: []string{"https://www.googleapis.com/auth/cloud-platform"},
+	})
 	if err != nil {
 		return source{}, err
 	}

@@ -11,12 +11,15 @@ import (
 
 func TestOnlyCloudRunsOwnURLsGetAToken(t *testing.T) {
 	Equal(t, IsFunction("https://stint-api-1.us-central1.run.app/"), true)
-	Equal(t, IsFunction("https://stint.run.app.example.com") || IsFunction("http://stint-api-1.us-central1.run.app"), false)
+	Equal(t, IsFunction("https://stint.run.app.example.com") || IsFunction("http://stint-api-1.us-central1.run.app"),
+		false)
 }
 
 // A machine's own identity is tested in functions/gcp.
 func TestAPersonSendsTheIDTokenAndNeverTheAccessToken(t *testing.T) {
-	for given, want := range map[string]string{`"id_token": "who",`: "Bearer who <nil>", "": " your credentials give no ID token"} {
+	for given, want := range map[string]string{
+		`"id_token": "who",`: "Bearer who <nil>", "": " your credentials give no ID token",
+	} {
 		google := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Content-Type", "application/json")
 			Must(fmt.Fprintf(w, `{%s "access_token": "all my rights", "expires_in": 3600}`, given))
@@ -27,7 +30,9 @@ func TestAPersonSendsTheIDTokenAndNeverTheAccessToken(t *testing.T) {
 		t.Cleanup(func() { http.DefaultTransport = own })
 		http.DefaultTransport = redirect{google}
 		dir := t.TempDir()
-		WriteFiles(t, dir, map[string]string{"person.json": `{"type": "authorized_user", "client_id": "a", "client_secret": "b", "refresh_token": "c"}`})
+		WriteFiles(t, dir, map[string]string{
+			"person.json": `{"type": "authorized_user", "client_id": "a", "client_secret": "b", "refresh_token": "c"}`,
+		})
 		t.Setenv("GOOGLE_APPLICATION_CREDENTIALS", dir+"/person.json")
 		request := httptest.NewRequest(http.MethodGet, "/", nil)
 		err := Signer("https://stint-api-1.us-central1.run.app")(request)

@@ -21,7 +21,8 @@ func Canned(t testing.TB, answers ...string) (config aws.Config, requests func()
 		mu.Lock()
 		defer mu.Unlock()
 		answer := answers[min(len(bodies), len(answers)-1)]
-		if bodies = append(bodies, string(body)); strings.Contains(answer, "__type") || strings.Contains(answer, "<Error>") {
+		bodies = append(bodies, string(body))
+		if strings.Contains(answer, "__type") || strings.Contains(answer, "<Error>") {
 			w.WriteHeader(http.StatusBadRequest)
 		}
 		_, _ = io.WriteString(w, answer) // the caller may have hung up

@@ -21,7 +21,9 @@ import (
 )
 
 // OnDemandPrices are all that the front's price list knows.
-var OnDemandPrices = map[string]string{"m5.large": "0.0960000000", "m6i.large": "0.0960000000", "m5.xlarge": "0.1920000000", "m7i.large": "0.0000000000"}
+var OnDemandPrices = map[string]string{
+	"m5.large": "0.0960000000", "m6i.large": "0.0960000000", "m5.xlarge": "0.1920000000", "m7i.large": "0.0000000000",
+}
 
 // Instance is one that was launched through the front.
 type Instance struct {
@@ -57,19 +59,22 @@ func (f *Front) Instances() (all []Instance) {
 // End terminates an instance, with a StateReason of EC2's.
 func (f *Front) End(i Instance, reason string) {
 	f.ended(i.ID, reason, func() {
-		Must(f.ec2.TerminateInstances(context.Background(), &ec2.TerminateInstancesInput{InstanceIds: []string{i.ID}}, in(i.Region)))
+		Must(f.ec2.TerminateInstances(context.Background(), &ec2.TerminateInstancesInput{InstanceIds: []string{i.ID}},
+			in(i.Region)))
 	})
 }
 
 func (f *Front) ended(id, reason string, terminate func()) {
 	var news *Instance
 	f.locked(func() {
-		if at := slices.IndexFunc(f.instances, func(i *Instance) bool { return i.ID == id && i.Reason == "" }); at >= 0 {
+		if at := slices.IndexFunc(f.instances,
+			func(i *Instance) bool { return i.ID == id && i.Reason == "" }); at >= 0 {
 			f.instances[at].Reason, f.instances[at].EndedAt = reason, f.Now()
 			news = new(*f.instances[at])
 		}
 	})
-	if terminate(); news != nil && f.OnTerminate != nil {
+	terminate()
+	if news != nil && f.OnTerminate != nil {
 		f.OnTerminate(*news)
 	}
 }
@@ -93,7 +98,8 @@ func (f *Front) answer(c *Call) {
 	case c.Action == "ec2:TerminateInstances" && hidden:
 		c.fail("InvalidInstanceID.NotFound")
 	case c.Action == "ec2:TerminateInstances":
-		if f.forward(c); c.Status == 200 {
+		f.forward(c)
+		if c.Status == 200 {
 			for _, id := range list(c.Form, "InstanceId") {
 				f.ended(id, "Client.UserInitiatedShutdown", func() {})
 			}
@@ -103,7 +109,10 @@ func (f *Front) answer(c *Call) {
 		key := c.Region + c.Form.Encode()
 		if answer, ok := remembered.Load(key); ok {
 			c.reply("%s", answer)
-		} else if f.forward(c); c.Status == 200 {
+			break
+		}
+		f.forward(c)
+		if c.Status == 200 {
 			remembered.Store(key, c.Answer)
 		}
 	case c.Action == "ssm:GetParameter" && strings.HasPrefix(name, "/aws/service/"):
@@ -121,7 +130,8 @@ func (f *Front) answer(c *Call) {
 func (f *Front) Image(region, parameter string) string {
 	arch := map[bool]string{true: "arm64", false: "x86_64"}[strings.Contains(parameter, "/arm64/")]
 	images := Must(f.ec2.DescribeImages(context.Background(), &ec2.DescribeImagesInput{Filters: []types.Filter{
-		{Name: new("architecture"), Values: []string{arch}}, {Name: new("name"), Values: []string{"al2023-ami-*", "amzn2-ami-hvm-*"}},
+		{Name: new("architecture"), Values: []string{arch}},
+		{Name: new("name"), Values: []string{"al2023-ami-*", "amzn2-ami-hvm-*"}},
 	}}, in(region))).Images
 	var ids []string
 	for _, image := range images {
@@ -136,7 +146,8 @@ func (f *Front) Image(region, parameter string) string {
 func priceList(c *Call) {
 	var entries []string
 	for machine, price := range OnDemandPrices {
-		entries = append(entries, fmt.Sprintf(`{"product": {"attributes": {"instanceType": %q}}, "terms": {"OnDemand": {"A.B": {"priceDimensions":
+		entries = append(entries, fmt.Sprintf(
+			`{"product": {"attributes": {"instanceType": %q}}, "terms": {"OnDemand": {"A.B": {"priceDimensions":
 			{"A.B.C": {"unit": "Hrs", "pricePerUnit": {"USD": %q}}}}}, "Reserved": {"A.D": {"priceDimensions":
 			{"A.D.E": {"unit": "Hrs", "pricePerUnit": {"USD": "0.001"}}}}}}}`, machine, price))
 	}
@@ -157,12 +168,19 @@ var instanceID = regexp.MustCompile(`<instanceId>(.*?)</instanceId>`)
 func (f *Front) runInstances(c *Call) {
 	f.launching.Lock()
 	defer f.launching.Unlock()
-	subnets := Must(f.ec2.DescribeSubnets(context.Background(), &ec2.DescribeSubnetsInput{SubnetIds: []string{c.Form.Get("SubnetId")}}, in(c.Region))).Subnets
+	subnets := Must(f.ec2.DescribeSubnets(context.Background(), &ec2.DescribeSubnetsInput{
+		SubnetIds: []string{c.Form.Get("SubnetId")},
+	}, in(c.Region))).Subnets
 	userData := Must(base64.StdEncoding.DecodeString(c.Form.Get("UserData")))
-	launch := &Instance{LaunchedAt: f.Now(), Region: c.Region, Zone: aws.ToString(subnets[0].AvailabilityZone), UserData: string(userData), Request: c.Form}
+	launch := &Instance{
+		LaunchedAt: f.Now(), Region: c.Region, Zone: aws.ToString(subnets[0].AvailabilityZone),
+		UserData: string(userData), Request: c.Form,
+	}
 	token, earlier, refusal := c.Form.Get("ClientToken"), f.Instances(), ""
 	f.locked(func() { refusal = f.zones[launch.Zone] })
-	at := slices.IndexFunc(earlier, func(i Instance) bool { return i.Zone == launch.Zone && i.Request.Get("ClientToken") == token })
+	at := slices.IndexFunc(earlier, func(i Instance) bool {
+		return i.Zone == launch.Zone && i.Request.Get("ClientToken") == token
+	})
 	switch {
 	case len(userData) > 16<<10 || len(token) > 64:
 		c.fail("InvalidParameterValue")
@@ -175,7 +193,8 @@ func (f *Front) runInstances(c *Call) {
 	case refusal != "":
 		c.fail(refusal)
 	default:
-		if f.forward(c); c.Status != 200 {
+		f.forward(c)
+		if c.Status != 200 {
 			return
 		}
 		c.Answer = launch.dated(c.Answer)
@@ -187,7 +206,8 @@ func (f *Front) runInstances(c *Call) {
 	}
 }
 
-// describeInstances adds the filter by token, and to an answer about one instance the times and reason that the front knows.
+// describeInstances adds the filter by token, and to an answer
+// about one instance the times and reason that the front knows.
 func (f *Front) describeInstances(c *Call) {
 	launched := f.Instances()
 	if c.Form.Get("Filter.1.Name") == "client-token" {

@@ -75,7 +75,10 @@ func (c *Call) Presigned() bool { return c.request.URL.Query().Has("X-Amz-Signat
 
 // NewFront returns one with no faults.
 func NewFront(m *Moto) *Front {
-	f := &Front{Now: time.Now, moto: m, ec2: ec2.NewFromConfig(Config(m.URL, Admin)), faults: map[string][]string{}, zones: map[string]string{}, quota: 64}
+	f := &Front{
+		Now: time.Now, moto: m, ec2: ec2.NewFromConfig(Config(m.URL, Admin)), faults: map[string][]string{},
+		zones: map[string]string{}, quota: 64,
+	}
 	f.server = httptest.NewServer(f)
 	f.URL = f.server.URL
 	return f
@@ -99,7 +102,9 @@ func (f *Front) Next(action string, faults ...string) { f.locked(func() { f.faul
 // Calls returns those so far whose action begins with prefix.
 func (f *Front) Calls(prefix string) (calls []*Call) {
 	f.locked(func() {
-		calls = slices.DeleteFunc(slices.Clone(f.calls), func(c *Call) bool { return !strings.HasPrefix(c.Action, prefix) })
+		calls = slices.DeleteFunc(slices.Clone(f.calls), func(c *Call) bool {
+			return !strings.HasPrefix(c.Action, prefix)
+		})
 	})
 	return calls
 }
@@ -169,7 +174,10 @@ func presignedRightly(c *Call) bool {
 	query := c.request.URL.Query()
 	at, err := time.Parse("20060102T150405Z", query.Get("X-Amz-Date"))
 	lasts, _ := time.ParseDuration(query.Get("X-Amz-Expires") + "s")
-	again := &http.Request{Method: c.request.Method, Host: c.request.Host, Header: http.Header{}, URL: &url.URL{Scheme: "http", Host: c.request.Host, Path: c.request.URL.Path}}
+	again := &http.Request{
+		Method: c.request.Method, Host: c.request.Host, Header: http.Header{},
+		URL: &url.URL{Scheme: "http", Host: c.request.Host, Path: c.request.URL.Path},
+	}
 	for name := range strings.SplitSeq(query.Get("X-Amz-SignedHeaders"), ";") {
 		if name != "host" {
 			again.Header.Set(name, c.request.Header.Get(name))
@@ -178,9 +186,11 @@ func presignedRightly(c *Call) bool {
 	signature := query.Get("X-Amz-Signature")
 	query.Del("X-Amz-Signature")
 	again.URL.RawQuery = query.Encode()
-	signed, _, signErr := v4.NewSigner().PresignHTTP(c.request.Context(), aws.Credentials{AccessKeyID: c.Caller, SecretAccessKey: Secret},
+	signed, _, signErr := v4.NewSigner().PresignHTTP(c.request.Context(),
+		aws.Credentials{AccessKeyID: c.Caller, SecretAccessKey: Secret},
 		again, "UNSIGNED-PAYLOAD", "s3", c.Region, at, func(o *v4.SignerOptions) { o.DisableURIPathEscaping = true })
-	return err == nil && signErr == nil && time.Since(at) <= lasts && strings.HasSuffix(signed, "X-Amz-Signature="+signature)
+	return err == nil && signErr == nil && time.Since(at) <= lasts &&
+		strings.HasSuffix(signed, "X-Amz-Signature="+signature)
 }
 
 var statusOf = map[string]int{

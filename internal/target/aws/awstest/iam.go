@@ -36,7 +36,8 @@ func (t *texts) UnmarshalJSON(data []byte) error {
 
 func (t texts) match(value string) bool {
 	return slices.ContainsFunc(t, func(pattern string) bool {
-		return regexp.MustCompile("^" + strings.NewReplacer(`\*`, ".*", `\?`, ".").Replace(regexp.QuoteMeta(pattern)) + "$").MatchString(value)
+		return regexp.MustCompile("^" + strings.NewReplacer(`\*`, ".*", `\?`, ".").Replace(regexp.QuoteMeta(pattern)) +
+			"$").MatchString(value)
 	})
 }
 
@@ -96,7 +97,9 @@ func (f *Front) needs(c *Call) (needs []Need) {
 	case "dynamodb":
 		for _, item := range given.TransactItems {
 			for kind, action := range item {
-				needs = append(needs, Need{Action: "dynamodb:" + kind + "Item", Resource: arn("table/" + action.TableName)})
+				needs = append(needs, Need{
+					Action: "dynamodb:" + kind + "Item", Resource: arn("table/" + action.TableName),
+				})
 			}
 		}
 		for table := range given.RequestItems {
@@ -116,7 +119,9 @@ func (f *Front) needs(c *Call) (needs []Need) {
 	case "secretsmanager":
 		add(arn("secret:" + given.Name + given.SecretID + "-AbCdEf"))
 	case "events":
-		needs = append(needs, Need{c.Action, arn("event-bus/default"), map[string]string{"events:source": given.Entries[0].Source}})
+		needs = append(needs, Need{
+			c.Action, arn("event-bus/default"), map[string]string{"events:source": given.Entries[0].Source},
+		})
 	case "servicequotas":
 		add(arn("ec2/" + given.QuotaCode))
 	case "iam":
@@ -142,7 +147,9 @@ func (f *Front) needs(c *Call) (needs []Need) {
 func (f *Front) ec2Needs(c *Call, arn func(string) string) (needs []Need) {
 	existing := func(kind, id string) {
 		known := map[string]string{}
-		tags := Must(f.ec2.DescribeTags(context.Background(), &ec2.DescribeTagsInput{Filters: []types.Filter{{Name: new("resource-id"), Values: []string{id}}}}, in(c.Region)))
+		tags := Must(f.ec2.DescribeTags(context.Background(), &ec2.DescribeTagsInput{
+			Filters: []types.Filter{{Name: new("resource-id"), Values: []string{id}}},
+		}, in(c.Region)))
 		for _, tag := range tags.Tags {
 			known["aws:ResourceTag/"+*tag.Key] = *tag.Value
 		}
@@ -156,21 +163,31 @@ func (f *Front) ec2Needs(c *Call, arn func(string) string) (needs []Need) {
 	}
 	existing("subnet", c.Form.Get("SubnetId"))
 	existing("security-group", c.Form.Get("SecurityGroupId.1"))
-	made := map[string]map[string]string{"instance": {}, "volume": {}, "network-interface": {}, "spot-instances-request": {}}
+	made := map[string]map[string]string{
+		"instance": {}, "volume": {}, "network-interface": {}, "spot-instances-request": {},
+	}
 	for n := 1; c.Form.Has(fmt.Sprintf("TagSpecification.%d.ResourceType", n)); n++ {
 		prefix := fmt.Sprintf("TagSpecification.%d.", n)
 		kind := c.Form.Get(prefix + "ResourceType")
 		for m := 1; c.Form.Has(fmt.Sprint(prefix, "Tag.", m, ".Key")); m++ {
-			made[kind]["aws:RequestTag/"+c.Form.Get(fmt.Sprint(prefix, "Tag.", m, ".Key"))] = c.Form.Get(fmt.Sprint(prefix, "Tag.", m, ".Value"))
+			made[kind]["aws:RequestTag/"+
+				c.Form.Get(fmt.Sprint(prefix, "Tag.", m, ".Key"))] = c.Form.Get(fmt.Sprint(prefix, "Tag.", m, ".Value"))
 		}
-		needs = append(needs, Need{"ec2:CreateTags", arn(kind + "/*"), map[string]string{"ec2:CreateAction": "RunInstances"}})
+		needs = append(needs, Need{
+			"ec2:CreateTags", arn(kind + "/*"), map[string]string{"ec2:CreateAction": "RunInstances"},
+		})
 	}
 	if profile := c.Form.Get("IamInstanceProfile.Name"); profile != "" {
 		made["instance"]["ec2:InstanceProfile"] = "arn:aws:iam::" + Account + ":instance-profile/" + profile
-		needs = append(needs, Need{"iam:PassRole", "arn:aws:iam::" + Account + ":role/of-" + profile, map[string]string{"iam:PassedToService": "ec2.amazonaws.com"}})
+		needs = append(needs, Need{
+			"iam:PassRole", "arn:aws:iam::" + Account + ":role/of-" + profile,
+			map[string]string{"iam:PassedToService": "ec2.amazonaws.com"},
+		})
 	}
 	for kind, known := range made {
 		needs = append(needs, Need{c.Action, arn(kind + "/*"), known})
 	}
-	return append(needs, Need{Action: c.Action, Resource: "arn:aws:ec2:" + c.Region + "::image/" + c.Form.Get("ImageId")})
+	return append(needs, Need{
+		Action: c.Action, Resource: "arn:aws:ec2:" + c.Region + "::image/" + c.Form.Get("ImageId"),
+	})
 }

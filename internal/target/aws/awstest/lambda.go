@@ -37,14 +37,16 @@ type Invoker func(ctx context.Context, payload []byte) ([]byte, error)
 // Emulate runs the bootstrap in a folder under Lambda's runtime emulator, and returns the path of its log too.
 func Emulate(t testing.TB, folder string, environment []string) (Invoker, string) {
 	address := FreeAddress()
-	emulator := exec.Command("aws-lambda-rie", "--runtime-interface-emulator-address", address, "--runtime-api-address", FreeAddress(), filepath.Join(folder, "bootstrap"))
+	emulator := exec.Command("aws-lambda-rie", "--runtime-interface-emulator-address",
+		address, "--runtime-api-address", FreeAddress(), filepath.Join(folder, "bootstrap"))
 	emulator.Dir, emulator.Env = folder, append([]string{"LAMBDA_TASK_ROOT=" + folder}, environment...)
 	log := Serve(t, emulator, address)
 	var turn sync.Mutex // it crashes with two invocations at once
 	return func(_ context.Context, payload []byte) ([]byte, error) {
 		turn.Lock()
 		defer turn.Unlock()
-		response, err := http.Post("http://"+address+"/2015-03-31/functions/function/invocations", "application/json", bytes.NewReader(payload))
+		response, err := http.Post("http://"+address+"/2015-03-31/functions/function/invocations", "application/json",
+			bytes.NewReader(payload))
 		if err != nil {
 			return nil, err
 		}
@@ -65,7 +67,10 @@ func FunctionURL(invoke Invoker, mayCall func(accessKey string) bool) http.Handl
 			http.Error(w, `{"Message":"Forbidden"}`, http.StatusForbidden)
 			return
 		}
-		event := events.LambdaFunctionURLRequest{Version: "2.0", RawPath: r.URL.EscapedPath(), RawQueryString: r.URL.RawQuery, Headers: map[string]string{}, Body: string(body)}
+		event := events.LambdaFunctionURLRequest{
+			Version: "2.0", RawPath: r.URL.EscapedPath(), RawQueryString: r.URL.RawQuery, Headers: map[string]string{},
+			Body: string(body),
+		}
 		event.RequestContext.HTTP.Method = r.Method
 		if r.Header.Get("Content-Type") != "application/json" {
 			event.Body, event.IsBase64Encoded = base64.StdEncoding.EncodeToString(body), true
@@ -83,7 +88,8 @@ func FunctionURL(invoke Invoker, mayCall func(accessKey string) bool) http.Handl
 			w.Header().Set(name, value)
 		}
 		w.WriteHeader(answer.StatusCode)
-		if body = []byte(answer.Body); answer.IsBase64Encoded {
+		body = []byte(answer.Body)
+		if answer.IsBase64Encoded {
 			body = Must(base64.StdEncoding.DecodeString(answer.Body))
 		}
 		_, _ = w.Write(body) // the caller may have hung up
@@ -111,7 +117,8 @@ func signer(r *http.Request, body []byte) string {
 		}
 	}
 	keys := aws.Credentials{AccessKeyID: credential[1], SecretAccessKey: Secret}
-	if v4.NewSigner().SignHTTP(r.Context(), keys, again, fmt.Sprintf("%x", sha256.Sum256(body)), "lambda", Region, at) != nil || again.Header.Get("Authorization") != given {
+	if v4.NewSigner().SignHTTP(r.Context(), keys, again, fmt.Sprintf("%x", sha256.Sum256(body)), "lambda", Region,
+		at) != nil || again.Header.Get("Authorization") != given {
 		return ""
 	}
 	return credential[1]
@@ -126,7 +133,8 @@ func Trigger(t testing.TB, client *sqs.Client, url, arn string, invoke Invoker) 
 		// A poll is never cut short: moto would go on with it, and hide a later test's message.
 		for whole := context.WithoutCancel(ctx); ctx.Err() == nil; {
 			page := Must(client.ReceiveMessage(whole, &sqs.ReceiveMessageInput{
-				QueueUrl: &url, MaxNumberOfMessages: 10, WaitTimeSeconds: 1, MessageSystemAttributeNames: []types.MessageSystemAttributeName{"All"},
+				QueueUrl: &url, MaxNumberOfMessages: 10, WaitTimeSeconds: 1,
+				MessageSystemAttributeNames: []types.MessageSystemAttributeName{"All"},
 			}))
 			if len(page.Messages) > 0 {
 				deliver(whole, client, url, arn, page.Messages, invoke)
@@ -139,7 +147,8 @@ func deliver(ctx context.Context, client *sqs.Client, url, arn string, messages 
 	var batch events.SQSEvent
 	for _, m := range messages {
 		batch.Records = append(batch.Records, events.SQSMessage{
-			MessageId: *m.MessageId, ReceiptHandle: *m.ReceiptHandle, Body: *m.Body, Attributes: m.Attributes, EventSource: "aws:sqs", EventSourceARN: arn,
+			MessageId: *m.MessageId, ReceiptHandle: *m.ReceiptHandle, Body: *m.Body, Attributes: m.Attributes,
+			EventSource: "aws:sqs", EventSourceARN: arn,
 		})
 	}
 	var answer events.SQSEventResponse

@@ -63,14 +63,19 @@ func (m *Moto) Stop() error { return errors.Join(m.input.Close(), m.process.Wait
 
 // Config reads nothing from the environment, and so can reach only url.
 func Config(url, accessKey string) aws.Config {
-	return aws.Config{Region: Region, BaseEndpoint: &url, Credentials: credentials.NewStaticCredentialsProvider(accessKey, Secret, "")}
+	return aws.Config{
+		Region: Region, BaseEndpoint: &url,
+		Credentials: credentials.NewStaticCredentialsProvider(accessKey, Secret, ""),
+	}
 }
 
 // Environment does the same for another program.
 func Environment(url, accessKey string) []string {
 	return []string{
-		"AWS_ENDPOINT_URL=" + url, "AWS_REGION=" + Region, "AWS_ACCESS_KEY_ID=" + accessKey, "AWS_SECRET_ACCESS_KEY=" + Secret,
-		"AWS_EC2_METADATA_DISABLED=true", "AWS_CONFIG_FILE=/dev/null", "AWS_SHARED_CREDENTIALS_FILE=/dev/null", "AWS_PROFILE=",
+		"AWS_ENDPOINT_URL=" + url, "AWS_REGION=" + Region, "AWS_ACCESS_KEY_ID=" + accessKey,
+		"AWS_SECRET_ACCESS_KEY=" + Secret,
+		"AWS_EC2_METADATA_DISABLED=true", "AWS_CONFIG_FILE=/dev/null", "AWS_SHARED_CREDENTIALS_FILE=/dev/null",
+		"AWS_PROFILE=",
 		"CDK_DISABLE_CLI_TELEMETRY=true", "CDK_S3_FORCE_PATH_STYLE=true",
 	}
 }

@@ -32,14 +32,16 @@ func (b Bus) Announce(ctx context.Context, news port.News, status task.Status) e
 		return err
 	}
 	answer, err := b.Client.PutEvents(ctx, &eventbridge.PutEventsInput{Entries: []types.PutEventsRequestEntry{{
-		Source: new(settings.EventSource), DetailType: new(detailTypes[news]), Detail: new(string(detail)), Resources: []string{b.Resource},
+		Source: new(settings.EventSource), DetailType: new(detailTypes[news]), Detail: new(string(detail)),
+		Resources: []string{b.Resource},
 	}}})
 	if err != nil {
 		return err
 	}
 	for _, entry := range answer.Entries { // they fail inside a 200
 		if entry.ErrorCode != nil {
-			return fmt.Errorf("EventBridge refused the event: %s: %s", *entry.ErrorCode, aws.ToString(entry.ErrorMessage))
+			return fmt.Errorf("EventBridge refused the event: %s: %s",
+				*entry.ErrorCode, aws.ToString(entry.ErrorMessage))
 		}
 	}
 	return nil

@@ -13,5 +13,6 @@ import (
 
 func TestAnEventThatFailsInsideA200IsAnError(t *testing.T) {
 	config, _ := awstest.Canned(t, `{"FailedEntryCount": 1, "Entries": [{"ErrorCode": "InternalFailure"}]}`)
-	Contains(t, Bus{Client: eventbridge.NewFromConfig(config)}.Announce(t.Context(), port.Finished, task.Status{}).Error(), "InternalFailure")
+	Contains(t, Bus{Client: eventbridge.NewFromConfig(config)}.Announce(t.Context(), port.Finished,
+		task.Status{}).Error(), "InternalFailure")
 }

@@ -14,7 +14,9 @@ import (
 )
 
 // gather asks every shard of an index for its first limit items, and returns the first of them all.
-func (s *Store) gather(ctx context.Context, limit int, ask func(shard int) dynamodb.QueryInput, order func(a, b item) int) ([]item, error) {
+func (s *Store) gather(
+	ctx context.Context, limit int, ask func(shard int) dynamodb.QueryInput, order func(a, b item) int,
+) ([]item, error) {
 	var found [shards][]item
 	group, ctx := errgroup.WithContext(ctx)
 	for shard := range shards {
@@ -39,7 +41,8 @@ func (s *Store) Due(ctx context.Context, until time.Time, after port.DueKey, lim
 	}
 	items, err := s.gather(ctx, limit, func(shard int) dynamodb.QueryInput {
 		return dynamodb.QueryInput{
-			IndexName: new("due"), KeyConditionExpression: new("due_shard = :shard AND due_order BETWEEN :first AND :last"),
+			IndexName:                 new("due"),
+			KeyConditionExpression:    new("due_shard = :shard AND due_order BETWEEN :first AND :last"),
 			ExpressionAttributeValues: item{":shard": partition(shard), ":first": text(first), ":last": text(last)},
 		}
 	}, func(a, b item) int { return cmp.Compare(a.text("due_order"), b.text("due_order")) })
@@ -87,7 +90,10 @@ func listQuery(l port.Listing, shard int) dynamodb.QueryInput {
 	if l.Before != "" {
 		condition, values[":before"] = condition+" AND list_order < :before", text(l.Before)
 	}
-	return dynamodb.QueryInput{IndexName: &index, KeyConditionExpression: &condition, ExpressionAttributeValues: values, ScanIndexForward: new(false)}
+	return dynamodb.QueryInput{
+		IndexName: &index, KeyConditionExpression: &condition, ExpressionAttributeValues: values,
+		ScanIndexForward: new(false),
+	}
 }
 
 func (s *Store) getAll(ctx context.Context, entries []item) (map[port.Key]port.Record, error) {
@@ -102,7 +108,8 @@ func (s *Store) getAll(ctx context.Context, entries []item) (map[port.Key]port.R
 	}
 	for left := range slices.Chunk(keys, maxBatch) {
 		err := retry(ctx, func() (bool, error) {
-			answer, err := s.client.BatchGetItem(ctx, &dynamodb.BatchGetItemInput{RequestItems: map[string]types.KeysAndAttributes{*s.table: {Keys: left}}})
+			answer, err := s.client.BatchGetItem(ctx,
+				&dynamodb.BatchGetItemInput{RequestItems: map[string]types.KeysAndAttributes{*s.table: {Keys: left}}})
 			if err != nil {
 				return false, err
 			}

@@ -85,7 +85,10 @@ func recordItem(r port.Record) item {
 }
 
 func (i item) record() port.Record {
-	r := port.Record{Key: i.key(), Version: i.number("ver"), Data: i.data(), Due: port.DueOf(i.text("due_order")), Order: i.text("list_order")}
+	r := port.Record{
+		Key: i.key(), Version: i.number("ver"), Data: i.data(), Due: port.DueOf(i.text("due_order")),
+		Order: i.text("list_order"),
+	}
 	if parts := strings.SplitN(i.text("group_shard"), "/", 3); len(parts) == 3 {
 		r.Group = parts[2]
 	}
@@ -93,5 +96,8 @@ func (i item) record() port.Record {
 }
 
 func eventItem(e port.Event) item {
-	return item{"pk": text(streamPrefix + e.Stream), "sk": number(int64(e.Seq)), "body": &types.AttributeValueMemberB{Value: e.Data}}
+	return item{
+		"pk": text(streamPrefix + e.Stream), "sk": number(int64(e.Seq)),
+		"body": &types.AttributeValueMemberB{Value: e.Data},
+	}
 }

@@ -37,7 +37,9 @@ func New(client *dynamodb.Client, table string) *Store { return &Store{client, &
 
 // Get implements port.Store.
 func (s *Store) Get(ctx context.Context, key port.Key) (port.Record, error) {
-	answer, err := s.client.GetItem(ctx, &dynamodb.GetItemInput{TableName: s.table, Key: recordKey(key), ConsistentRead: new(true)})
+	answer, err := s.client.GetItem(ctx, &dynamodb.GetItemInput{
+		TableName: s.table, Key: recordKey(key), ConsistentRead: new(true),
+	})
 	if err != nil {
 		return port.Record{}, err
 	}
@@ -79,11 +81,13 @@ func (s *Store) action(write port.Write) types.TransactWriteItem {
 	}
 	if write.Delete {
 		return types.TransactWriteItem{Delete: &types.Delete{
-			TableName: s.table, Key: recordKey(write.Key), ConditionExpression: condition, ExpressionAttributeValues: values,
+			TableName: s.table, Key: recordKey(write.Key), ConditionExpression: condition,
+			ExpressionAttributeValues: values,
 		}}
 	}
 	return types.TransactWriteItem{Put: &types.Put{
-		TableName: s.table, Item: recordItem(write.Record), ConditionExpression: condition, ExpressionAttributeValues: values,
+		TableName: s.table, Item: recordItem(write.Record), ConditionExpression: condition,
+		ExpressionAttributeValues: values,
 	}}
 }
 
@@ -92,7 +96,8 @@ func (s *Store) write(ctx context.Context, actions []types.TransactWriteItem) (e
 	if len(actions) == 1 && actions[0].Put != nil {
 		put := actions[0].Put
 		_, err = s.client.PutItem(ctx, &dynamodb.PutItemInput{
-			TableName: s.table, Item: put.Item, ConditionExpression: put.ConditionExpression, ExpressionAttributeValues: put.ExpressionAttributeValues,
+			TableName: s.table, Item: put.Item, ConditionExpression: put.ConditionExpression,
+			ExpressionAttributeValues: put.ExpressionAttributeValues,
 		})
 	} else if len(actions) > 0 {
 		_, err = s.client.TransactWriteItems(ctx, &dynamodb.TransactWriteItemsInput{TransactItems: actions})
@@ -134,7 +139,8 @@ func (s *Store) query(ctx context.Context, input dynamodb.QueryInput, limit int)
 		for _, found := range page.Items {
 			items = append(items, found)
 		}
-		if input.ExclusiveStartKey = page.LastEvaluatedKey; len(page.LastEvaluatedKey) == 0 {
+		input.ExclusiveStartKey = page.LastEvaluatedKey
+		if len(page.LastEvaluatedKey) == 0 {
 			break
 		}
 	}
@@ -184,7 +190,8 @@ func (s *Store) deleteItems(ctx context.Context, keys []item) error {
 		left = append(left, types.WriteRequest{DeleteRequest: &types.DeleteRequest{Key: key}})
 	}
 	return retry(ctx, func() (bool, error) {
-		answer, err := s.client.BatchWriteItem(ctx, &dynamodb.BatchWriteItemInput{RequestItems: map[string][]types.WriteRequest{*s.table: left}})
+		answer, err := s.client.BatchWriteItem(ctx,
+			&dynamodb.BatchWriteItemInput{RequestItems: map[string][]types.WriteRequest{*s.table: left}})
 		if err != nil {
 			return false, err
 		}

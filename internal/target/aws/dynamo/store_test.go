@@ -23,10 +23,12 @@ func canned(t *testing.T, answers ...string) (*Store, func() []string) {
 
 func TestOnlyAFailedConditionIsAConflict(t *testing.T) {
 	cancelled := func(code string) string {
-		return `{"__type": "TransactionCanceledException", "CancellationReasons": [{"Code": "None"}, {"Code": "` + code + `"}]}`
+		return `{"__type": "TransactionCanceledException", "CancellationReasons": [{"Code": "None"}, {"Code": "` +
+			code + `"}]}`
 	}
 	commit := port.Commit{Writes: []port.Write{{}}, Events: []port.Event{{}}}
-	s, requests := canned(t, cancelled("TransactionConflict"), cancelled("ThrottlingError"), cancelled("ConditionalCheckFailed"), cancelled("ValidationError"))
+	s, requests := canned(t, cancelled("TransactionConflict"), cancelled("ThrottlingError"),
+		cancelled("ConditionalCheckFailed"), cancelled("ValidationError"))
 	Is(t, s.Commit(t.Context(), commit), port.ErrConflict)
 	err := s.Commit(t.Context(), commit)
 	Equal(t, err != nil && !errors.Is(err, port.ErrConflict), true)
@@ -53,15 +55,20 @@ func TestAListingReadsOnPastStaleEntries(t *testing.T) {
 		for range shards - 1 {
 			answers = append(answers, `{}`)
 		}
-		answers = append(answers, `{"UnprocessedKeys": {"t": {"Keys": [`+entry(round[0])+`]}}}`, `{"Responses": {"t": [`+round[1]+`]}}`)
+		answers = append(answers, `{"UnprocessedKeys": {"t": {"Keys": [`+entry(round[0])+`]}}}`,
+			`{"Responses": {"t": [`+round[1]+`]}}`)
 	}
 	s, _ := canned(t, answers...)
-	Equal(t, Must(s.List(t.Context(), port.Listing{Kind: "k", Limit: 1})), []port.Record{{Key: port.Key{Kind: "k", ID: "a"}, Order: "a"}})
+	Equal(t, Must(s.List(t.Context(), port.Listing{Kind: "k", Limit: 1})),
+		[]port.Record{{Key: port.Key{Kind: "k", ID: "a"}, Order: "a"}})
 }
 
 // What is stored must open in every later release.
 func TestTheLayoutOfAnItem(t *testing.T) {
-	record := port.Record{Key: port.Key{Kind: "task", ID: "a/b"}, Version: 1, Data: []byte("x"), Due: time.UnixMilli(2e12).UTC(), Order: "o", Group: "queued"}
+	record := port.Record{
+		Key: port.Key{Kind: "task", ID: "a/b"}, Version: 1, Data: []byte("x"), Due: time.UnixMilli(2e12).UTC(),
+		Order: "o", Group: "queued",
+	}
 	stored := recordItem(record)
 	got := map[string]string{}
 	for name := range stored {

@@ -77,6 +77,7 @@ func (c *Compute) Admit(spec task.Spec) (problems []task.Problem) {
 		"EC2 offers no choice of migrate; leave it out, and Stint replaces a machine that stops")
 	refuseIf(spec.Scheduling.MaxPrice != nil && *spec.Scheduling.MaxPrice <= leastMaxPrice, "scheduling.max_price",
 		"EC2 takes only one above %v", leastMaxPrice)
-	refuseIf(!validImage(spec.VMImage), "vm_image", "%.80q is not ubuntu, nvidia or an id such as ami-0123456789abcdef0", spec.VMImage)
+	refuseIf(!validImage(spec.VMImage), "vm_image",
+		"%.80q is not ubuntu, nvidia or an id such as ami-0123456789abcdef0", spec.VMImage)
 	return problems
 }

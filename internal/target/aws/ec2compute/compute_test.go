@@ -25,7 +25,8 @@ import (
 func canned(t *testing.T, answers ...string) (*Compute, func() []string) {
 	sdk, requests := awstest.Canned(t, answers...)
 	return New(Options{
-		AWS: sdk, Config: config.Config{Regions: []string{"us-east-1"}}, Store: memory.NewStore(), Now: time.Now, Log: slog.New(slog.DiscardHandler),
+		AWS: sdk, Config: config.Config{Regions: []string{"us-east-1"}}, Store: memory.NewStore(), Now: time.Now,
+		Log: slog.New(slog.DiscardHandler),
 	}), requests
 }
 
@@ -49,7 +50,8 @@ func TestErrorCodes(t *testing.T) {
 			}
 		}
 	}
-	Contains(t, typed(&smithy.GenericAPIError{Code: "AuthFailure.ServiceLinkedRoleCreationNotPermitted"}).Error(), spotRoleFix)
+	Contains(t, typed(&smithy.GenericAPIError{Code: "AuthFailure.ServiceLinkedRoleCreationNotPermitted"}).Error(),
+		spotRoleFix)
 }
 
 func TestOnlyATerminatedInstanceHasEnded(t *testing.T) {
@@ -65,10 +67,12 @@ func TestOnlyATerminatedInstanceHasEnded(t *testing.T) {
 		{"terminated", "Client.VolumeLimitExceeded"}:          "3 false over quota: why",
 	} {
 		m := machineOf(types.Instance{
-			State: &types.InstanceState{Name: types.InstanceStateName(given[0])}, StateReason: &types.StateReason{Code: &given[1], Message: new("why")},
+			State:                 &types.InstanceState{Name: types.InstanceStateName(given[0])},
+			StateReason:           &types.StateReason{Code: &given[1], Message: new("why")},
 			StateTransitionReason: new("Service initiated (2030-01-02 03:04:05 GMT)"),
 		}, port.Ref{})
-		Equal(t, fmt.Sprintf("%v: %d %v %v", given, m.State, m.Preempted, m.Refusal), fmt.Sprintf("%v: %s", given, want))
+		Equal(t, fmt.Sprintf("%v: %d %v %v", given, m.State, m.Preempted, m.Refusal),
+			fmt.Sprintf("%v: %s", given, want))
 		Equal(t, m.EndedAt.Equal(time.Date(2030, 1, 2, 3, 4, 5, 0, time.UTC)), m.State == port.Ended)
 	}
 }
@@ -97,8 +101,10 @@ func TestReleasesOfOneMomentShareACall(t *testing.T) {
 
 func TestTheNewestSpotPriceCountsWhateverThePage(t *testing.T) {
 	page := func(price, year, next string) string {
-		return fmt.Sprintf(`<R><spotPriceHistorySet><item><instanceType>m</instanceType><availabilityZone>a</availabilityZone><spotPrice>%s</spotPrice>
-			<timestamp>%s-01-01T00:00:00Z</timestamp></item></spotPriceHistorySet><nextToken>%s</nextToken></R>`, price, year, next)
+		return fmt.Sprintf(
+			`<R><spotPriceHistorySet><item><instanceType>m</instanceType><availabilityZone>a</availabilityZone><spotPrice>%s</spotPrice>
+			<timestamp>%s-01-01T00:00:00Z</timestamp></item></spotPriceHistorySet><nextToken>%s</nextToken></R>`,
+			price, year, next)
 	}
 	c, _ := canned(t, page("1", "2020", "more"), page("2", "2022", "yet more"), page("3", "2021", ""))
 	found := Must(c.prices(t.Context(), "us-east-1", task.Spot))
@@ -113,12 +119,15 @@ func TestATaskWaitsForARegionThatCannotBeRead(t *testing.T) {
 
 func TestOwnSubnetsAreFoundByID(t *testing.T) {
 	subnet := func(id, zone string) string {
-		return "<item><subnetId>" + id + "</subnetId><availabilityZone>" + zone + "</availabilityZone><vpcId>vpc-1</vpcId></item>"
+		return "<item><subnetId>" + id + "</subnetId><availabilityZone>" + zone +
+			"</availabilityZone><vpcId>vpc-1</vpcId></item>"
 	}
-	c, requests := canned(t, "<R><subnetSet>"+subnet("s-3", "b")+subnet("s-2", "a")+subnet("s-1", "a")+"</subnetSet></R>",
+	c, requests := canned(t,
+		"<R><subnetSet>"+subnet("s-3", "b")+subnet("s-2", "a")+subnet("s-1", "a")+"</subnetSet></R>",
 		"<R><securityGroupInfo><item><groupId>sg-1</groupId></item></securityGroupInfo></R>")
 	c.Config.Networks = map[string]config.Network{"us-east-1": {Subnets: []string{"s-1", "s-2", "s-3"}}}
-	Equal(t, Must(c.network(t.Context(), "us-east-1")), network{"sg-1", []zone{{Name: "a", Subnet: "s-1"}, {Name: "b", Subnet: "s-3"}}})
+	Equal(t, Must(c.network(t.Context(), "us-east-1")),
+		network{"sg-1", []zone{{Name: "a", Subnet: "s-1"}, {Name: "b", Subnet: "s-3"}}})
 	Contains(t, requests()[0], "Filter.1.Name=subnet-id")
 	Contains(t, requests()[1], "vpc-1")
 }

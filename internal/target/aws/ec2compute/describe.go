@@ -20,7 +20,8 @@ import (
 // instances goes by filters: asked by id, EC2 fails the whole call for one that it does not know.
 func (c *Compute) instances(ctx context.Context, region string, filters ...types.Filter) ([]types.Instance, error) {
 	var found []types.Instance
-	for pages := ec2.NewDescribeInstancesPaginator(c.ec2, &ec2.DescribeInstancesInput{Filters: filters, MaxResults: new(int32(1000))}); pages.HasMorePages(); {
+	for pages := ec2.NewDescribeInstancesPaginator(c.ec2,
+		&ec2.DescribeInstancesInput{Filters: filters, MaxResults: new(int32(1000))}); pages.HasMorePages(); {
 		page, err := pages.NextPage(ctx, in(region))
 		if err != nil {
 			return found, typed(err)
@@ -37,7 +38,10 @@ func (c *Compute) instances(ctx context.Context, region string, filters ...types
 func (c *Compute) Describe(ctx context.Context, ref port.Ref) (port.Machine, error) {
 	ways := [][]types.Filter{{filter("instance-id", ref.ID)}}
 	if name := ref.Owner.Name(); ref.ID == "" {
-		ways = [][]types.Filter{{c.ours(), filter("tag:"+uidTag, ref.Owner.UID), filter("tag:"+launchTag, strconv.Itoa(ref.Owner.Launch))}, {filter("client-token", name)}}
+		ways = [][]types.Filter{
+			{c.ours(), filter("tag:"+uidTag, ref.Owner.UID), filter("tag:"+launchTag, strconv.Itoa(ref.Owner.Launch))},
+			{filter("client-token", name)},
+		}
 	}
 	for _, filters := range ways {
 		found, err := c.instances(ctx, ref.Pool.Region, filters...)
@@ -54,7 +58,8 @@ func (c *Compute) Describe(ctx context.Context, ref port.Ref) (port.Machine, err
 // List implements port.Compute.
 func (c *Compute) List(ctx context.Context) ([]port.Machine, error) {
 	machines, errs := catalog.InEach(c.Config.Regions, func(region string) ([]port.Machine, error) {
-		found, err := c.instances(ctx, region, c.ours(), filter("instance-state-name", "pending", "running", "shutting-down", "stopping", "stopped"))
+		found, err := c.instances(ctx, region, c.ours(),
+			filter("instance-state-name", "pending", "running", "shutting-down", "stopping", "stopped"))
 		return c.owned(region, found), err
 	})
 	return machines, errors.Join(errs...)
@@ -64,7 +69,9 @@ func (c *Compute) List(ctx context.Context) ([]port.Machine, error) {
 func (c *Compute) owned(region string, instances []types.Instance) (machines []port.Machine) {
 	for _, instance := range instances {
 		if owner, ours := c.ownerOf(instance); ours {
-			machines = append(machines, machineOf(instance, port.Ref{Owner: owner, Pool: port.Pool{Region: region, Type: string(instance.InstanceType)}}))
+			machines = append(machines, machineOf(instance, port.Ref{
+				Owner: owner, Pool: port.Pool{Region: region, Type: string(instance.InstanceType)},
+			}))
 		}
 	}
 	return machines
@@ -77,7 +84,9 @@ var transitionTime = regexp.MustCompile(`\((\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) (?:G
 
 // machineOf counts a stopped instance as alive: its disk is billed, and it must be released.
 func machineOf(instance types.Instance, ref port.Ref) port.Machine {
-	m := port.Machine{Ref: ref, State: port.Alive, LaunchedAt: aws.ToTime(instance.LaunchTime), Scheduling: schedulingOf(instance)}
+	m := port.Machine{
+		Ref: ref, State: port.Alive, LaunchedAt: aws.ToTime(instance.LaunchTime), Scheduling: schedulingOf(instance),
+	}
 	m.ID = aws.ToString(instance.InstanceId)
 	for _, address := range []*string{instance.PublicIpAddress, instance.PrivateIpAddress} {
 		if aws.ToString(address) != "" {
@@ -94,14 +103,16 @@ func machineOf(instance types.Instance, ref port.Ref) port.Machine {
 	}
 	switch {
 	case state == types.InstanceStateNameTerminated:
-		m.State, m.Preempted = port.Ended, code == "Server.SpotInstanceTermination" || code == "Server.SpotInstanceShutdown"
+		m.State, m.Preempted = port.Ended, code == "Server.SpotInstanceTermination" ||
+			code == "Server.SpotInstanceShutdown"
 		if kind := stateReasons[code]; kind != nil {
 			m.Refusal = fmt.Errorf("%w: %s", kind, m.Detail)
 		}
 		if match := transitionTime.FindStringSubmatch(aws.ToString(instance.StateTransitionReason)); match != nil {
 			m.EndedAt, _ = time.Parse(time.DateTime, match[1]) // zero is unknown
 		}
-	case state == types.InstanceStateNamePending, stateReasons[code] != nil && state == types.InstanceStateNameShuttingDown:
+	case state == types.InstanceStateNamePending,
+		stateReasons[code] != nil && state == types.InstanceStateNameShuttingDown:
 		m.State = port.Pending // a failed launch is no attempt while it shuts down, either
 	}
 	return m

@@ -28,7 +28,8 @@ var codes = map[string]error{
 	"MaxFleetCountExceeded":         port.ErrQuota,
 	"MaxIOPSLimitExceeded":          port.ErrQuota,
 	"NetworkInterfaceLimitExceeded": port.ErrQuota,
-	"PendingVerification":           port.ErrQuota, // a new account's first launches in a region; it passes within hours
+	// a new account's first launches in a region; it passes within hours
+	"PendingVerification": port.ErrQuota,
 
 	"Unsupported":               port.ErrNotOffered,
 	"InvalidFleetConfiguration": port.ErrNotOffered,

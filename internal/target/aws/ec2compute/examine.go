@@ -20,7 +20,8 @@ const rightsFix = "deploy all the stacks again, and see that the region is enabl
 
 // quotas count vCPUs. Without the first, a task that asks for nothing special can't run.
 var quotas = []struct{ family, code string }{
-	{"standard spot", "L-34B43A08"}, {"G spot", "L-3819A6DF"}, {"P2 to P4 spot", "L-7212CCBC"}, {"P5 spot", "L-C4BD4855"},
+	{"standard spot", "L-34B43A08"}, {"G spot", "L-3819A6DF"}, {"P2 to P4 spot", "L-7212CCBC"},
+	{"P5 spot", "L-C4BD4855"},
 	{"standard on-demand", "L-1216C47A"}, {"G on-demand", "L-DB2E81BA"}, {"P on-demand", "L-417A185B"},
 }
 
@@ -29,7 +30,8 @@ func (c *Compute) Examine(ctx context.Context) []port.Finding {
 	_, err := iam.NewFromConfig(c.AWS).GetRole(ctx, &iam.GetRoleInput{RoleName: new("AWSServiceRoleForEC2Spot")})
 	role := port.Found("spot role", awserr.Brief(err), rightsFix)
 	if awserr.Code(err) == "NoSuchEntity" {
-		role = port.Found("spot role", errors.New("the account has no AWSServiceRoleForEC2Spot yet, and a first launch may be refused while EC2 makes it"), spotRoleFix)
+		role = port.Found("spot role",
+			errors.New("the account has no AWSServiceRoleForEC2Spot yet, and a first launch may be refused while EC2 makes it"), spotRoleFix)
 	}
 	regional, _ := catalog.InEach(c.Config.Regions, func(region string) ([]port.Finding, error) {
 		return []port.Finding{c.examineQuotas(ctx, region), c.examineLaunch(ctx, region)}, nil
@@ -45,7 +47,9 @@ func (c *Compute) examineLaunch(ctx context.Context, region string) port.Finding
 	if err != nil {
 		return port.Found(check, err, rightsFix)
 	}
-	request, err := c.request(ctx, port.Launch{Owner: port.Owner{Task: "doctor", UID: "doctor"}, Pool: pools[0], Needs: needs})
+	request, err := c.request(ctx, port.Launch{
+		Owner: port.Owner{Task: "doctor", UID: "doctor"}, Pool: pools[0], Needs: needs,
+	})
 	if err == nil {
 		request.DryRun, request.ClientToken = new(true), nil
 		_, err = c.ec2.RunInstances(ctx, request, in(region))
@@ -64,7 +68,8 @@ func (c *Compute) examineQuotas(ctx context.Context, region string) port.Finding
 	client := servicequotas.NewFromConfig(c.AWS, func(o *servicequotas.Options) { o.Region = region })
 	var notes []string
 	for i, quota := range quotas {
-		answer, err := client.GetServiceQuota(ctx, &servicequotas.GetServiceQuotaInput{ServiceCode: new("ec2"), QuotaCode: &quota.code})
+		answer, err := client.GetServiceQuota(ctx,
+			&servicequotas.GetServiceQuotaInput{ServiceCode: new("ec2"), QuotaCode: &quota.code})
 		if awserr.Code(err) == "NoSuchResourceException" {
 			notes = append(notes, quota.family+" unknown")
 			continue
@@ -74,7 +79,9 @@ func (c *Compute) examineQuotas(ctx context.Context, region string) port.Finding
 		vCPUs := aws.ToFloat64(answer.Quota.Value)
 		if i == 0 && vCPUs < 2 {
 			return port.Found(check, fmt.Errorf("the account may have %v vCPUs of standard spot machines", vCPUs),
-				"aws service-quotas request-service-quota-increase --region "+region+" --service-code ec2 --quota-code "+quota.code+" --desired-value 64")
+				"aws service-quotas request-service-quota-increase --region "+region+
+					" --service-code ec2 --quota-code "+
+					quota.code+" --desired-value 64")
 		}
 		note := fmt.Sprintf("%s %v", quota.family, vCPUs)
 		if vCPUs == 0 {

@@ -46,9 +46,11 @@ func (c *Compute) resolveImage(ctx context.Context, region, name string, t catal
 	}
 	parameter := imageParameter(name, t)
 	return catalog.Cached(ctx, c.cache, region+parameter, imageLife, func(ctx context.Context) (string, error) {
-		answer, err := ssm.NewFromConfig(c.AWS, func(o *ssm.Options) { o.Region = region }).GetParameter(ctx, &ssm.GetParameterInput{Name: &parameter})
+		answer, err := ssm.NewFromConfig(c.AWS, func(o *ssm.Options) { o.Region = region }).GetParameter(ctx,
+			&ssm.GetParameterInput{Name: &parameter})
 		if awserr.Code(err) == "ParameterNotFound" {
-			return "", fmt.Errorf("%w: vm_image: %s publishes no %s; name an image by its id", port.ErrInvalid, region, parameter)
+			return "", fmt.Errorf("%w: vm_image: %s publishes no %s; name an image by its id",
+				port.ErrInvalid, region, parameter)
 		} else if err != nil {
 			return "", typed(err)
 		}
@@ -74,7 +76,10 @@ func (c *Compute) image(ctx context.Context, region, id string) (image, error) {
 			return image{}, fmt.Errorf("%w: vm_image: there is no %s", port.ErrInvalid, id)
 		}
 		found := answer.Images[0]
-		i := image{Arch: architectures[string(found.Architecture)], Root: aws.ToString(found.RootDeviceName), Disks: map[string]int32{}}
+		i := image{
+			Arch: architectures[string(found.Architecture)], Root: aws.ToString(found.RootDeviceName),
+			Disks: map[string]int32{},
+		}
 		for _, mapping := range found.BlockDeviceMappings {
 			if mapping.Ebs != nil {
 				i.Disks[aws.ToString(mapping.DeviceName)] = aws.ToInt32(mapping.Ebs.VolumeSize)

@@ -35,13 +35,17 @@ func (c *Compute) Launch(ctx context.Context, launch port.Launch) (port.Machine,
 	}
 	ref := port.Ref{Owner: launch.Owner, Pool: launch.Pool}
 	// The SDK's retries would triple each stock-out, and hide an unknown outcome behind a refusal.
-	answer, err := c.ec2.RunInstances(ctx, request, in(launch.Pool.Region), func(o *ec2.Options) { o.Retryer = aws.NopRetryer{} })
+	answer, err := c.ec2.RunInstances(ctx, request, in(launch.Pool.Region), func(o *ec2.Options) {
+		o.Retryer = aws.NopRetryer{}
+	})
 	switch code := awserr.Code(err); {
 	case code == "IdempotentParameterMismatch", code == "IdempotentInstanceTerminated":
 		// The token has made its machine. An upgrade between two tries changes the request.
 		machine, lookErr := c.Describe(ctx, ref)
 		if errors.Is(lookErr, port.ErrNotFound) && code == "IdempotentInstanceTerminated" {
-			return port.Machine{Ref: ref, State: port.Ended, Refusal: fmt.Errorf("%w: its machine ended unseen", port.ErrNoCapacity)}, nil
+			return port.Machine{
+				Ref: ref, State: port.Ended, Refusal: fmt.Errorf("%w: its machine ended unseen", port.ErrNoCapacity),
+			}, nil
 		} else if lookErr != nil {
 			return machine, err
 		}
@@ -57,7 +61,8 @@ func (c *Compute) Launch(ctx context.Context, launch port.Launch) (port.Machine,
 func (c *Compute) request(ctx context.Context, launch port.Launch) (*ec2.RunInstancesInput, error) {
 	pool, needs, name := launch.Pool, launch.Needs, launch.Owner.Name()
 	if !c.Config.AllowsIdentity(needs.Identity) {
-		return nil, fmt.Errorf("%w: identity: %s is no longer in the deployment's identities", port.ErrDenied, needs.Identity)
+		return nil, fmt.Errorf("%w: identity: %s is no longer in the deployment's identities",
+			port.ErrDenied, needs.Identity)
 	}
 	n, err := c.network(ctx, pool.Region)
 	if err != nil {
@@ -71,7 +76,8 @@ func (c *Compute) request(ctx context.Context, launch port.Launch) (*ec2.RunInst
 	if err != nil {
 		return nil, err
 	}
-	userData, err := boot.Script(name, boot.Settings{Boot: launch.Boot, EC2Metadata: boot.MetadataAddress}, boot.Program(c.Programs[i.Arch]))
+	userData, err := boot.Script(name, boot.Settings{Boot: launch.Boot, EC2Metadata: boot.MetadataAddress},
+		boot.Program(c.Programs[i.Arch]))
 	if err != nil {
 		return nil, err
 	}
@@ -85,9 +91,13 @@ func (c *Compute) request(ctx context.Context, launch port.Launch) (*ec2.RunInst
 		InstanceInitiatedShutdownBehavior: types.ShutdownBehaviorTerminate,
 		// Two hops, so that a task's own containers can use its identity.
 		MetadataOptions: &types.InstanceMetadataOptionsRequest{
-			HttpEndpoint: types.InstanceMetadataEndpointStateEnabled, HttpTokens: types.HttpTokensStateRequired, HttpPutResponseHopLimit: new(int32(2)),
+			HttpEndpoint: types.InstanceMetadataEndpointStateEnabled, HttpTokens: types.HttpTokensStateRequired,
+			HttpPutResponseHopLimit: new(int32(2)),
 		},
-		TagSpecifications: []types.TagSpecification{{ResourceType: types.ResourceTypeInstance, Tags: tags}, {ResourceType: types.ResourceTypeVolume, Tags: tags}},
+		TagSpecifications: []types.TagSpecification{
+			{ResourceType: types.ResourceTypeInstance, Tags: tags},
+			{ResourceType: types.ResourceTypeVolume, Tags: tags},
+		},
 	}
 	if needs.Identity != "" {
 		request.IamInstanceProfile = &types.IamInstanceProfileSpecification{Name: &needs.Identity}
@@ -99,15 +109,22 @@ func (c *Compute) request(ctx context.Context, launch port.Launch) (*ec2.RunInst
 func schedule(request *ec2.RunInstancesInput, provisioning task.Provisioning, s task.Scheduling) {
 	if provisioning == task.OnDemand {
 		if s.AutomaticRestart != nil && !*s.AutomaticRestart {
-			request.MaintenanceOptions = &types.InstanceMaintenanceOptionsRequest{AutoRecovery: types.InstanceAutoRecoveryStateDisabled}
+			request.MaintenanceOptions = &types.InstanceMaintenanceOptionsRequest{
+				AutoRecovery: types.InstanceAutoRecoveryStateDisabled,
+			}
 		}
 		return
 	}
-	spot := &types.SpotMarketOptions{SpotInstanceType: types.SpotInstanceTypeOneTime, InstanceInterruptionBehavior: types.InstanceInterruptionBehaviorTerminate}
+	spot := &types.SpotMarketOptions{
+		SpotInstanceType:             types.SpotInstanceTypeOneTime,
+		InstanceInterruptionBehavior: types.InstanceInterruptionBehaviorTerminate,
+	}
 	if s.MaxPrice != nil {
 		spot.MaxPrice = new(strconv.FormatFloat(*s.MaxPrice, 'f', 6, 64))
 	}
-	request.InstanceMarketOptions = &types.InstanceMarketOptionsRequest{MarketType: types.MarketTypeSpot, SpotOptions: spot}
+	request.InstanceMarketOptions = &types.InstanceMarketOptionsRequest{
+		MarketType: types.MarketTypeSpot, SpotOptions: spot,
+	}
 }
 
 // disks names every disk of the image, since each has its own word on outliving the machine.
@@ -116,7 +133,8 @@ func disks(i image, size task.Size) []types.BlockDeviceMapping {
 	for _, device := range slices.Sorted(maps.Keys(i.Disks)) {
 		disk := &types.EbsBlockDevice{Encrypted: new(true), DeleteOnTermination: new(true)}
 		if device == i.Root {
-			disk.VolumeType, disk.VolumeSize = types.VolumeTypeGp3, new(int32(boot.DiskGiB(int64(i.Disks[device]), size)))
+			disk.VolumeType, disk.VolumeSize = types.VolumeTypeGp3,
+				new(int32(boot.DiskGiB(int64(i.Disks[device]), size)))
 		}
 		mappings = append(mappings, types.BlockDeviceMapping{DeviceName: &device, Ebs: disk})
 	}
@@ -148,5 +166,6 @@ func (c *Compute) ownerOf(instance types.Instance) (port.Owner, bool) {
 		tags[aws.ToString(tag.Key)] = aws.ToString(tag.Value)
 	}
 	launch, _ := strconv.Atoi(tags[launchTag]) // no task has a launch 0
-	return port.Owner{Task: tags[taskTag], UID: tags[uidTag], Launch: launch}, tags[settings.DeploymentTag] == c.Deployment.ID()
+	return port.Owner{Task: tags[taskTag], UID: tags[uidTag], Launch: launch},
+		tags[settings.DeploymentTag] == c.Deployment.ID()
 }

@@ -27,7 +27,8 @@ func (c *Compute) Notice(ctx context.Context, event events.EventBridgeEvent) (po
 		ID    string `json:"instance-id"`
 		State string `json:"state"`
 	}
-	if json.Unmarshal(event.Detail, &detail) != nil || detail.ID == "" || !slices.Contains(c.Config.Regions, event.Region) {
+	if json.Unmarshal(event.Detail, &detail) != nil || detail.ID == "" ||
+		!slices.Contains(c.Config.Regions, event.Region) {
 		return port.Notice{}, false, nil
 	}
 	found, err := c.instances(ctx, event.Region, filter("instance-id", detail.ID))
@@ -36,7 +37,8 @@ func (c *Compute) Notice(ctx context.Context, event events.EventBridgeEvent) (po
 	}
 	machines := c.owned(event.Region, found)
 	behind := len(found) == 0 || len(machines) > 0 &&
-		(detail.State == "terminated" && machines[0].State != port.Ended || detail.State == "running" && machines[0].State == port.Pending)
+		(detail.State == "terminated" && machines[0].State != port.Ended ||
+			detail.State == "running" && machines[0].State == port.Pending)
 	if behind && c.Now().Sub(event.Time) < catchUpTime {
 		return port.Notice{}, false, fmt.Errorf("EC2's description of %s is behind its event", detail.ID)
 	}

@@ -50,7 +50,9 @@ func (c *Compute) regionsFor(needs port.Needs) []string {
 
 func (n network) zonesFor(needs port.Needs, region string) []zone {
 	return slices.DeleteFunc(slices.Clone(n.Zones), func(z zone) bool {
-		return !catalog.Satisfies(needs, func(name string) bool { return namesRegion(name, region) || name == z.Name || name == z.ID })
+		return !catalog.Satisfies(needs, func(name string) bool {
+			return namesRegion(name, region) || name == z.Name || name == z.ID
+		})
 	})
 }
 
@@ -61,7 +63,8 @@ func (c *Compute) network(ctx context.Context, region string) (network, error) {
 		if err != nil {
 			return network{}, typed(err)
 		}
-		missing := fmt.Errorf("%w: the deployment has no subnet or no security group here; deploy all of its stacks", port.ErrNotOffered)
+		missing := fmt.Errorf("%w: the deployment has no subnet or no security group here; deploy all of its stacks",
+			port.ErrNotOffered)
 		if len(subnets) == 0 {
 			return network{}, missing
 		}
@@ -76,9 +79,13 @@ func (c *Compute) network(ctx context.Context, region string) (network, error) {
 		}
 		n := network{SecurityGroup: aws.ToString(groups.SecurityGroups[0].GroupId)}
 		for _, s := range subnets {
-			n.Zones = append(n.Zones, zone{aws.ToString(s.AvailabilityZone), aws.ToString(s.AvailabilityZoneId), aws.ToString(s.SubnetId)})
+			n.Zones = append(n.Zones, zone{
+				aws.ToString(s.AvailabilityZone), aws.ToString(s.AvailabilityZoneId), aws.ToString(s.SubnetId),
+			})
 		}
-		slices.SortFunc(n.Zones, func(a, b zone) int { return strings.Compare(a.Name+" "+a.Subnet, b.Name+" "+b.Subnet) })
+		slices.SortFunc(n.Zones, func(a, b zone) int {
+			return strings.Compare(a.Name+" "+a.Subnet, b.Name+" "+b.Subnet)
+		})
 		n.Zones = slices.CompactFunc(n.Zones, func(a, b zone) bool { return a.Name == b.Name })
 		return n, nil
 	})

@@ -45,7 +45,10 @@ func (c *Compute) offers(ctx context.Context, region string, needs port.Needs) (
 		}
 		for _, z := range zones {
 			if slices.Contains(o.Zones, z.Name) {
-				pool := port.Pool{Region: region, Zone: z.Name, Type: o.Name, Provisioning: provisioning, Price: prices.of(o.Name, z.Name)}
+				pool := port.Pool{
+					Region: region, Zone: z.Name, Type: o.Name, Provisioning: provisioning,
+					Price: prices.of(o.Name, z.Name),
+				}
 				pool.OnDemandPrice = onDemand.of(o.Name, z.Name)
 				offers = append(offers, catalog.Offer{Pool: pool, Has: o.Type})
 			}

@@ -49,13 +49,16 @@ func (c *Compute) prices(ctx context.Context, region string, provisioning task.P
 	if provisioning == task.OnDemand {
 		life, fetch = onDemandLife, c.onDemandPrices
 	}
-	return catalog.Cached(ctx, c.cache, region+"/"+string(provisioning), life, func(ctx context.Context) (prices, error) { return fetch(ctx, region) })
+	return catalog.Cached(ctx, c.cache, region+"/"+string(provisioning), life,
+		func(ctx context.Context) (prices, error) { return fetch(ctx, region) })
 }
 
 // spotPrices asks for the history from now on, which is each pool's present price.
 func (c *Compute) spotPrices(ctx context.Context, region string) (prices, error) {
 	found, newest := prices{}, map[[2]string]time.Time{}
-	input := &ec2.DescribeSpotPriceHistoryInput{ProductDescriptions: []string{"Linux/UNIX", "Linux/UNIX (Amazon VPC)"}, StartTime: new(c.Now())}
+	input := &ec2.DescribeSpotPriceHistoryInput{
+		ProductDescriptions: []string{"Linux/UNIX", "Linux/UNIX (Amazon VPC)"}, StartTime: new(c.Now()),
+	}
 	for pages := ec2.NewDescribeSpotPriceHistoryPaginator(c.ec2, input); pages.HasMorePages(); {
 		page, err := pages.NextPage(ctx, in(region))
 		if err != nil {
@@ -95,7 +98,9 @@ func (c *Compute) onDemandPrices(ctx context.Context, region string) (prices, er
 		{"regionCode", region}, {"operatingSystem", "Linux"}, {"preInstalledSw", "NA"},
 		{"tenancy", "Shared"}, {"capacitystatus", "Used"}, {"marketoption", "OnDemand"},
 	} {
-		input.Filters = append(input.Filters, types.Filter{Type: types.FilterTypeTermMatch, Field: &term[0], Value: &term[1]})
+		input.Filters = append(input.Filters, types.Filter{
+			Type: types.FilterTypeTermMatch, Field: &term[0], Value: &term[1],
+		})
 	}
 	found, client := prices{}, pricing.NewFromConfig(c.AWS, func(o *pricing.Options) { o.Region = pricingRegion })
 	for pages := pricing.NewGetProductsPaginator(client, input); pages.HasMorePages(); {

@@ -35,7 +35,8 @@ func (c *Compute) Release(ctx context.Context, refs ...port.Ref) error {
 	for _, ref := range refs {
 		if ref.ID == "" {
 			machine, err := c.Describe(ctx, ref)
-			if ref.ID = machine.ID; !errors.Is(err, port.ErrNotFound) {
+			ref.ID = machine.ID
+			if !errors.Is(err, port.ErrNotFound) {
 				lookErrs = append(lookErrs, err)
 			}
 		}
@@ -83,7 +84,8 @@ func (c *Compute) terminateTogether(ctx context.Context, region string, ids []st
 func (c *Compute) terminate(ctx context.Context, region string, ids []string, failures map[string]error) {
 	_, err := c.ec2.TerminateInstances(ctx, &ec2.TerminateInstancesInput{InstanceIds: ids}, in(region))
 	code := awserr.Code(err)
-	if !strings.HasPrefix(code, "InvalidInstanceID") && code != "UnauthorizedOperation" && code != "OperationNotPermitted" {
+	if !strings.HasPrefix(code, "InvalidInstanceID") && code != "UnauthorizedOperation" &&
+		code != "OperationNotPermitted" {
 		for _, id := range ids {
 			failures[id] = typed(err)
 		}

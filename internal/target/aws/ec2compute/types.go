@@ -29,7 +29,8 @@ func (c *Compute) offerings(ctx context.Context, region string) ([]offering, err
 			return nil, err
 		}
 		var all []offering
-		for pages := ec2.NewDescribeInstanceTypesPaginator(c.ec2, &ec2.DescribeInstanceTypesInput{MaxResults: new(int32(100))}); pages.HasMorePages(); {
+		for pages := ec2.NewDescribeInstanceTypesPaginator(c.ec2,
+			&ec2.DescribeInstanceTypesInput{MaxResults: new(int32(100))}); pages.HasMorePages(); {
 			page, err := pages.NextPage(ctx, in(region))
 			if err != nil {
 				return nil, typed(err)
@@ -47,7 +48,9 @@ func (c *Compute) offerings(ctx context.Context, region string) ([]offering, err
 
 func (c *Compute) zonesByType(ctx context.Context, region string) (map[types.InstanceType][]string, error) {
 	zones := map[types.InstanceType][]string{}
-	input := &ec2.DescribeInstanceTypeOfferingsInput{LocationType: types.LocationTypeAvailabilityZone, MaxResults: new(int32(1000))}
+	input := &ec2.DescribeInstanceTypeOfferingsInput{
+		LocationType: types.LocationTypeAvailabilityZone, MaxResults: new(int32(1000)),
+	}
 	for pages := ec2.NewDescribeInstanceTypeOfferingsPaginator(c.ec2, input); pages.HasMorePages(); {
 		page, err := pages.NextPage(ctx, in(region))
 		if err != nil {
@@ -62,7 +65,9 @@ func (c *Compute) zonesByType(ctx context.Context, region string) (map[types.Ins
 
 var (
 	architectures = map[string]string{"x86_64": catalog.AMD64, "arm64": catalog.ARM64}
-	classes       = map[types.UsageClassType]task.Provisioning{types.UsageClassTypeSpot: task.Spot, types.UsageClassTypeOnDemand: task.OnDemand}
+	classes       = map[types.UsageClassType]task.Provisioning{
+		types.UsageClassTypeSpot: task.Spot, types.UsageClassTypeOnDemand: task.OnDemand,
+	}
 )
 
 // offeringOf leaves Arch empty for a type that runs no Linux.
@@ -71,12 +76,14 @@ func offeringOf(info types.InstanceTypeInfo) offering {
 		return offering{}
 	}
 	o := offering{Type: catalog.Type{
-		Name: string(info.InstanceType), CPUs: int(aws.ToInt32(info.VCpuInfo.DefaultVCpus)), Memory: aws.ToInt64(info.MemoryInfo.SizeInMiB) << 20,
-		Old: !aws.ToBool(info.CurrentGeneration),
+		Name: string(info.InstanceType), CPUs: int(aws.ToInt32(info.VCpuInfo.DefaultVCpus)),
+		Memory: aws.ToInt64(info.MemoryInfo.SizeInMiB) << 20,
+		Old:    !aws.ToBool(info.CurrentGeneration),
 	}}
 	o.Special = aws.ToBool(info.BurstablePerformanceSupported) || strings.Contains(o.Name, "-flex.") ||
 		aws.ToBool(info.BareMetal) || strings.HasPrefix(o.Name, "hpc") ||
-		info.FpgaInfo != nil || info.InferenceAcceleratorInfo != nil || info.NeuronInfo != nil || info.MediaAcceleratorInfo != nil
+		info.FpgaInfo != nil ||
+		info.InferenceAcceleratorInfo != nil || info.NeuronInfo != nil || info.MediaAcceleratorInfo != nil
 	for _, arch := range info.ProcessorInfo.SupportedArchitectures {
 		o.Arch = max(o.Arch, architectures[string(arch)])
 	}
@@ -88,7 +95,8 @@ func offeringOf(info types.InstanceTypeInfo) offering {
 	if info.GpuInfo != nil && len(info.GpuInfo.Gpus) > 0 {
 		gpu := info.GpuInfo.Gpus[0]
 		if strings.EqualFold(aws.ToString(gpu.Manufacturer), "NVIDIA") && gpu.MemoryInfo != nil {
-			o.GPU, o.GPUs, o.GPUMemory = aws.ToString(gpu.Name), int(aws.ToInt32(gpu.Count)), int64(aws.ToInt32(gpu.MemoryInfo.SizeInMiB))<<20
+			o.GPU, o.GPUs, o.GPUMemory = aws.ToString(gpu.Name), int(aws.ToInt32(gpu.Count)),
+				int64(aws.ToInt32(gpu.MemoryInfo.SizeInMiB))<<20
 		}
 		// Other makers' cards, and parts of a card, need drivers that the images lack.
 		o.Special = o.Special || o.GPUs == 0

@@ -20,7 +20,8 @@ const (
 // Watch polls the service at endpoint, with IMDSv2 only, and sends the first notice.
 func Watch(ctx context.Context, endpoint string, notices chan<- time.Duration) {
 	client := imds.New(imds.Options{
-		Endpoint: endpoint, ClientEnableState: imds.ClientEnabled, EnableFallback: aws.FalseTernary, Retryer: aws.NopRetryer{},
+		Endpoint: endpoint, ClientEnableState: imds.ClientEnabled, EnableFallback: aws.FalseTernary,
+		Retryer: aws.NopRetryer{},
 	})
 	for {
 		if left, given := notice(ctx, client); given {

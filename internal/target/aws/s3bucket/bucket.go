@@ -53,10 +53,12 @@ func (b *Bucket) grant(ctx context.Context, method, key string, ttl time.Duratio
 	var err error
 	switch method {
 	case http.MethodGet:
-		signed, err = b.signer.PresignGetObject(ctx, &s3.GetObjectInput{Bucket: b.name, Key: &key}, s3.WithPresignExpires(ttl))
+		signed, err = b.signer.PresignGetObject(ctx, &s3.GetObjectInput{Bucket: b.name, Key: &key},
+			s3.WithPresignExpires(ttl))
 	case http.MethodPut:
 		// The condition is signed, so the holder can't leave it out.
-		signed, err = b.signer.PresignPutObject(ctx, &s3.PutObjectInput{Bucket: b.name, Key: &key, IfNoneMatch: new("*")}, s3.WithPresignExpires(ttl))
+		signed, err = b.signer.PresignPutObject(ctx,
+			&s3.PutObjectInput{Bucket: b.name, Key: &key, IfNoneMatch: new("*")}, s3.WithPresignExpires(ttl))
 	default:
 		err = fmt.Errorf("there are no grants for %s", method)
 	}
@@ -74,7 +76,9 @@ func (b *Bucket) grant(ctx context.Context, method, key string, ttl time.Duratio
 
 // Put implements port.Bucket. S3's 409 for a race is no ErrConflict: the other write may yet fail.
 func (b *Bucket) Put(ctx context.Context, key string, data []byte) error {
-	_, err := b.client.PutObject(ctx, &s3.PutObjectInput{Bucket: b.name, Key: &key, Body: bytes.NewReader(data), IfNoneMatch: new("*")})
+	_, err := b.client.PutObject(ctx, &s3.PutObjectInput{
+		Bucket: b.name, Key: &key, Body: bytes.NewReader(data), IfNoneMatch: new("*"),
+	})
 	if awserr.Code(err) == "PreconditionFailed" {
 		return port.ErrConflict
 	}
@@ -95,7 +99,8 @@ func (b *Bucket) Open(ctx context.Context, key string) (io.ReadCloser, error) {
 // List implements port.Bucket.
 func (b *Bucket) List(ctx context.Context, prefix string) ([]string, error) {
 	var keys []string
-	for pages := s3.NewListObjectsV2Paginator(b.client, &s3.ListObjectsV2Input{Bucket: b.name, Prefix: &prefix}); pages.HasMorePages(); {
+	for pages := s3.NewListObjectsV2Paginator(b.client,
+		&s3.ListObjectsV2Input{Bucket: b.name, Prefix: &prefix}); pages.HasMorePages(); {
 		page, err := pages.NextPage(ctx)
 		if err != nil {
 			return nil, err
@@ -128,7 +133,8 @@ func (b *Bucket) deleteBatch(ctx context.Context, keys []string) error {
 		return err
 	case len(answer.Errors) > 0:
 		first := answer.Errors[0]
-		return fmt.Errorf("deleting %s: %s: %s", aws.ToString(first.Key), aws.ToString(first.Code), aws.ToString(first.Message))
+		return fmt.Errorf("deleting %s: %s: %s", aws.ToString(first.Key), aws.ToString(first.Code),
+			aws.ToString(first.Message))
 	case len(answer.Deleted) < len(keys):
 		return fmt.Errorf("S3 confirmed %d of %d deletions", len(answer.Deleted), len(keys))
 	}

@@ -26,14 +26,16 @@ func answering(t *testing.T, status int, body string) *Bucket {
 }
 
 func TestAKeyThatFailsInsideA200IsAnError(t *testing.T) {
-	b := answering(t, http.StatusOK, `<DeleteResult><Error><Key>a</Key><Code>AccessDenied</Code></Error></DeleteResult>`)
+	b := answering(t, http.StatusOK,
+		`<DeleteResult><Error><Key>a</Key><Code>AccessDenied</Code></Error></DeleteResult>`)
 	Contains(t, b.Delete(t.Context(), []string{"a"}).Error(), "AccessDenied")
 	b = answering(t, http.StatusOK, `<?xml version="1.0" encoding="UTF-8"?>`)
 	Contains(t, b.Delete(t.Context(), []string{"a"}).Error(), "0 of 1")
 }
 
 func TestOnlyDefiniteAnswersAreTyped(t *testing.T) {
-	err := answering(t, http.StatusConflict, `<Error><Code>ConditionalRequestConflict</Code></Error>`).Put(t.Context(), "a", nil)
+	err := answering(t, http.StatusConflict, `<Error><Code>ConditionalRequestConflict</Code></Error>`).Put(t.Context(),
+		"a", nil)
 	Equal(t, err != nil && !errors.Is(err, port.ErrConflict), true)
 	_, err = answering(t, http.StatusNotFound, `<Error><Code>NoSuchBucket</Code></Error>`).Open(t.Context(), "a")
 	Equal(t, err != nil && !errors.Is(err, port.ErrNotFound), true)
@@ -41,7 +43,8 @@ func TestOnlyDefiniteAnswersAreTyped(t *testing.T) {
 
 // A checksum in the URL would be that of an empty body, and S3 would refuse every upload.
 func TestAGrantToWriteSignsItsConditionAndNoChecksum(t *testing.T) {
-	grant := Must(New(s3test.Client("http://127.0.0.1:9"), "bucket").Grant(t.Context(), http.MethodPut, time.Minute, "a"))[0]
+	grant := Must(New(s3test.Client("http://127.0.0.1:9"), "bucket").Grant(t.Context(), http.MethodPut,
+		time.Minute, "a"))[0]
 	Equal(t, grant.Headers, map[string]string{"If-None-Match": "*"})
 	query := Must(url.Parse(grant.URL)).Query()
 	Equal(t, query.Get("X-Amz-SignedHeaders"), "host;if-none-match")

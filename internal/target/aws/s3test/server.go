@@ -52,7 +52,10 @@ func Start(t testing.TB) Server {
 	}
 	var s Server
 	var held []net.Listener
-	for _, flag := range []string{"master.port.grpc", "master.port", "volume.port.grpc", "volume.port", "filer.port.grpc", "filer.port", "s3.port.grpc", "s3.port"} {
+	for _, flag := range []string{
+		"master.port.grpc", "master.port", "volume.port.grpc", "volume.port", "filer.port.grpc", "filer.port",
+		"s3.port.grpc", "s3.port",
+	} {
 		listener := Must(net.Listen("tcp", "127.0.0.1:0"))
 		_, port, _ := net.SplitHostPort(listener.Addr().String())
 		args, held, s.URL = append(args, "-"+flag+"="+port), append(held, listener), "http://127.0.0.1:"+port
@@ -82,7 +85,8 @@ func (s Server) NewBucket(t testing.TB) string {
 	name, first := "b"+wire.RandomID(), new("first")
 	Must(s.Client.CreateBucket(t.Context(), &s3.CreateBucketInput{Bucket: &name}))
 	Eventually(t, "the bucket's volumes", func() bool {
-		_, err := s.Client.PutObject(t.Context(), &s3.PutObjectInput{Bucket: &name, Key: first, Body: bytes.NewReader(make([]byte, 1<<20))})
+		_, err := s.Client.PutObject(t.Context(),
+			&s3.PutObjectInput{Bucket: &name, Key: first, Body: bytes.NewReader(make([]byte, 1<<20))})
 		return err == nil
 	})
 	Must(s.Client.DeleteObject(t.Context(), &s3.DeleteObjectInput{Bucket: &name, Key: first}))

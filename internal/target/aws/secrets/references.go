@@ -28,7 +28,8 @@ func (s Store) allow(reference string) error {
 		return vault.ErrNoPrefix
 	case !strings.HasPrefix(name, prefix) || strings.Contains(name, "..") || strings.Contains(name, ":"):
 		return fmt.Errorf("its name is not under the deployment's secret_prefix, %s", s.Prefix)
-	case strings.HasPrefix(lower, settings.InternalSecrets), strings.HasPrefix(lower, "aws/"): // aws/reference/ reaches any secret
+	case strings.HasPrefix(lower, settings.InternalSecrets), strings.HasPrefix(lower, "aws/"):
+		// aws/reference/ reaches any secret
 		return errors.New("that name is reserved")
 	}
 	return nil

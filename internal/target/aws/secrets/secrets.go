@@ -44,9 +44,13 @@ func (s Store) Put(ctx context.Context, group string, values map[string]string) 
 	if encoded := base64.StdEncoding.EncodeToString(packed); len(encoded) <= maxParameterBytes {
 		return s.putParameter(ctx, s.name(group), encoded, true)
 	}
-	_, err = s.Manager.CreateSecret(ctx, &secretsmanager.CreateSecretInput{Name: new(s.name(group)), SecretBinary: packed})
+	_, err = s.Manager.CreateSecret(ctx, &secretsmanager.CreateSecretInput{
+		Name: new(s.name(group)), SecretBinary: packed,
+	})
 	if awserr.Code(err) == "ResourceExistsException" {
-		_, err = s.Manager.PutSecretValue(ctx, &secretsmanager.PutSecretValueInput{SecretId: new(s.name(group)), SecretBinary: packed})
+		_, err = s.Manager.PutSecretValue(ctx, &secretsmanager.PutSecretValueInput{
+			SecretId: new(s.name(group)), SecretBinary: packed,
+		})
 	}
 	if err != nil {
 		return err
@@ -55,7 +59,9 @@ func (s Store) Put(ctx context.Context, group string, values map[string]string) 
 }
 
 func (s Store) putParameter(ctx context.Context, name, value string, overwrite bool) error {
-	_, err := s.SSM.PutParameter(ctx, &ssm.PutParameterInput{Name: new("/" + name), Value: &value, Type: types.ParameterTypeSecureString, Overwrite: &overwrite})
+	_, err := s.SSM.PutParameter(ctx, &ssm.PutParameterInput{
+		Name: new("/" + name), Value: &value, Type: types.ParameterTypeSecureString, Overwrite: &overwrite,
+	})
 	return err
 }
 
@@ -99,7 +105,9 @@ func (s Store) secret(ctx context.Context, name string) ([]byte, error) {
 
 // Delete implements port.Secrets.
 func (s Store) Delete(ctx context.Context, group string) error {
-	_, err := s.Manager.DeleteSecret(ctx, &secretsmanager.DeleteSecretInput{SecretId: new(s.name(group)), ForceDeleteWithoutRecovery: new(true)})
+	_, err := s.Manager.DeleteSecret(ctx, &secretsmanager.DeleteSecretInput{
+		SecretId: new(s.name(group)), ForceDeleteWithoutRecovery: new(true),
+	})
 	if awserr.Code(err) == "ResourceNotFoundException" {
 		err = nil
 	}
@@ -121,7 +129,8 @@ func (s Store) Key(ctx context.Context, create bool) ([]byte, error) {
 	key, err := s.parameter(ctx, "/"+name)
 	if create && errors.Is(err, port.ErrNotFound) {
 		key = rand.Text() + rand.Text()
-		if err = s.putParameter(ctx, name, key, false); awserr.Code(err) == "ParameterAlreadyExists" {
+		err = s.putParameter(ctx, name, key, false)
+		if awserr.Code(err) == "ParameterAlreadyExists" {
 			key, err = s.parameter(ctx, "/"+name)
 		}
 	}

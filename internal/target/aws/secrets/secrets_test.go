@@ -14,7 +14,10 @@ import (
 
 func canned(t *testing.T, answers ...string) Store {
 	config, _ := awstest.Canned(t, answers...)
-	return Store{SSM: ssm.NewFromConfig(config), Manager: secretsmanager.NewFromConfig(config), Path: "stint-internal/stint/", Prefix: "ml/"}
+	return Store{
+		SSM: ssm.NewFromConfig(config), Manager: secretsmanager.NewFromConfig(config), Path: "stint-internal/stint/",
+		Prefix: "ml/",
+	}
 }
 
 func TestNoPrefixReachesStintsOwnSecrets(t *testing.T) {
@@ -47,7 +50,8 @@ func TestSecretsPastTheLimitAreRefused(t *testing.T) {
 }
 
 func TestTwoFunctionsThatRaceGetOneKey(t *testing.T) {
-	s := canned(t, `{"__type": "ParameterNotFound"}`, `{"__type": "ParameterAlreadyExists"}`, `{"Parameter": {"Value": "the winner's"}}`)
+	s := canned(t, `{"__type": "ParameterNotFound"}`, `{"__type": "ParameterAlreadyExists"}`,
+		`{"Parameter": {"Value": "the winner's"}}`)
 	Equal(t, string(Must(s.Key(t.Context(), true))), "the winner's")
 }
 

@@ -81,8 +81,10 @@ type Program struct {
 }
 
 var (
-	genericRegions = map[string]string{"us-east": "us-east-1", "us-west": "us-west-2", "eu-north": "eu-north-1", "eu-west": "eu-west-1"}
-	regionName     = regexp.MustCompile(`^[a-z]{2}(-[a-z]+)+-\d+$`)
+	genericRegions = map[string]string{
+		"us-east": "us-east-1", "us-west": "us-west-2", "eu-north": "eu-north-1", "eu-west": "eu-west-1",
+	}
+	regionName = regexp.MustCompile(`^[a-z]{2}(-[a-z]+)+-\d+$`)
 )
 
 // Resolve returns the configuration with AWS's own names of regions, and the

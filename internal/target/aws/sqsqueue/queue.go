@@ -38,7 +38,9 @@ var _ port.Queue = Queue{}
 // Send implements port.Queue. It rounds up, since a timer that comes early costs another.
 func (q Queue) Send(ctx context.Context, body []byte, delay time.Duration) error {
 	seconds := int32(math.Ceil(min(delay, maxDelay).Seconds()))
-	_, err := q.Client.SendMessage(ctx, &sqs.SendMessageInput{QueueUrl: &q.URL, MessageBody: new(string(body)), DelaySeconds: seconds})
+	_, err := q.Client.SendMessage(ctx, &sqs.SendMessageInput{
+		QueueUrl: &q.URL, MessageBody: new(string(body)), DelaySeconds: seconds,
+	})
 	return err
 }
 
@@ -55,7 +57,10 @@ func (q Queue) Receive(ctx context.Context, batch events.SQSEvent, handle port.H
 	for i, record := range batch.Records {
 		handlers.Go(func() {
 			count, _ := strconv.Atoi(record.Attributes["ApproximateReceiveCount"]) // without it, it may be a redelivery
-			if failed[i] = handle(work, port.Message{ID: record.MessageId, Body: []byte(record.Body), Redelivered: count != 1}) != nil; failed[i] {
+			failed[i] = handle(work, port.Message{
+				ID: record.MessageId, Body: []byte(record.Body), Redelivered: count != 1,
+			}) != nil
+			if failed[i] {
 				// Otherwise it stays hidden for several times the function's timeout, which is only slower.
 				_ = q.showIn(ctx, q.URL, &record.ReceiptHandle, 2<<min(max(count, 0), 6))
 			}
@@ -65,7 +70,8 @@ func (q Queue) Receive(ctx context.Context, batch events.SQSEvent, handle port.H
 	answer := events.SQSEventResponse{BatchItemFailures: []events.SQSBatchItemFailure{}}
 	for i, record := range batch.Records {
 		if failed[i] {
-			answer.BatchItemFailures = append(answer.BatchItemFailures, events.SQSBatchItemFailure{ItemIdentifier: record.MessageId})
+			answer.BatchItemFailures = append(answer.BatchItemFailures,
+				events.SQSBatchItemFailure{ItemIdentifier: record.MessageId})
 		}
 	}
 	return answer
@@ -74,7 +80,8 @@ func (q Queue) Receive(ctx context.Context, batch events.SQSEvent, handle port.H
 func (q Queue) showIn(ctx context.Context, url string, receipt *string, seconds int32) error {
 	ctx, cancel := context.WithTimeout(ctx, reportTime/2)
 	defer cancel()
-	_, err := q.Client.ChangeMessageVisibility(ctx, &sqs.ChangeMessageVisibilityInput{QueueUrl: &url, ReceiptHandle: receipt, VisibilityTimeout: seconds})
+	_, err := q.Client.ChangeMessageVisibility(ctx,
+		&sqs.ChangeMessageVisibilityInput{QueueUrl: &url, ReceiptHandle: receipt, VisibilityTimeout: seconds})
 	return err
 }
 
@@ -82,7 +89,8 @@ func (q Queue) showIn(ctx context.Context, url string, receipt *string, seconds 
 func (q Queue) Redrive(ctx context.Context, handle port.Handler) error {
 	// Asking first saves an idle sweep the wait of a long poll.
 	const visible = types.QueueAttributeNameApproximateNumberOfMessages
-	counts, err := q.Client.GetQueueAttributes(ctx, &sqs.GetQueueAttributesInput{QueueUrl: &q.DeadURL, AttributeNames: []types.QueueAttributeName{visible}})
+	counts, err := q.Client.GetQueueAttributes(ctx,
+		&sqs.GetQueueAttributesInput{QueueUrl: &q.DeadURL, AttributeNames: []types.QueueAttributeName{visible}})
 	if err != nil || counts.Attributes[string(visible)] == "0" {
 		return err
 	}
@@ -97,7 +105,8 @@ func (q Queue) Redrive(ctx context.Context, handle port.Handler) error {
 func (q Queue) offerDead(ctx context.Context, handle port.Handler) (kept []*string, failures error) {
 	for offered := map[string]bool{}; len(offered) < maxRedriven; {
 		page, err := q.Client.ReceiveMessage(ctx, &sqs.ReceiveMessageInput{
-			QueueUrl: &q.DeadURL, MaxNumberOfMessages: 10, WaitTimeSeconds: 1, VisibilityTimeout: int32(redriveHold.Seconds()),
+			QueueUrl: &q.DeadURL, MaxNumberOfMessages: 10, WaitTimeSeconds: 1,
+			VisibilityTimeout: int32(redriveHold.Seconds()),
 		})
 		if err != nil || len(page.Messages) == 0 {
 			return kept, errors.Join(failures, err)
@@ -110,7 +119,8 @@ func (q Queue) offerDead(ctx context.Context, handle port.Handler) (kept []*stri
 			offered[id] = true
 			if handle(ctx, port.Message{ID: id, Body: []byte(aws.ToString(letter.Body)), Redelivered: true}) != nil {
 				kept = append(kept, letter.ReceiptHandle)
-			} else if _, err := q.Client.DeleteMessage(ctx, &sqs.DeleteMessageInput{QueueUrl: &q.DeadURL, ReceiptHandle: letter.ReceiptHandle}); err != nil {
+			} else if _, err := q.Client.DeleteMessage(ctx,
+				&sqs.DeleteMessageInput{QueueUrl: &q.DeadURL, ReceiptHandle: letter.ReceiptHandle}); err != nil {
 				failures = fmt.Errorf("dead letter %s was handled, and not deleted: %w", id, err)
 			}
 		}

@@ -45,7 +45,9 @@ func shard(n uint32, parts ...string) *pb.Value {
 
 // recordDocument is the next version of a record. It is in only the indexes that it has fields for.
 func (s *Store) recordDocument(w port.Write) *pb.Document {
-	fields := map[string]*pb.Value{"kind": text(w.Key.Kind), "id": text(w.Key.ID), "version": number(w.Version + 1), "body": binary(w.Data)}
+	fields := map[string]*pb.Value{
+		"kind": text(w.Key.Kind), "id": text(w.Key.ID), "version": number(w.Version + 1), "body": binary(w.Data),
+	}
 	if !w.Due.IsZero() {
 		fields["due_shard"], fields["due_order"] = shard(hash(w.Key)), text(port.DueKey{Key: w.Key, Due: w.Due}.Order())
 	}
@@ -56,7 +58,9 @@ func (s *Store) recordDocument(w port.Write) *pb.Document {
 		fields["group_shard"] = shard(hash(w.Key), w.Key.Kind, w.Group)
 	}
 	if !w.DropAfter.IsZero() {
-		fields["drop_after"] = &pb.Value{ValueType: &pb.Value_TimestampValue{TimestampValue: timestamppb.New(w.DropAfter)}}
+		fields["drop_after"] = &pb.Value{
+			ValueType: &pb.Value_TimestampValue{TimestampValue: timestamppb.New(w.DropAfter)},
+		}
 	}
 	return &pb.Document{Name: s.recordName(w.Key), Fields: fields}
 }

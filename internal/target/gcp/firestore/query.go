@@ -46,18 +46,22 @@ func (s *Store) run(ctx context.Context, q query) (documents []*pb.Document, err
 	if q.descending {
 		order.Direction = pb.StructuredQuery_DESCENDING
 	}
-	stream, err := s.client.RunQuery(ctx, &pb.RunQueryRequest{Parent: s.database + "/documents", QueryType: &pb.RunQueryRequest_StructuredQuery{
-		StructuredQuery: &pb.StructuredQuery{
-			From: []*pb.StructuredQuery_CollectionSelector{{CollectionId: q.collection}},
-			Where: &pb.StructuredQuery_Filter{FilterType: &pb.StructuredQuery_Filter_CompositeFilter{
-				CompositeFilter: &pb.StructuredQuery_CompositeFilter{Op: pb.StructuredQuery_CompositeFilter_AND, Filters: q.filters},
-			}},
-			OrderBy: []*pb.StructuredQuery_Order{order}, Limit: wrapperspb.Int32(int32(q.limit)),
-		},
-	}})
+	stream, err := s.client.RunQuery(ctx, &pb.RunQueryRequest{Parent: s.database + "/documents",
+		QueryType: &pb.RunQueryRequest_StructuredQuery{
+			StructuredQuery: &pb.StructuredQuery{
+				From: []*pb.StructuredQuery_CollectionSelector{{CollectionId: q.collection}},
+				Where: &pb.StructuredQuery_Filter{FilterType: &pb.StructuredQuery_Filter_CompositeFilter{
+					CompositeFilter: &pb.StructuredQuery_CompositeFilter{
+						Op: pb.StructuredQuery_CompositeFilter_AND, Filters: q.filters,
+					},
+				}},
+				OrderBy: []*pb.StructuredQuery_Order{order}, Limit: wrapperspb.Int32(int32(q.limit)),
+			},
+		}})
 	for err == nil {
 		var answer *pb.RunQueryResponse
-		if answer, err = stream.Recv(); answer.GetDocument() != nil {
+		answer, err = stream.Recv()
+		if answer.GetDocument() != nil {
 			documents = append(documents, answer.Document)
 		}
 	}
@@ -84,11 +88,14 @@ func (s *Store) List(ctx context.Context, l port.Listing) (found []port.Record, 
 }
 
 // Due implements port.Store.
-func (s *Store) Due(ctx context.Context, until time.Time, after port.DueKey, limit int) (keys []port.DueKey, err error) {
+func (s *Store) Due(
+	ctx context.Context, until time.Time, after port.DueKey, limit int,
+) (keys []port.DueKey, err error) {
 	documents, err := s.run(ctx, query{records, []*pb.StructuredQuery_Filter{
 		inAnyShard("due_shard"),
 		where("due_order", pb.StructuredQuery_FieldFilter_GREATER_THAN, text(after.Order())),
-		where("due_order", pb.StructuredQuery_FieldFilter_LESS_THAN, text(port.DueKey{Due: until.Add(time.Millisecond)}.Order())),
+		where("due_order", pb.StructuredQuery_FieldFilter_LESS_THAN,
+			text(port.DueKey{Due: until.Add(time.Millisecond)}.Order())),
 	}, "due_order", false, limit})
 	for _, document := range documents {
 		record := recordOf(document)
@@ -108,7 +115,10 @@ func (s *Store) eventsAfter(ctx context.Context, stream string, after, limit int
 func (s *Store) Events(ctx context.Context, stream string, after, limit int) (found []port.Event, err error) {
 	documents, err := s.eventsAfter(ctx, stream, after, limit)
 	for _, document := range documents {
-		found = append(found, port.Event{Stream: stream, Seq: int(document.Fields["seq"].GetIntegerValue()), Data: document.Fields["body"].GetBytesValue()})
+		found = append(found, port.Event{
+			Stream: stream, Seq: int(document.Fields["seq"].GetIntegerValue()),
+			Data: document.Fields["body"].GetBytesValue(),
+		})
 	}
 	return found, err
 }

@@ -109,7 +109,8 @@ func (s *Store) Commit(ctx context.Context, commit port.Commit) error {
 	}
 	answer, err := s.client.Commit(ctx, request)
 	// Aborted is a collision with another commit, after which the caller reads again all the same.
-	if code := status.Code(err); code == codes.FailedPrecondition || code == codes.AlreadyExists || code == codes.Aborted || isMissing(err) {
+	if code := status.Code(err); code == codes.FailedPrecondition || code == codes.AlreadyExists ||
+		code == codes.Aborted || isMissing(err) {
 		for _, write := range commit.Writes {
 			s.remember(write.Key, stamp{}) // it may have been deleted and made again, with the same version
 		}
@@ -129,5 +130,6 @@ func (s *Store) Commit(ctx context.Context, commit port.Commit) error {
 
 // isMissing tells a missing document from a missing database, which must not look like an empty one.
 func isMissing(err error) bool {
-	return status.Code(err) == codes.NotFound && !strings.Contains(status.Convert(err).Message(), "does not exist for project")
+	return status.Code(err) == codes.NotFound &&
+		!strings.Contains(status.Convert(err).Message(), "does not exist for project")
 }

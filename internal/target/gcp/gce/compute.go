@@ -53,9 +53,11 @@ func New(o Options) *Compute {
 }
 
 var (
-	genericRegions = map[string]string{"us-east": "us-east1", "us-west": "us-west1", "eu-north": "europe-north1", "eu-west": "europe-west1"}
-	regionName     = regexp.MustCompile(`^[a-z]+-[a-z]+\d+$`)
-	secretPrefix   = regexp.MustCompile(`^[\w-]*$`)
+	genericRegions = map[string]string{
+		"us-east": "us-east1", "us-west": "us-west1", "eu-north": "europe-north1", "eu-west": "europe-west1",
+	}
+	regionName   = regexp.MustCompile(`^[a-z]+-[a-z]+\d+$`)
+	secretPrefix = regexp.MustCompile(`^[\w-]*$`)
 )
 
 // Resolve returns the configuration with Google's own names of regions, and home if it names none.
@@ -80,14 +82,17 @@ func Resolve(c config.Config, home string) (config.Config, error) {
 // NamesRegion lets us-east stand for us-east1, us-east4 and so on.
 func NamesRegion(name, region string) bool {
 	const digits = "0123456789"
-	return name == region || genericRegions[name] != "" && strings.TrimRight(genericRegions[name], digits) == strings.TrimRight(region, digits)
+	return name == region || genericRegions[name] != "" &&
+		strings.TrimRight(genericRegions[name], digits) == strings.TrimRight(region, digits)
 }
 
 func regionOf(zone string) string { return zone[:max(strings.LastIndexByte(zone, '-'), 0)] }
 
 func (c *Compute) regionsFor(needs port.Needs) []string {
 	return slices.DeleteFunc(slices.Clone(c.Config.Regions), func(region string) bool {
-		return !catalog.Satisfies(needs, func(name string) bool { return NamesRegion(name, region) || regionOf(name) == region })
+		return !catalog.Satisfies(needs, func(name string) bool {
+			return NamesRegion(name, region) || regionOf(name) == region
+		})
 	})
 }
 
@@ -99,7 +104,8 @@ func (c *Compute) Admit(spec task.Spec) []task.Problem {
 	}
 	if !validImage(spec.VMImage) {
 		problems = append(problems, task.Problem{Field: "vm_image", Message: fmt.Sprintf(
-			"%.80q is not ubuntu, nvidia, projects/P/global/images/NAME or projects/P/global/images/family/NAME", spec.VMImage)})
+			"%.80q is not ubuntu, nvidia, projects/P/global/images/NAME or projects/P/global/images/family/NAME",
+			spec.VMImage)})
 	}
 	return problems
 }

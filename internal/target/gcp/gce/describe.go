@@ -39,20 +39,24 @@ func (c *Compute) Describe(ctx context.Context, ref port.Ref) (port.Machine, err
 	}
 	m := port.Machine{Ref: ref}
 	if ref.Operation != "" {
-		if operation, err := c.API.ZoneOperations.Get(c.Project, ref.Pool.Zone, ref.Operation).Context(ctx).Do(); err == nil {
-			if note(&m, operation); m.State != 0 {
+		if operation, err := c.API.ZoneOperations.Get(c.Project, ref.Pool.Zone,
+			ref.Operation).Context(ctx).Do(); err == nil {
+			note(&m, operation)
+			if m.State != 0 {
 				return m, nil
 			}
 		}
 	}
-	err = c.API.ZoneOperations.List(c.Project, ref.Pool.Zone).Filter(`targetLink eq ".*/instances/`+ref.ID+`"`).Pages(ctx, func(page *compute.OperationList) error {
+	err = c.API.ZoneOperations.List(c.Project, ref.Pool.Zone).Filter(`targetLink eq ".*/instances/`+ref.ID+
+		`"`).Pages(ctx, func(page *compute.OperationList) error {
 		for _, operation := range page.Items {
 			note(&m, operation)
 		}
 		return nil
 	})
 	// Filtered lists have a quota that can't be raised. Without one, all that is known is the 404.
-	if err = typed(err); err != nil && !errors.Is(err, port.ErrThrottled) {
+	err = typed(err)
+	if err != nil && !errors.Is(err, port.ErrThrottled) {
 		return port.Machine{}, err
 	}
 	if m.State == 0 {
@@ -79,7 +83,10 @@ func note(m *port.Machine, operation *compute.Operation) {
 
 // machineOf counts a stopped instance as alive: its disk is billed, and it must be deleted.
 func machineOf(instance *compute.Instance, ref port.Ref) port.Machine {
-	m := port.Machine{Ref: ref, State: port.Alive, LaunchedAt: timeOf(instance.LastStartTimestamp), Scheduling: schedulingOf(instance.Scheduling)}
+	m := port.Machine{
+		Ref: ref, State: port.Alive, LaunchedAt: timeOf(instance.LastStartTimestamp),
+		Scheduling: schedulingOf(instance.Scheduling),
+	}
 	// One that is out of stock shows for a while too, and never starts.
 	if instance.LastStartTimestamp == "" && instance.Status != "RUNNING" {
 		m.State = port.Pending
@@ -115,7 +122,9 @@ func (c *Compute) List(ctx context.Context) (machines []port.Machine, err error)
 				owner, _ := port.OwnerOf(instance.Name) // no task wants one of another name
 				zone := path.Base(instance.Zone)
 				owner.Task = instance.Description
-				machines = append(machines, machineOf(instance, port.Ref{Owner: owner, Pool: port.Pool{Region: regionOf(zone), Zone: zone}, ID: instance.Name}))
+				machines = append(machines, machineOf(instance, port.Ref{
+					Owner: owner, Pool: port.Pool{Region: regionOf(zone), Zone: zone}, ID: instance.Name,
+				}))
 			}
 		}
 		return nil
@@ -138,10 +147,14 @@ func Notice(logEntry []byte) (port.Notice, bool) {
 			Resource string `json:"resourceName"`
 		} `json:"protoPayload"`
 	}
-	if json.Unmarshal(logEntry, &entry) != nil || entry.Payload.Method != preempted || !instancePath.MatchString(entry.Payload.Resource) {
+	if json.Unmarshal(logEntry, &entry) != nil || entry.Payload.Method != preempted ||
+		!instancePath.MatchString(entry.Payload.Resource) {
 		return port.Notice{}, false
 	}
 	name := path.Base(entry.Payload.Resource)
 	owner, ok := port.OwnerOf(name)
-	return port.Notice{Machine: port.Machine{Ref: port.Ref{Owner: owner, ID: name}, State: port.Alive}, TakenAt: entry.Timestamp.Add(noticeTime)}, ok
+	return port.Notice{
+		Machine: port.Machine{Ref: port.Ref{Owner: owner, ID: name}, State: port.Alive},
+		TakenAt: entry.Timestamp.Add(noticeTime),
+	}, ok
 }

@@ -21,7 +21,8 @@ var codes = []struct {
 }{
 	{"RATELIMITEXCEEDED", port.ErrThrottled}, {"RATEEXCEEDED", port.ErrThrottled},
 	{"NOTREADY", port.ErrThrottled}, // a network or an image is still being made
-	{"POOLEXHAUSTED", port.ErrNoCapacity}, {"INSUFFICIENTCAPACITY", port.ErrNoCapacity}, {"IPSPACEEXHAUSTED", port.ErrNoCapacity},
+	{"POOLEXHAUSTED", port.ErrNoCapacity}, {"INSUFFICIENTCAPACITY", port.ErrNoCapacity},
+	{"IPSPACEEXHAUSTED", port.ErrNoCapacity},
 	{"QUOTA", port.ErrQuota},
 	{"PERMISSION", port.ErrDenied}, {"CONDITIONNOTMET", port.ErrDenied}, {"ACCESSDENIED", port.ErrDenied},
 	{"UNSUPPORTEDOPERATION", port.ErrNotOffered}, {"INVALID", port.ErrInvalid},

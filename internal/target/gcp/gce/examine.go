@@ -22,7 +22,9 @@ func (c *Compute) Examine(ctx context.Context) []port.Finding {
 }
 
 func (c *Compute) examinePools(ctx context.Context, region string) port.Finding {
-	pools, err := c.Pools(ctx, port.Needs{Regions: []string{region}, Scheduling: task.Scheduling{Provisioning: task.Spot}})
+	pools, err := c.Pools(ctx, port.Needs{
+		Regions: []string{region}, Scheduling: task.Scheduling{Provisioning: task.Spot},
+	})
 	if err == nil {
 		subnet := c.Deployment // as its network is
 		if own, given := c.Config.Networks[region]; given {
@@ -47,14 +49,16 @@ func (c *Compute) examineQuotas(ctx context.Context, region string) port.Finding
 	var notes []string
 	for _, quota := range found.Quotas {
 		free[quota.Metric] = quota.Limit - quota.Usage
-		if quota.Limit > 0 && (strings.TrimPrefix(quota.Metric, "PREEMPTIBLE_") == "CPUS" || strings.HasSuffix(quota.Metric, "_GPUS")) {
+		if quota.Limit > 0 &&
+			(strings.TrimPrefix(quota.Metric, "PREEMPTIBLE_") == "CPUS" || strings.HasSuffix(quota.Metric, "_GPUS")) {
 			notes = append(notes, fmt.Sprintf("%s %v", quota.Metric, free[quota.Metric]))
 		}
 	}
 	// Spot machines use the plain quota until the project has one of their own.
 	if max(free["CPUS"], free["PREEMPTIBLE_CPUS"]) < 2 {
 		err = fmt.Errorf("%v vCPUs are free", max(free["CPUS"], free["PREEMPTIBLE_CPUS"]))
-		return port.Found(check, err, "ask for more PREEMPTIBLE_CPUS at https://console.cloud.google.com/iam-admin/quotas?project="+c.Project)
+		return port.Found(check, err,
+			"ask for more PREEMPTIBLE_CPUS at https://console.cloud.google.com/iam-admin/quotas?project="+c.Project)
 	}
 	return port.Finding{Check: check, Note: "free: " + strings.Join(notes, ", ")}
 }

@@ -48,7 +48,9 @@ func (c *Compute) image(ctx context.Context, path string) (image, error) {
 		if err != nil {
 			return i, fmt.Errorf("vm_image: %w", typed(err))
 		}
-		i = image{Path: "projects/" + match[1] + "/global/images/" + found.Name, Arch: catalog.AMD64, GiB: found.DiskSizeGb}
+		i = image{
+			Path: "projects/" + match[1] + "/global/images/" + found.Name, Arch: catalog.AMD64, GiB: found.DiskSizeGb,
+		}
 		if found.Architecture == "ARM64" {
 			i.Arch = catalog.ARM64
 		}

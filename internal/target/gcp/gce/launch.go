@@ -17,7 +17,9 @@ import (
 )
 
 // onPersistentDisk holds the families that boot from one. Later ones need Hyperdisk.
-var onPersistentDisk = []string{"a2", "a3", "c2", "c2d", "c3", "c3d", "e2", "f1", "g1", "g2", "m1", "m2", "m3", "n1", "n2", "n2d", "t2a", "t2d"}
+var onPersistentDisk = []string{
+	"a2", "a3", "c2", "c2d", "c3", "c3d", "e2", "f1", "g1", "g2", "m1", "m2", "m3", "n1", "n2", "n2d", "t2a", "t2d",
+}
 
 func diskType(machineType string) string {
 	if slices.Contains(onPersistentDisk, family(machineType)) && !strings.HasPrefix(machineType, "a3-ultra") {
@@ -34,7 +36,8 @@ func (c *Compute) Launch(ctx context.Context, launch port.Launch) (port.Machine,
 	}
 	ref := port.Ref{Owner: launch.Owner, Pool: launch.Pool, ID: instance.Name}
 	requestID := uuid.NewSHA1(uuid.NameSpaceURL, []byte(instance.Name)).String()
-	operation, err := c.API.Instances.Insert(c.Project, launch.Pool.Zone, instance).RequestId(requestID).Context(ctx).Do()
+	operation, err := c.API.Instances.Insert(c.Project, launch.Pool.Zone,
+		instance).RequestId(requestID).Context(ctx).Do()
 	if gerr.Status(err) == http.StatusConflict || err == nil && operation.Status == "DONE" {
 		// An earlier try came through. Whatever fails now, there may be a machine.
 		machine, err := c.Describe(ctx, ref)
@@ -52,7 +55,8 @@ func (c *Compute) Launch(ctx context.Context, launch port.Launch) (port.Machine,
 func (c *Compute) instance(ctx context.Context, launch port.Launch) (*compute.Instance, error) {
 	pool, needs, name := launch.Pool, launch.Needs, launch.Owner.Name()
 	if !c.Config.AllowsIdentity(needs.Identity) {
-		return nil, fmt.Errorf("%w: identity: %s is no longer in the deployment's identities", port.ErrDenied, needs.Identity)
+		return nil, fmt.Errorf("%w: identity: %s is no longer in the deployment's identities",
+			port.ErrDenied, needs.Identity)
 	}
 	schedule, err := scheduling(launch)
 	if err != nil {
@@ -62,18 +66,21 @@ func (c *Compute) instance(ctx context.Context, launch port.Launch) (*compute.In
 	if err != nil {
 		return nil, err
 	}
-	script, err := boot.Script(name, boot.Settings{Boot: launch.Boot, GCEMetadata: boot.MetadataAddress}, c.Programs[i.Arch])
+	script, err := boot.Script(name, boot.Settings{Boot: launch.Boot, GCEMetadata: boot.MetadataAddress},
+		c.Programs[i.Arch])
 	if err != nil {
 		return nil, err
 	}
 	zone, labels := "zones/"+pool.Zone, map[string]string{deploymentLabel: c.Deployment, "stint-uid": launch.Owner.UID}
 	machineType, card, cards := splitType(pool.Type)
 	disk := &compute.AttachedDiskInitializeParams{
-		SourceImage: pool.Image, DiskSizeGb: boot.DiskGiB(i.GiB, needs.Disk), DiskType: zone + "/diskTypes/" + diskType(machineType), Labels: labels,
+		SourceImage: pool.Image, DiskSizeGb: boot.DiskGiB(i.GiB, needs.Disk),
+		DiskType: zone + "/diskTypes/" + diskType(machineType), Labels: labels,
 	}
 	instance := &compute.Instance{
 		// No label could hold every task's id.
-		Name: name, Description: launch.Owner.Task, Labels: labels, MachineType: zone + "/machineTypes/" + machineType, Scheduling: schedule,
+		Name: name, Description: launch.Owner.Task, Labels: labels, MachineType: zone + "/machineTypes/" + machineType,
+		Scheduling:        schedule,
 		Disks:             []*compute.AttachedDisk{{Boot: true, AutoDelete: true, InitializeParams: disk}},
 		NetworkInterfaces: []*compute.NetworkInterface{c.networkInterface(pool.Region)},
 		Metadata: &compute.Metadata{Items: []*compute.MetadataItems{
@@ -81,10 +88,14 @@ func (c *Compute) instance(ctx context.Context, launch port.Launch) (*compute.In
 		}},
 	}
 	if cards > 0 {
-		instance.GuestAccelerators = []*compute.AcceleratorConfig{{AcceleratorType: zone + "/acceleratorTypes/" + card, AcceleratorCount: cards}}
+		instance.GuestAccelerators = []*compute.AcceleratorConfig{
+			{AcceleratorType: zone + "/acceleratorTypes/" + card, AcceleratorCount: cards},
+		}
 	}
 	if needs.Identity != "" {
-		instance.ServiceAccounts = []*compute.ServiceAccount{{Email: needs.Identity, Scopes: []string{compute.CloudPlatformScope}}}
+		instance.ServiceAccounts = []*compute.ServiceAccount{
+			{Email: needs.Identity, Scopes: []string{compute.CloudPlatformScope}},
+		}
 	}
 	return instance, nil
 }
@@ -92,7 +103,11 @@ func (c *Compute) instance(ctx context.Context, launch port.Launch) (*compute.In
 // networkInterface has a public address on Stint's own network, which has no NAT and lets nothing in.
 func (c *Compute) networkInterface(region string) *compute.NetworkInterface {
 	if own, given := c.Config.Networks[region]; given {
-		return &compute.NetworkInterface{Network: "global/networks/" + own.VPC, Subnetwork: "regions/" + region + "/subnetworks/" + own.Subnets[0]}
+		return &compute.NetworkInterface{
+			Network: "global/networks/" + own.VPC, Subnetwork: "regions/" + region + "/subnetworks/" + own.Subnets[0],
+		}
 	}
-	return &compute.NetworkInterface{Network: "global/networks/" + c.Deployment, AccessConfigs: []*compute.AccessConfig{{Type: "ONE_TO_ONE_NAT"}}}
+	return &compute.NetworkInterface{
+		Network: "global/networks/" + c.Deployment, AccessConfigs: []*compute.AccessConfig{{Type: "ONE_TO_ONE_NAT"}},
+	}
 }

@@ -36,7 +36,8 @@ func Cards(needs task.Machine) ([]string, error) {
 		return !catalog.GPUMeets(cards[name].model, cards[name].gib<<30, needs)
 	})
 	if len(names) == 0 {
-		return nil, fmt.Errorf("%w: machine: no GPU that Stint knows is as asked; ask for gpus alone, and select its label in node_selector", port.ErrInvalid)
+		return nil, fmt.Errorf(
+			"%w: machine: no GPU that Stint knows is as asked; ask for gpus alone, and select its label in node_selector", port.ErrInvalid)
 	}
 	return names, nil
 }

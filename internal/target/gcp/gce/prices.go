@@ -31,8 +31,9 @@ func rateKey(region string, provisioning task.Provisioning, what string) string 
 var (
 	// The price list says what a SKU is only in its description. Custom, sole-tenant and
 	// committed ones have more words, and do not match.
-	familySKU = regexp.MustCompile(`(?i)^(?:Spot Preemptible |Preemptible )?(\w+|Compute optimized)(?: Predefined| AMD| Arm)?(?: Instance)? (Core|Ram) running in `)
-	gpuSKU    = regexp.MustCompile(`^(Nvidia .* GPU)(?: attached to (?:Spot Preemptible|preemptible) VMs)? running in `)
+	familySKU = regexp.MustCompile(
+		`(?i)^(?:Spot Preemptible |Preemptible )?(\w+|Compute optimized)(?: Predefined| AMD| Arm)?(?: Instance)? (Core|Ram) running in `)
+	gpuSKU = regexp.MustCompile(`^(Nvidia .* GPU)(?: attached to (?:Spot Preemptible|preemptible) VMs)? running in `)
 
 	usageTypes = map[string]task.Provisioning{"OnDemand": task.OnDemand, "Preemptible": task.Spot}
 )
@@ -43,7 +44,8 @@ func (c *Compute) rates(ctx context.Context) (rates, error) {
 	return catalog.Cached(ctx, c.cache, name, ratesLife, func(ctx context.Context) (rates, error) {
 		found := rates{}
 		list := c.Billing.Services.Skus.List(computeEngine).CurrencyCode("USD").
-			Fields("nextPageToken", "skus(description,category/usageType,serviceRegions,pricingInfo/pricingExpression/tieredRates/unitPrice)")
+			Fields("nextPageToken",
+				"skus(description,category/usageType,serviceRegions,pricingInfo/pricingExpression/tieredRates/unitPrice)")
 		return found, typed(list.Pages(ctx, func(page *cloudbilling.ListSkusResponse) error {
 			for _, sku := range page.Skus {
 				found.add(sku, c.Config.Regions)
@@ -60,7 +62,8 @@ func (r rates) add(sku *cloudbilling.Sku, regions []string) {
 	} else if match := familySKU.FindStringSubmatch(sku.Description); match != nil {
 		what = strings.Replace(strings.ToLower(match[1]+" "+match[2]), "compute optimized", "c2", 1)
 	}
-	if what == "" || sku.Category == nil || usageTypes[sku.Category.UsageType] == "" || len(sku.PricingInfo) == 0 || sku.PricingInfo[0].PricingExpression == nil {
+	if what == "" || sku.Category == nil || usageTypes[sku.Category.UsageType] == "" || len(sku.PricingInfo) == 0 ||
+		sku.PricingInfo[0].PricingExpression == nil {
 		return
 	}
 	provisioning := usageTypes[sku.Category.UsageType]
@@ -69,7 +72,8 @@ func (r rates) add(sku *cloudbilling.Sku, regions []string) {
 	}
 	for _, tier := range sku.PricingInfo[0].PricingExpression.TieredRates {
 		for _, region := range sku.ServiceRegions {
-			if money := tier.UnitPrice; money != nil && money.Units+money.Nanos > 0 && slices.Contains(regions, region) {
+			if money := tier.UnitPrice; money != nil && money.Units+money.Nanos > 0 &&
+				slices.Contains(regions, region) {
 				r[rateKey(region, provisioning, what)] = float64(money.Units) + float64(money.Nanos)/1e9
 			}
 		}
@@ -85,7 +89,10 @@ func (r rates) price(o offering, region string, provisioning task.Provisioning) 
 	for _, part := range []struct {
 		what  string
 		units float64
-	}{{sold + " core", float64(o.CPUs)}, {sold + " ram", float64(o.Memory) / (1 << 30)}, {cards[o.Card].sku, float64(o.GPUs)}} {
+	}{
+		{sold + " core", float64(o.CPUs)}, {sold + " ram", float64(o.Memory) / (1 << 30)},
+		{cards[o.Card].sku, float64(o.GPUs)},
+	} {
 		rate, known := r[rateKey(region, provisioning, part.what)]
 		if !known && part.units > 0 {
 			return nil

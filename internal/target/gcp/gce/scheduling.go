@@ -53,7 +53,8 @@ func unschedulable(spec task.Spec) (why error) {
 		names = []string{"+gpu"}
 	}
 	for _, name := range names {
-		if _, why = maintenance(name, spec.Scheduling.OnHostMaintenance); why == nil || spec.Scheduling.Provisioning != task.OnDemand {
+		_, why = maintenance(name, spec.Scheduling.OnHostMaintenance)
+		if why == nil || spec.Scheduling.Provisioning != task.OnDemand {
 			return nil
 		}
 	}
@@ -70,14 +71,18 @@ func schedulable(t catalog.Type, s task.Scheduling) bool {
 // boot script's own stop time is what keeps a restart from extending it.
 func scheduling(launch port.Launch) (*compute.Scheduling, error) {
 	runTime := min(max(launch.Boot.StopAt.Sub(launch.AskedAt)-earlyBy, leastRunTime), maxRunTime)
-	s := &compute.Scheduling{InstanceTerminationAction: "DELETE", MaxRunDuration: &compute.Duration{Seconds: int64(runTime.Seconds())}}
+	s := &compute.Scheduling{
+		InstanceTerminationAction: "DELETE", MaxRunDuration: &compute.Duration{Seconds: int64(runTime.Seconds())},
+	}
 	if launch.Pool.Provisioning == task.Spot {
-		s.ProvisioningModel, s.Preemptible, s.AutomaticRestart, s.OnHostMaintenance = "SPOT", true, new(false), "TERMINATE"
+		s.ProvisioningModel, s.Preemptible, s.AutomaticRestart, s.OnHostMaintenance = "SPOT", true,
+			new(false), "TERMINATE"
 		return s, nil
 	}
 	asked := launch.Needs.Scheduling
 	action, err := maintenance(launch.Pool.Type, asked.OnHostMaintenance)
-	s.ProvisioningModel, s.AutomaticRestart, s.OnHostMaintenance = "STANDARD", cmp.Or(asked.AutomaticRestart, new(true)), strings.ToUpper(action)
+	s.ProvisioningModel, s.AutomaticRestart, s.OnHostMaintenance = "STANDARD", cmp.Or(asked.AutomaticRestart,
+		new(true)), strings.ToUpper(action)
 	return s, err
 }
 
@@ -86,7 +91,10 @@ func schedulingOf(s *compute.Scheduling) *task.Scheduling {
 	if s == nil {
 		return nil
 	}
-	seen := &task.Scheduling{Provisioning: task.OnDemand, AutomaticRestart: s.AutomaticRestart, OnHostMaintenance: strings.ToLower(s.OnHostMaintenance)}
+	seen := &task.Scheduling{
+		Provisioning: task.OnDemand, AutomaticRestart: s.AutomaticRestart,
+		OnHostMaintenance: strings.ToLower(s.OnHostMaintenance),
+	}
 	if s.ProvisioningModel == "SPOT" || s.Preemptible {
 		seen.Provisioning = task.Spot
 	}

@@ -41,7 +41,9 @@ var cards = map[string]card{
 }
 
 // generalFamilies are chosen for a task's needs. Others are used only by name.
-var generalFamilies = []string{"a2", "a3", "c2", "c2d", "c3", "c3d", "c4", "c4a", "c4d", "e2", "g2", "n1", "n2", "n2d", "n4", "t2a", "t2d"}
+var generalFamilies = []string{
+	"a2", "a3", "c2", "c2d", "c3", "c3d", "c4", "c4a", "c4d", "e2", "g2", "n1", "n2", "n2d", "n4", "t2a", "t2d",
+}
 
 // splitType takes apart the name of a type with attached GPUs, such as n1-standard-8+t4*2.
 func splitType(name string) (machineType, card string, count int64) {
@@ -66,12 +68,15 @@ func (o offering) with(name string, count int) offering {
 }
 
 func offeringOf(t *compute.MachineType) offering {
-	o := offering{Type: catalog.Type{Name: t.Name, Arch: catalog.AMD64, CPUs: int(t.GuestCpus), Memory: t.MemoryMb << 20}}
+	o := offering{
+		Type: catalog.Type{Name: t.Name, Arch: catalog.AMD64, CPUs: int(t.GuestCpus), Memory: t.MemoryMb << 20},
+	}
 	if t.Architecture == "ARM64" || slices.Contains([]string{"t2a", "c4a", "n4a", "a4x"}, family(t.Name)) {
 		o.Arch = catalog.ARM64
 	}
 	o.Special = t.IsSharedCpu || t.Deprecated != nil || !slices.Contains(generalFamilies, family(t.Name)) ||
-		strings.Contains(t.Name, "-lssd") || strings.Contains(t.Name, "-metal") || strings.Contains(t.Name, "mem-") && !strings.Contains(t.Name, "highmem")
+		strings.Contains(t.Name, "-lssd") || strings.Contains(t.Name, "-metal") || strings.Contains(t.Name, "mem-") &&
+		!strings.Contains(t.Name, "highmem")
 	if len(t.Accelerators) > 0 {
 		o = o.with(t.Accelerators[0].GuestAcceleratorType, int(t.Accelerators[0].GuestAcceleratorCount))
 	}
@@ -80,26 +85,27 @@ func offeringOf(t *compute.MachineType) offering {
 
 // offerings lists the region's zones, since their letters can't be guessed.
 func (c *Compute) offerings(ctx context.Context, region string) ([]offering, error) {
-	return catalog.Cached(ctx, c.cache, region+"/types", typesLife, func(ctx context.Context) (all []offering, err error) {
-		found, err := c.API.Regions.Get(c.Project, region).Context(ctx).Do()
-		if err != nil {
-			return nil, typed(err)
-		}
-		index := map[string]int{}
-		for _, link := range found.Zones {
-			inZone, err := c.offeringsIn(ctx, path.Base(link))
+	return catalog.Cached(ctx, c.cache, region+"/types", typesLife,
+		func(ctx context.Context) (all []offering, err error) {
+			found, err := c.API.Regions.Get(c.Project, region).Context(ctx).Do()
 			if err != nil {
 				return nil, typed(err)
 			}
-			for _, o := range inZone {
-				if _, seen := index[o.Name]; !seen {
-					index[o.Name], all = len(all), append(all, o)
+			index := map[string]int{}
+			for _, link := range found.Zones {
+				inZone, err := c.offeringsIn(ctx, path.Base(link))
+				if err != nil {
+					return nil, typed(err)
 				}
-				all[index[o.Name]].Zones = append(all[index[o.Name]].Zones, path.Base(link))
+				for _, o := range inZone {
+					if _, seen := index[o.Name]; !seen {
+						index[o.Name], all = len(all), append(all, o)
+					}
+					all[index[o.Name]].Zones = append(all[index[o.Name]].Zones, path.Base(link))
+				}
 			}
-		}
-		return all, nil
-	})
+			return all, nil
+		})
 }
 
 func (c *Compute) offeringsIn(ctx context.Context, zone string) (all []offering, err error) {
@@ -165,16 +171,20 @@ func (c *Compute) Offers(ctx context.Context, region string, needs port.Needs) (
 	}
 	rates, err := c.rates(ctx)
 	if err != nil && needs.Scheduling.MaxPrice != nil { // Google holds no limit itself
-		return nil, fmt.Errorf("%w: scheduling.max_price can't be kept while prices are unknown: %s", port.ErrNotOffered, err.Error())
+		return nil, fmt.Errorf("%w: scheduling.max_price can't be kept while prices are unknown: %s",
+			port.ErrNotOffered, err.Error())
 	}
 	for _, o := range offerings {
 		price := rates.price(o, region, needs.Scheduling.Provisioning)
-		if !schedulable(o.Type, needs.Scheduling) || own.Arch != "" && own.Arch != o.Arch || price == nil && needs.Scheduling.MaxPrice != nil {
+		if !schedulable(o.Type, needs.Scheduling) || own.Arch != "" && own.Arch != o.Arch ||
+			price == nil && needs.Scheduling.MaxPrice != nil {
 			continue
 		}
 		for _, zone := range o.Zones {
 			if catalog.Satisfies(needs, func(name string) bool { return name == zone || NamesRegion(name, region) }) {
-				pool := port.Pool{Region: region, Zone: zone, Type: o.Name, Provisioning: needs.Scheduling.Provisioning, Price: price}
+				pool := port.Pool{
+					Region: region, Zone: zone, Type: o.Name, Provisioning: needs.Scheduling.Provisioning, Price: price,
+				}
 				pool.OnDemandPrice = rates.price(o, region, task.OnDemand)
 				offers = append(offers, catalog.Offer{Pool: pool, Has: o.Type})
 			}

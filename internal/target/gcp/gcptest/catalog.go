@@ -21,12 +21,19 @@ func machineTypesIn(zone string) []*compute.MachineType {
 		{Name: "e2-standard-2", GuestCpus: 2, MemoryMb: 8192}, {Name: "e2-standard-8", GuestCpus: 8, MemoryMb: 32768},
 		{Name: "n2-standard-2", GuestCpus: 2, MemoryMb: 8192}, {Name: "n2-standard-8", GuestCpus: 8, MemoryMb: 32768},
 		{Name: "n4-standard-32", GuestCpus: 32, MemoryMb: 131072},
-		{Name: "n1-standard-8", GuestCpus: 8, MemoryMb: 30720}, {Name: "n1-standard-16", GuestCpus: 16, MemoryMb: 61440},
+		{Name: "n1-standard-8", GuestCpus: 8, MemoryMb: 30720},
+		{Name: "n1-standard-16", GuestCpus: 16, MemoryMb: 61440},
 	}
 	if len(acceleratorsIn(zone)) > 0 {
-		types = append(types, &compute.MachineType{Name: "t2a-standard-2", GuestCpus: 2, MemoryMb: 8192, Architecture: "ARM64"},
-			&compute.MachineType{Name: "g2-standard-8", GuestCpus: 8, MemoryMb: 32768, Accelerators: builtIn("nvidia-l4")},
-			&compute.MachineType{Name: "a2-highgpu-1g", GuestCpus: 12, MemoryMb: 87040, Accelerators: builtIn("nvidia-tesla-a100")})
+		types = append(types, &compute.MachineType{
+			Name: "t2a-standard-2", GuestCpus: 2, MemoryMb: 8192, Architecture: "ARM64",
+		},
+			&compute.MachineType{
+				Name: "g2-standard-8", GuestCpus: 8, MemoryMb: 32768, Accelerators: builtIn("nvidia-l4"),
+			},
+			&compute.MachineType{
+				Name: "a2-highgpu-1g", GuestCpus: 12, MemoryMb: 87040, Accelerators: builtIn("nvidia-tesla-a100"),
+			})
 	}
 	return types
 }
@@ -40,7 +47,9 @@ func acceleratorsIn(zone string) []string {
 
 func getRegion(r request) any {
 	name := r.given["region"]
-	region := compute.Region{Quotas: []*compute.Quota{{Metric: "CPUS", Limit: r.CPUQuota}, {Metric: "PREEMPTIBLE_CPUS"}}}
+	region := compute.Region{
+		Quotas: []*compute.Quota{{Metric: "CPUS", Limit: r.CPUQuota}, {Metric: "PREEMPTIBLE_CPUS"}},
+	}
 	for _, letter := range zones[name] {
 		region.Zones = append(region.Zones, r.link("zones/"+name+"-"+letter))
 	}
@@ -69,7 +78,9 @@ func listAccelerators(r request) any {
 
 // getImage knows any whose name does not say that it is missing.
 func getImage(r request) any {
-	image := compute.Image{Name: cmp.Or(r.given["image"], r.given["family"]+"-v1"), DiskSizeGb: 10, Architecture: "X86_64"}
+	image := compute.Image{
+		Name: cmp.Or(r.given["image"], r.given["family"]+"-v1"), DiskSizeGb: 10, Architecture: "X86_64",
+	}
 	if strings.Contains(image.Name, "missing") {
 		return notFound(image.Name)
 	} else if strings.Contains(image.Name, "arm64") {

@@ -48,18 +48,28 @@ func Start(folder string) (*Cloud, error) {
 	}
 	key := Must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
 	self := &x509.Certificate{
-		DNSNames: []string{"*.googleapis.com", "*." + Region + ".run.app"}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour),
-		IsCA: true, BasicConstraintsValid: true, Subject: pkix.Name{CommonName: "test"},
+		DNSNames: []string{"*.googleapis.com", "*." + Region + ".run.app"}, NotBefore: time.Now().Add(-time.Hour),
+		NotAfter: time.Now().Add(24 * time.Hour),
+		IsCA:     true, BasicConstraintsValid: true, Subject: pkix.Name{CommonName: "test"},
 	}
-	certificate, trusted := Must(x509.CreateCertificate(rand.Reader, self, self, &key.PublicKey, key)), filepath.Join(folder, "ca.pem")
-	google := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { c.project.Load().ServeHTTP(w, r) }))
+	certificate, trusted := Must(x509.CreateCertificate(rand.Reader, self, self, &key.PublicKey, key)),
+		filepath.Join(folder, "ca.pem")
+	google := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		c.project.Load().ServeHTTP(w, r)
+	}))
 	google.EnableHTTP2, google.Config.ErrorLog = true, quiet
-	google.TLS = &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: key}}, NextProtos: []string{"h2", "http/1.1"}}
+	google.TLS = &tls.Config{
+		Certificates: []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: key}},
+		NextProtos:   []string{"h2", "http/1.1"},
+	}
 	google.StartTLS()
-	proxy, metadata := httptest.NewServer(tunnelTo(google.Listener.Addr().String())), httptest.NewServer(http.HandlerFunc(serveCredentials))
+	proxy, metadata := httptest.NewServer(tunnelTo(google.Listener.Addr().String())),
+		httptest.NewServer(http.HandlerFunc(serveCredentials))
 	c.Environment = []string{
-		"HTTPS_PROXY=" + proxy.URL, "https_proxy=" + proxy.URL, "HTTP_PROXY=" + proxy.URL, "NO_PROXY=", "no_proxy=", "SSL_CERT_FILE=" + trusted, "CURL_CA_BUNDLE=" + trusted,
-		"GCE_METADATA_HOST=" + metadata.Listener.Addr().String(), "GOOGLE_APPLICATION_CREDENTIALS=", "CLOUDSDK_CONFIG=" + folder, "HOME=" + folder,
+		"HTTPS_PROXY=" + proxy.URL, "https_proxy=" + proxy.URL, "HTTP_PROXY=" + proxy.URL, "NO_PROXY=", "no_proxy=",
+		"SSL_CERT_FILE=" + trusted, "CURL_CA_BUNDLE=" + trusted,
+		"GCE_METADATA_HOST=" + metadata.Listener.Addr().String(), "GOOGLE_APPLICATION_CREDENTIALS=",
+		"CLOUDSDK_CONFIG=" + folder, "HOME=" + folder,
 	}
 	return c, os.WriteFile(trusted, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}), 0o644)
 }
@@ -94,13 +104,15 @@ func tunnelTo(address string) http.HandlerFunc {
 
 func idToken(audience string) string {
 	encode := base64.RawURLEncoding.EncodeToString
-	return encode([]byte(`{"alg":"none"}`)) + "." + encode(fmt.Appendf(nil, `{"aud":%q,"exp":4000000000}`, audience)) + "." + encode([]byte("unsigned"))
+	return encode([]byte(`{"alg":"none"}`)) + "." + encode(fmt.Appendf(nil, `{"aud":%q,"exp":4000000000}`, audience)) +
+		"." + encode([]byte("unsigned"))
 }
 
 // serveCredentials is the metadata server of a function, or of a user's machine.
 func serveCredentials(w http.ResponseWriter, r *http.Request) {
 	switch {
-	case strings.HasSuffix(r.URL.Path, "/token") && strings.Contains(r.URL.Query().Get("scopes"), "auth/userinfo.email"):
+	case strings.HasSuffix(r.URL.Path, "/token") &&
+		strings.Contains(r.URL.Query().Get("scopes"), "auth/userinfo.email"):
 		Must(io.WriteString(w, `{"access_token": "`+TokenWithEmail+`", "token_type": "Bearer", "expires_in": 3600}`))
 	case strings.HasSuffix(r.URL.Path, "/token"):
 		Must(io.WriteString(w, `{"access_token": "token", "token_type": "Bearer", "expires_in": 3600}`))

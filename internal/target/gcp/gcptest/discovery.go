@@ -48,10 +48,12 @@ type schema struct {
 
 // readDocuments returns them by the first word of their hosts.
 func readDocuments() map[string]*document {
-	module := strings.TrimSpace(string(Must(exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "google.golang.org/api").Output())))
+	module := strings.TrimSpace(string(Must(exec.Command("go", "list", "-m", "-f", "{{.Dir}}",
+		"google.golang.org/api").Output())))
 	documents := map[string]*document{}
 	for api, version := range map[string]string{
-		"compute": "v1", "container": "v1", "cloudtasks": "v2", "secretmanager": "v1", "cloudbilling": "v1", "iamcredentials": "v1", "cloudfunctions": "v2", "cloudresourcemanager": "v1",
+		"compute": "v1", "container": "v1", "cloudtasks": "v2", "secretmanager": "v1", "cloudbilling": "v1",
+		"iamcredentials": "v1", "cloudfunctions": "v2", "cloudresourcemanager": "v1",
 	} {
 		d := &document{}
 		Must(0, json.Unmarshal(Must(os.ReadFile(filepath.Join(module, api, version, api+"-api.json"))), d))
@@ -67,7 +69,8 @@ var variable = regexp.MustCompile(`\\\{(\w+)\\\}`)
 func (d *document) collect(r resource) {
 	for _, m := range r.Methods {
 		if handlers[m.ID] != nil {
-			m.route = regexp.MustCompile("^/" + variable.ReplaceAllString(regexp.QuoteMeta(d.ServicePath+m.FlatPath), "(?P<$1>[^/:]+)") + "$")
+			m.route = regexp.MustCompile("^/" +
+				variable.ReplaceAllString(regexp.QuoteMeta(d.ServicePath+m.FlatPath), "(?P<$1>[^/:]+)") + "$")
 			d.methods = append(d.methods, m)
 		}
 	}
@@ -76,9 +79,12 @@ func (d *document) collect(r resource) {
 	}
 }
 
-// match finds a request's method, and checks the request against it. It returns the variables of the path and the query.
+// match finds a request's method, and checks the request against it.
+// It returns the variables of the path and the query.
 func (d *document) match(r *http.Request, body []byte) (id string, given map[string]string, err error) {
-	at := slices.IndexFunc(d.methods, func(m *method) bool { return m.HTTPMethod == r.Method && m.route.MatchString(r.URL.Path) })
+	at := slices.IndexFunc(d.methods, func(m *method) bool {
+		return m.HTTPMethod == r.Method && m.route.MatchString(r.URL.Path)
+	})
 	if at < 0 {
 		return "", nil, fmt.Errorf("%s %s%s is no method that is faked", r.Method, r.Host, r.URL.Path)
 	}

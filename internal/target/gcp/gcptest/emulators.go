@@ -26,7 +26,8 @@ func (c *Cloud) startEmulators() error {
 	platform := filepath.Join(filepath.Dir(Must(filepath.EvalSymlinks(gcloud))), "../platform")
 	pubsubJars := Must(filepath.Glob(platform + "/pubsub-emulator/lib/cloud-pubsub-emulator-*-all.jar"))
 	if len(pubsubJars) == 0 {
-		return fmt.Errorf("%s has no Pub/Sub emulator: gcloud components install pubsub-emulator cloud-firestore-emulator", platform)
+		return fmt.Errorf(
+			"%s has no Pub/Sub emulator: gcloud components install pubsub-emulator cloud-firestore-emulator", platform)
 	}
 	java := []string{"java", "-Xmx512m", "-XX:TieredStopAtLevel=1", "-Duser.language=en"}
 	addresses := map[string]string{}
@@ -39,7 +40,8 @@ func (c *Cloud) startEmulators() error {
 		addresses[host] = FreeAddress()
 		_, port, _ := net.SplitHostPort(addresses[host])
 		// The shell ends the server when this process closes its input, however it dies.
-		server := exec.Command("bash", append([]string{"-c", `"$@" >/dev/null 2>&1 & read -r; kill -9 $!; wait`, "-"}, append(command, "--port="+port)...)...)
+		server := exec.Command("bash", append([]string{"-c", `"$@" >/dev/null 2>&1 & read -r; kill -9 $!; wait`, "-"},
+			append(command, "--port="+port)...)...)
 		input := Must(server.StdinPipe())
 		if err := server.Start(); err != nil {
 			return err

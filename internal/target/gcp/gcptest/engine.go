@@ -35,7 +35,9 @@ type Instance struct {
 
 // Script returns the startup script.
 func (i Instance) Script() string {
-	at := slices.IndexFunc(i.Metadata.Items, func(item *compute.MetadataItems) bool { return item.Key == "startup-script" })
+	at := slices.IndexFunc(i.Metadata.Items, func(item *compute.MetadataItems) bool {
+		return item.Key == "startup-script"
+	})
 	return *i.Metadata.Items[at].Value
 }
 
@@ -48,13 +50,18 @@ func (p *Project) link(rest string) string {
 }
 
 func (p *Project) operate(kind, status string, i *Instance) *compute.Operation {
-	operation := &compute.Operation{Name: fmt.Sprint("operation-", len(p.operations)), OperationType: kind, Status: status, TargetLink: i.Zone + "/instances/" + i.Name, InsertTime: p.Now().Format(time.RFC3339Nano)}
+	operation := &compute.Operation{
+		Name: fmt.Sprint("operation-", len(p.operations)), OperationType: kind, Status: status,
+		TargetLink: i.Zone + "/instances/" + i.Name, InsertTime: p.Now().Format(time.RFC3339Nano),
+	}
 	p.operations = append(p.operations, operation)
 	return operation
 }
 
 func (p *Project) find(zone, name string) *Instance {
-	at := slices.IndexFunc(p.Inserted, func(i *Instance) bool { return !i.Gone && i.Name == name && path.Base(i.Zone) == zone })
+	at := slices.IndexFunc(p.Inserted, func(i *Instance) bool {
+		return !i.Gone && i.Name == name && path.Base(i.Zone) == zone
+	})
 	if at < 0 {
 		return nil
 	}
@@ -87,12 +94,16 @@ func getInstance(r request) any {
 	if i != nil && i.insert.Status != "DONE" {
 		i.insert.Status = "DONE"
 		if code := r.Refusals[r.given["zone"]]; code != "" {
-			i.Gone, i.insert.Error = true, &compute.OperationError{Errors: []*compute.OperationErrorErrors{{Code: code, Message: "as the test wishes"}}}
-			if i.insert.HttpErrorStatusCode = http.StatusServiceUnavailable; strings.HasSuffix(code, "NOT_FOUND") {
+			i.Gone, i.insert.Error = true, &compute.OperationError{
+				Errors: []*compute.OperationErrorErrors{{Code: code, Message: "as the test wishes"}},
+			}
+			i.insert.HttpErrorStatusCode = http.StatusServiceUnavailable
+			if strings.HasSuffix(code, "NOT_FOUND") {
 				i.insert.HttpErrorStatusCode = http.StatusNotFound
 			}
 		} else {
-			i.Status, i.LastStartTimestamp, i.NetworkInterfaces[0].NetworkIP = "RUNNING", r.Now().Format(time.RFC3339Nano), "10.128.0.2"
+			i.Status, i.LastStartTimestamp, i.NetworkInterfaces[0].NetworkIP = "RUNNING",
+				r.Now().Format(time.RFC3339Nano), "10.128.0.2"
 			if r.OnStart != nil {
 				r.OnStart(*i)
 			}
@@ -105,7 +116,8 @@ func getInstance(r request) any {
 }
 
 func (p *Project) remove(i *Instance) {
-	if i.Gone, i.DiskLeft = true, !i.Disks[0].AutoDelete; p.OnDelete != nil && i.LastStartTimestamp != "" {
+	i.Gone, i.DiskLeft = true, !i.Disks[0].AutoDelete
+	if p.OnDelete != nil && i.LastStartTimestamp != "" {
 		p.OnDelete(*i)
 	}
 }
@@ -125,7 +137,8 @@ func deleteInstance(r request) any {
 func (p *Project) Stop(stopped Instance, preempted bool) {
 	p.Do(func() {
 		if i := p.find(path.Base(stopped.Zone), stopped.Name); i != nil {
-			if i.Status = "TERMINATED"; preempted {
+			i.Status = "TERMINATED"
+			if preempted {
 				p.operate("compute.instances.preempted", "DONE", i)
 			}
 			if preempted && i.Scheduling.InstanceTerminationAction == "DELETE" {
@@ -172,7 +185,9 @@ func listInstances(r request) any {
 }
 
 func getOperation(r request) any {
-	return r.operations[slices.IndexFunc(r.operations, func(o *compute.Operation) bool { return o.Name == r.given["operation"] })]
+	return r.operations[slices.IndexFunc(r.operations, func(o *compute.Operation) bool {
+		return o.Name == r.given["operation"]
+	})]
 }
 
 func listOperations(r request) any {
@@ -182,7 +197,8 @@ func listOperations(r request) any {
 	}
 	var list compute.OperationList
 	for _, operation := range r.operations {
-		if regexp.MustCompile("^"+pattern+"$").MatchString(operation.TargetLink) && strings.Contains(operation.TargetLink, "/zones/"+r.given["zone"]+"/") {
+		if regexp.MustCompile("^"+pattern+"$").MatchString(operation.TargetLink) &&
+			strings.Contains(operation.TargetLink, "/zones/"+r.given["zone"]+"/") {
 			list.Items = append(list.Items, operation)
 		}
 	}

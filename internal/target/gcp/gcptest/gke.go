@@ -66,7 +66,8 @@ func listPools(r request) any {
 	return container.ListNodePoolsResponse{NodePools: r.GKE.NodePools}
 }
 
-var clusterBusy = fail(http.StatusBadRequest, "failedPrecondition", "Cluster is running incompatible operation operation-1.")
+var clusterBusy = fail(http.StatusBadRequest, "failedPrecondition",
+	"Cluster is running incompatible operation operation-1.")
 
 func createPool(r request) any {
 	pool := read[container.CreateNodePoolRequest](r).NodePool
@@ -92,8 +93,11 @@ func getPool(r request) any {
 	}
 	pool, seen := r.GKE.NodePools[at], *r.GKE.NodePools[at]
 	if pool.Status == "PROVISIONING" {
-		if pool.Status = "RUNNING"; slices.Contains(r.GKE.StockOut, strings.Join(pool.Locations, ",")) {
-			pool.Status, pool.Conditions = "ERROR", []*container.StatusCondition{{Code: "GCE_STOCKOUT", Message: "as the test wishes"}}
+		pool.Status = "RUNNING"
+		if slices.Contains(r.GKE.StockOut, strings.Join(pool.Locations, ",")) {
+			pool.Status, pool.Conditions = "ERROR", []*container.StatusCondition{
+				{Code: "GCE_STOCKOUT", Message: "as the test wishes"},
+			}
 		}
 	}
 	return seen
@@ -128,10 +132,12 @@ func brokenPoolRules(pool *container.NodePool, location string) (broken []string
 	}
 	scaling, labels := pool.Autoscaling, fmt.Sprint(pool.Config.Labels)
 	rule(poolName.MatchString(pool.Name), "a name has up to 40 characters")
-	rule(scaling.TotalMaxNodeCount == 0 || scaling.MinNodeCount+scaling.MaxNodeCount == 0, "total counts exclude those for each zone")
+	rule(scaling.TotalMaxNodeCount == 0 || scaling.MinNodeCount+scaling.MaxNodeCount == 0,
+		"total counts exclude those for each zone")
 	rule(len(labels) <= 1024 && !reservedLabel.MatchString(labels), "labels are short, and none of the system's")
 	for _, zone := range pool.Locations {
-		rule(strings.HasPrefix(zone, regexp.MustCompile(`-[a-z]$`).ReplaceAllString(location, "")+"-"), "zones lie in the cluster's region")
+		rule(strings.HasPrefix(zone, regexp.MustCompile(`-[a-z]$`).ReplaceAllString(location, "")+"-"),
+			"zones lie in the cluster's region")
 		rule(MachineType(zone, pool.Config.MachineType) != nil, "each zone has the type")
 		for _, card := range pool.Config.Accelerators {
 			rule(slices.Contains(acceleratorsIn(zone), card.AcceleratorType), "each zone has the GPU")

@@ -41,7 +41,8 @@ func IndexFor(query *pb.StructuredQuery) (needed Index) {
 		needed.By, needed.Order = needed.By+order.Field.FieldPath, needed.Order+order.Direction.String()
 	}
 	for _, filter := range append(query.Where.GetCompositeFilter().GetFilters(), query.Where) {
-		if f := filter.GetFieldFilter(); f.GetOp() == pb.StructuredQuery_FieldFilter_EQUAL || f.GetOp() == pb.StructuredQuery_FieldFilter_IN {
+		if f := filter.GetFieldFilter(); f.GetOp() == pb.StructuredQuery_FieldFilter_EQUAL ||
+			f.GetOp() == pb.StructuredQuery_FieldFilter_IN {
 			equal = append(equal, f.Field.FieldPath)
 		} else if f != nil && f.Field.FieldPath != needed.By {
 			ranged = append(ranged, f.Field.FieldPath)

@@ -43,7 +43,8 @@ type Project struct {
 	GKE Cluster
 }
 
-// Call is one request. Its Method is a discovery document's id, a method of gRPC, or for a bucket "storage GET" and the like.
+// Call is one request.
+// Its Method is a discovery document's id, a method of gRPC, or for a bucket "storage GET" and the like.
 type Call struct {
 	Method, Path string
 	Body         []byte
@@ -56,7 +57,8 @@ func (c *Cloud) NewProject(t testing.TB) *Project {
 	number := fmt.Sprint(1e11 + rand.Int64N(9e11))
 	p := &Project{
 		ID: "project-" + number, Number: number, Now: time.Now, cloud: c, t: t,
-		faults: map[string][]string{}, functions: map[string]http.Handler{}, secrets: map[string][]string{}, engine: newEngine(),
+		faults: map[string][]string{}, functions: map[string]http.Handler{}, secrets: map[string][]string{},
+		engine: newEngine(),
 	}
 	c.project.Store(p)
 	return p
@@ -69,7 +71,8 @@ func (p *Project) Do(change func()) {
 	change()
 }
 
-// Next sets what befalls the next calls of a faked method: LoseAnswer, or a status and a reason such as "403 rateLimitExceeded".
+// Next sets what befalls the next calls of a faked method: LoseAnswer,
+// or a status and a reason such as "403 rateLimitExceeded".
 func (p *Project) Next(method string, faults ...string) { p.Do(func() { p.faults[method] = faults }) }
 
 // Calls returns those so far whose method has part in it.
@@ -83,7 +86,8 @@ func (p *Project) Calls(part string) (calls []Call) {
 // Deploy puts a function behind a run.app URL. Unless it is open, a call needs an ID token for that URL.
 func (p *Project) Deploy(url string, open bool, function http.Handler) {
 	p.Do(func() {
-		p.functions[strings.TrimPrefix(url, "https://")] = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		p.functions[strings.TrimPrefix(url,
+			"https://")] = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if !open && r.Header.Get("Authorization") != "Bearer "+idToken(url) {
 				http.Error(w, "Forbidden", http.StatusForbidden)
 				return
@@ -109,7 +113,8 @@ func (p *Project) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	r.Body = io.NopCloser(bytes.NewReader(body))
 	call := Call{Method: r.URL.Path, Path: r.URL.Path, Body: body, Signed: r.URL.Query().Has("X-Goog-Signature")}
 	var next http.Handler
-	switch p.Do(func() { next = p.functions[host] }); {
+	p.Do(func() { next = p.functions[host] })
+	switch {
 	case next != nil:
 		call.Method = "function " + service
 	case service == "storage":
@@ -174,8 +179,11 @@ func (p *Project) serveFake(w http.ResponseWriter, r *http.Request, d *document,
 		answer = fail(http.StatusBadRequest, "invalid", "%v", err)
 	} else if notCoded == nil {
 		answer = fail(code, reason, "as the test wishes: %s", reason)
-	} else if answer = handlers[id](request{p, given, body}); fault == LoseAnswer {
-		answer = fail(http.StatusServiceUnavailable, "backendError", "the answer was lost")
+	} else {
+		answer = handlers[id](request{p, given, body})
+		if fault == LoseAnswer {
+			answer = fail(http.StatusServiceUnavailable, "backendError", "the answer was lost")
+		}
 	}
 	if failed, ok := answer.(*failure); ok {
 		w.WriteHeader(failed.Code)

@@ -35,24 +35,35 @@ func brokenRules(i *compute.Instance, zone, requestID string) (broken []string) 
 		return []string{"the zone has no such machine type"}
 	}
 	machineType, disk := machineTypesIn(zone)[at], i.Disks[0].InitializeParams
-	spot, gpu := s.ProvisioningModel == "SPOT" || s.Preemptible, len(i.GuestAccelerators)+len(machineType.Accelerators) > 0
+	spot, gpu := s.ProvisioningModel == "SPOT" ||
+		s.Preemptible, len(i.GuestAccelerators)+len(machineType.Accelerators) > 0
 	id, err := uuid.Parse(requestID)
 	rules := map[string]bool{
-		"a request's id is a UUID other than zero":         err != nil || id == uuid.Nil,
-		"a spot machine does not restart or migrate":       spot && (*s.AutomaticRestart || s.OnHostMaintenance != "TERMINATE"),
-		"a standard machine is not preemptible":            s.ProvisioningModel == "STANDARD" && s.Preemptible,
-		"a GPU or T2A does not migrate":                    (gpu || strings.HasPrefix(name, "t2a")) && s.OnHostMaintenance != "TERMINATE",
-		"a standard E2 migrates":                           !spot && strings.HasPrefix(name, "e2") && s.OnHostMaintenance != "MIGRATE",
-		"a standard machine's limit and action go in hand": !spot && (s.MaxRunDuration == nil) != (s.InstanceTerminationAction == ""),
-		"a legacy preemptible machine has no run time":     s.Preemptible && s.ProvisioningModel != "SPOT" && s.MaxRunDuration != nil,
-		"a run time is from 30 s to 120 days":              s.MaxRunDuration != nil && (s.MaxRunDuration.Seconds < 30 || s.MaxRunDuration.Seconds > 120*86400),
-		"N4 has only Hyperdisk, and older families none":   strings.HasPrefix(name, "n4") != strings.Contains(disk.DiskType, "hyperdisk"),
-		"the image is of the machine's architecture":       strings.Contains(disk.SourceImage, "arm64") != (machineType.Architecture == "ARM64"),
-		"the disk holds its image":                         disk.DiskSizeGb < 10,
+		"a request's id is a UUID other than zero": err != nil || id == uuid.Nil,
+		"a spot machine does not restart or migrate": spot &&
+			(*s.AutomaticRestart || s.OnHostMaintenance != "TERMINATE"),
+		"a standard machine is not preemptible": s.ProvisioningModel == "STANDARD" && s.Preemptible,
+		"a GPU or T2A does not migrate": (gpu || strings.HasPrefix(name, "t2a")) &&
+			s.OnHostMaintenance != "TERMINATE",
+		"a standard E2 migrates": !spot && strings.HasPrefix(name, "e2") &&
+			s.OnHostMaintenance != "MIGRATE",
+		"a standard machine's limit and action go in hand": !spot &&
+			(s.MaxRunDuration == nil) != (s.InstanceTerminationAction == ""),
+		"a legacy preemptible machine has no run time": s.Preemptible && s.ProvisioningModel != "SPOT" &&
+			s.MaxRunDuration != nil,
+		"a run time is from 30 s to 120 days": s.MaxRunDuration != nil &&
+			(s.MaxRunDuration.Seconds < 30 || s.MaxRunDuration.Seconds > 120*86400),
+		"N4 has only Hyperdisk, and older families none": strings.HasPrefix(name,
+			"n4") != strings.Contains(disk.DiskType, "hyperdisk"),
+		"the image is of the machine's architecture": strings.Contains(disk.SourceImage,
+			"arm64") != (machineType.Architecture == "ARM64"),
+		"the disk holds its image": disk.DiskSizeGb < 10,
 	}
 	for _, card := range i.GuestAccelerators {
-		rules["a card is attached to N1, where the zone has it"] = !strings.HasPrefix(name, "n1") || !slices.Contains(acceleratorsIn(zone), path.Base(card.AcceleratorType))
-		rules["a V100 serves 12 vCPUs"] = strings.HasSuffix(card.AcceleratorType, "v100") && machineType.GuestCpus > 12*card.AcceleratorCount
+		rules["a card is attached to N1, where the zone has it"] = !strings.HasPrefix(name, "n1") ||
+			!slices.Contains(acceleratorsIn(zone), path.Base(card.AcceleratorType))
+		rules["a V100 serves 12 vCPUs"] = strings.HasSuffix(card.AcceleratorType, "v100") &&
+			machineType.GuestCpus > 12*card.AcceleratorCount
 	}
 	for key, value := range i.Labels {
 		rules["label "+key] = !labelKey.MatchString(key) || !labelValue.MatchString(value)

@@ -21,14 +21,21 @@ import (
 
 // handlers holds the fakes by their methods' ids. Each returns its answer, or a *failure.
 var handlers = map[string]func(request) any{
-	"compute.instances.insert": insertInstance, "compute.instances.get": getInstance, "compute.instances.delete": deleteInstance,
-	"compute.instances.aggregatedList": listInstances, "compute.zoneOperations.list": listOperations, "compute.zoneOperations.get": getOperation,
-	"compute.regions.get": getRegion, "compute.machineTypes.list": listMachineTypes, "compute.acceleratorTypes.list": listAccelerators,
-	"compute.images.get": getImage, "compute.images.getFromFamily": getImage, "compute.subnetworks.get": func(request) any { return struct{}{} },
+	"compute.instances.insert": insertInstance, "compute.instances.get": getInstance,
+	"compute.instances.delete":         deleteInstance,
+	"compute.instances.aggregatedList": listInstances, "compute.zoneOperations.list": listOperations,
+	"compute.zoneOperations.get": getOperation,
+	"compute.regions.get":        getRegion, "compute.machineTypes.list": listMachineTypes,
+	"compute.acceleratorTypes.list": listAccelerators,
+	"compute.images.get":            getImage, "compute.images.getFromFamily": getImage,
+	"compute.subnetworks.get": func(request) any { return struct{}{} },
 
-	"container.projects.locations.clusters.get": getCluster, "container.projects.locations.operations.get": getPoolOperation,
-	"container.projects.locations.clusters.nodePools.create": createPool, "container.projects.locations.clusters.nodePools.get": getPool,
-	"container.projects.locations.clusters.nodePools.list": listPools, "container.projects.locations.clusters.nodePools.delete": deletePool,
+	"container.projects.locations.clusters.get":              getCluster,
+	"container.projects.locations.operations.get":            getPoolOperation,
+	"container.projects.locations.clusters.nodePools.create": createPool,
+	"container.projects.locations.clusters.nodePools.get":    getPool,
+	"container.projects.locations.clusters.nodePools.list":   listPools,
+	"container.projects.locations.clusters.nodePools.delete": deletePool,
 
 	"cloudtasks.projects.locations.queues.tasks.create": createTask,
 	"cloudbilling.services.skus.list":                   listSKUs,
@@ -38,19 +45,29 @@ var handlers = map[string]func(request) any{
 	"secretmanager.projects.secrets.delete":             deleteSecret,
 	"iamcredentials.projects.serviceAccounts.signBlob": func(r request) any {
 		text := Must(base64.StdEncoding.DecodeString(read[iamcredentials.SignBlobRequest](r).Payload))
-		return iamcredentials.SignBlobResponse{SignedBlob: base64.StdEncoding.EncodeToString(sign(r.given["serviceAccountsId"], text))}
+		return iamcredentials.SignBlobResponse{
+			SignedBlob: base64.StdEncoding.EncodeToString(sign(r.given["serviceAccountsId"], text)),
+		}
 	},
 	"cloudresourcemanager.projects.testIamPermissions": func(r request) any {
 		module := string(Must(os.ReadFile("../../infra/gcp/rights.tf")))
 		asked := read[cloudresourcemanager.TestIamPermissionsRequest](r).Permissions
-		return cloudresourcemanager.TestIamPermissionsResponse{Permissions: slices.DeleteFunc(asked, func(right string) bool { return !strings.Contains(module, `"`+right+`"`) })}
+		return cloudresourcemanager.TestIamPermissionsResponse{
+			Permissions: slices.DeleteFunc(asked, func(right string) bool {
+				return !strings.Contains(module, `"`+right+`"`)
+			}),
+		}
 	},
 	"cloudfunctions.projects.locations.functions.get": func(r request) any {
 		name := r.given["functionsId"]
 		if r.functions[name+"-"+r.Number+"."+Region+".run.app"] == nil {
 			return notFound(name)
 		}
-		return map[string]any{"state": "ACTIVE", "serviceConfig": map[string]string{"serviceAccountEmail": name + "@" + r.ID + ".iam.gserviceaccount.com"}}
+		return map[string]any{
+			"state": "ACTIVE", "serviceConfig": map[string]string{
+				"serviceAccountEmail": name + "@" + r.ID + ".iam.gserviceaccount.com",
+			},
+		}
 	},
 }
 
@@ -63,7 +80,9 @@ type Timer struct {
 
 // Send makes one try, counted from 0, and reports whether that was acknowledged.
 func (p *Project) Send(timer Timer, try int) bool {
-	status, _ := p.Invoke(timer.URL, timer.Audience, http.Header{"X-Cloudtasks-Taskname": {timer.Name}, "X-Cloudtasks-Taskretrycount": {strconv.Itoa(try)}}, timer.Body)
+	status, _ := p.Invoke(timer.URL, timer.Audience, http.Header{
+		"X-Cloudtasks-Taskname": {timer.Name}, "X-Cloudtasks-Taskretrycount": {strconv.Itoa(try)},
+	}, timer.Body)
 	return status < http.StatusMultipleChoices
 }
 
@@ -73,10 +92,15 @@ func createTask(r request) any {
 	switch {
 	case task.Name != "":
 		r.t.Error("a named task can't be made again for a day")
-	case delay > 30*24*time.Hour, len(r.body) > 1<<20, target.OidcToken != nil && !strings.HasPrefix(target.Url, "https://"):
-		return fail(http.StatusBadRequest, "invalid", "the task is too late, too large, or sends its token in the clear")
+	case delay > 30*24*time.Hour, len(r.body) > 1<<20,
+		target.OidcToken != nil && !strings.HasPrefix(target.Url, "https://"):
+		return fail(http.StatusBadRequest, "invalid",
+			"the task is too late, too large, or sends its token in the clear")
 	case r.OnTimer != nil:
-		r.OnTimer(Timer{fmt.Sprint(len(r.calls)), target.Url, target.OidcToken.Audience, Must(base64.StdEncoding.DecodeString(target.Body)), delay})
+		r.OnTimer(Timer{
+			fmt.Sprint(len(r.calls)), target.Url, target.OidcToken.Audience,
+			Must(base64.StdEncoding.DecodeString(target.Body)), delay,
+		})
 	}
 	return task
 }
@@ -136,18 +160,23 @@ func deleteSecret(r request) any {
 	return struct{}{}
 }
 
-// onDemandRates are made up, in thousandths of a dollar. Spot is a quarter. The descriptions have the real list's forms.
+// onDemandRates are made up, in thousandths of a dollar. Spot is a quarter.
+// The descriptions have the real list's forms.
 var onDemandRates = map[string]int64{
-	"E2 Instance Core": 20, "E2 Instance Ram": 4, "N2 Instance Core": 32, "N2 Instance Ram": 4, "N2 Custom Instance Core": 999,
-	"N1 Predefined Instance Core": 32, "N1 Predefined Instance Ram": 4, "T2A Arm Instance Core": 24, "T2A Arm Instance Ram": 4,
-	"G2 Instance Core": 24, "G2 Instance Ram": 4, "Nvidia L4 GPU": 560, "Nvidia Tesla T4 GPU": 360, "Nvidia Tesla V100 GPU": 2480,
+	"E2 Instance Core": 20, "E2 Instance Ram": 4, "N2 Instance Core": 32, "N2 Instance Ram": 4,
+	"N2 Custom Instance Core":     999,
+	"N1 Predefined Instance Core": 32, "N1 Predefined Instance Ram": 4, "T2A Arm Instance Core": 24,
+	"T2A Arm Instance Ram": 4,
+	"G2 Instance Core":     24, "G2 Instance Ram": 4, "Nvidia L4 GPU": 560, "Nvidia Tesla T4 GPU": 360,
+	"Nvidia Tesla V100 GPU": 2480,
 }
 
 // listSKUs has on-demand on its first page and spot on its second.
 func listSKUs(r request) any {
 	page, usage := cloudbilling.ListSkusResponse{NextPageToken: "spot"}, "OnDemand"
 	for description, rate := range onDemandRates {
-		if rate *= 1e6; r.given["pageToken"] != "" {
+		rate *= 1e6
+		if r.given["pageToken"] != "" {
 			page.NextPageToken, usage, rate = "", "Preemptible", rate/4
 			if strings.HasSuffix(description, "GPU") {
 				description += " attached to Spot Preemptible VMs"
@@ -156,9 +185,12 @@ func listSKUs(r request) any {
 			}
 		}
 		page.Skus = append(page.Skus, &cloudbilling.Sku{
-			Description: description + " running in Americas", Category: &cloudbilling.Category{UsageType: usage}, ServiceRegions: []string{"us-central1", "us-east1"},
+			Description: description + " running in Americas", Category: &cloudbilling.Category{UsageType: usage},
+			ServiceRegions: []string{"us-central1", "us-east1"},
 			PricingInfo: []*cloudbilling.PricingInfo{{PricingExpression: &cloudbilling.PricingExpression{
-				TieredRates: []*cloudbilling.TierRate{{UnitPrice: &cloudbilling.Money{Units: rate / 1e9, Nanos: rate % 1e9}}},
+				TieredRates: []*cloudbilling.TierRate{
+					{UnitPrice: &cloudbilling.Money{Units: rate / 1e9, Nanos: rate % 1e9}},
+				},
 			}}},
 		})
 	}

@@ -29,12 +29,16 @@ func signedRightly(r *http.Request) bool {
 		}
 		headers += name + ":" + value + "\n"
 	}
-	canonical := strings.Join([]string{r.Method, r.URL.EscapedPath(), query.Encode(), headers, query.Get("X-Goog-SignedHeaders"), "UNSIGNED-PAYLOAD"}, "\n")
+	canonical := strings.Join([]string{
+		r.Method, r.URL.EscapedPath(), query.Encode(), headers, query.Get("X-Goog-SignedHeaders"), "UNSIGNED-PAYLOAD",
+	}, "\n")
 	account, scope, _ := strings.Cut(query.Get("X-Goog-Credential"), "/")
-	text := fmt.Appendf(nil, "GOOG4-RSA-SHA256\n%s\n%s\n%x", query.Get("X-Goog-Date"), scope, sha256.Sum256([]byte(canonical)))
+	text := fmt.Appendf(nil, "GOOG4-RSA-SHA256\n%s\n%s\n%x",
+		query.Get("X-Goog-Date"), scope, sha256.Sum256([]byte(canonical)))
 	at, _ := time.Parse("20060102T150405Z", query.Get("X-Goog-Date"))
 	lasts, _ := time.ParseDuration(query.Get("X-Goog-Expires") + "s")
-	return signature == fmt.Sprintf("%x", sign(account, text)) && time.Since(at) <= lasts && r.Header.Get("Authorization") == ""
+	return signature == fmt.Sprintf("%x", sign(account, text)) && time.Since(at) <= lasts &&
+		r.Header.Get("Authorization") == ""
 }
 
 // serveStorage turns a grant's request into one of the JSON API, where the server honours preconditions.
@@ -50,7 +54,9 @@ func (p *Project) serveStorage(w http.ResponseWriter, r *http.Request) {
 			if generation := r.Header.Get("x-goog-if-generation-match"); generation != "" {
 				query.Set("ifGenerationMatch", generation)
 			}
-			r.Method, r.URL = http.MethodPost, &url.URL{Path: "/upload/storage/v1/b/" + bucket + "/o", RawQuery: query.Encode()}
+			r.Method, r.URL = http.MethodPost, &url.URL{
+				Path: "/upload/storage/v1/b/" + bucket + "/o", RawQuery: query.Encode(),
+			}
 			// The server ignores the precondition of a plain upload.
 			if query.Has("ifGenerationMatch") && p.exists(bucket, object) {
 				http.Error(w, "<Error><Code>PreconditionFailed</Code></Error>", http.StatusPreconditionFailed)
@@ -66,6 +72,7 @@ func (p *Project) serveStorage(w http.ResponseWriter, r *http.Request) {
 
 func (p *Project) exists(bucket, object string) bool {
 	answer := httptest.NewRecorder()
-	p.cloud.emulators["storage"].ServeHTTP(answer, httptest.NewRequest(http.MethodGet, "/storage/v1/b/"+bucket+"/o/"+object, nil))
+	p.cloud.emulators["storage"].ServeHTTP(answer,
+		httptest.NewRequest(http.MethodGet, "/storage/v1/b/"+bucket+"/o/"+object, nil))
 	return answer.Code == http.StatusOK
 }

@@ -51,7 +51,8 @@ func (b Bucket) grant(ctx context.Context, method, key string, ttl time.Duration
 		Scheme: storage.SigningSchemeV4, Method: method, Expires: grant.Expires, GoogleAccessID: b.Signer,
 		SignBytes: func(text []byte) ([]byte, error) {
 			request := &iamcredentials.SignBlobRequest{Payload: base64.StdEncoding.EncodeToString(text)}
-			signed, err := b.IAM.Projects.ServiceAccounts.SignBlob("projects/-/serviceAccounts/"+b.Signer, request).Context(ctx).Do()
+			signed, err := b.IAM.Projects.ServiceAccounts.SignBlob("projects/-/serviceAccounts/"+b.Signer,
+				request).Context(ctx).Do()
 			if err != nil {
 				return nil, err
 			}
@@ -59,7 +60,8 @@ func (b Bucket) grant(ctx context.Context, method, key string, ttl time.Duration
 		},
 	}
 	if method == http.MethodPut { // the condition is signed, so the holder can't leave it out
-		grant.Headers, options.Headers = map[string]string{"x-goog-if-generation-match": "0"}, []string{"x-goog-if-generation-match:0"}
+		grant.Headers, options.Headers = map[string]string{"x-goog-if-generation-match": "0"},
+			[]string{"x-goog-if-generation-match:0"}
 	}
 	grant.URL, err = b.Objects.SignedURL(key, options)
 	return grant, err

@@ -99,7 +99,8 @@ func (c *Compute) Admit(spec task.Spec) (problems []task.Problem) {
 	refuse("flavors", err)
 	problems = append(problems, catalog.AdmitMachine(spec, c.Config)...)
 	site, err := c.siteOf(port.NeedsOf(spec))
-	if refuse("", err); err == nil && spec.Identity != "" && !site.WorkloadIdentity {
+	refuse("", err)
+	if err == nil && spec.Identity != "" && !site.WorkloadIdentity {
 		refuse("identity", fmt.Errorf("needs workload_identity in the configuration of the cluster %s", site.Name))
 	}
 	return problems
@@ -118,28 +119,34 @@ func (c *Compute) siteOf(needs port.Needs) (s site, err error) {
 	if s.Cluster, err = c.Config.Cluster(k.Cluster, k.Location); err != nil {
 		return s, fmt.Errorf("kubernetes: %w", err)
 	}
-	if s.namespace = k.Namespace; s.namespace == "" {
+	s.namespace = k.Namespace
+	if s.namespace == "" {
 		s.namespace = s.Spaces()[0]
 	} else if !slices.Contains(s.Spaces(), s.namespace) {
-		return s, fmt.Errorf("kubernetes.namespace: %s is not one of the cluster's namespaces in the configuration, %v", s.namespace, s.Spaces())
+		return s, fmt.Errorf("kubernetes.namespace: %s is not one of the cluster's namespaces in the configuration, %v",
+			s.namespace, s.Spaces())
 	}
 	region := s.Region()
 	outside := func(name string) bool { return !strings.HasPrefix(name, region+"-") }
 	if k.NodePool != nil {
 		if at := slices.IndexFunc(k.NodePool.NodeLocations, outside); at >= 0 {
-			return s, fmt.Errorf("kubernetes.node_pool.node_locations: %s is not a zone of the cluster's region, %s", k.NodePool.NodeLocations[at], region)
+			return s, fmt.Errorf("kubernetes.node_pool.node_locations: %s is not a zone of the cluster's region, %s",
+				k.NodePool.NodeLocations[at], region)
 		}
 		s.zones = slices.Compact(slices.Sorted(slices.Values(k.NodePool.NodeLocations)))
 	}
 	for i, names := range [][]string{needs.Regions, needs.Zones} {
-		if len(names) == 0 || slices.ContainsFunc(names, func(name string) bool { return gce.NamesRegion(name, region) }) {
+		if len(names) == 0 ||
+			slices.ContainsFunc(names, func(name string) bool { return gce.NamesRegion(name, region) }) {
 			continue
 		}
 		left := slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(names))), func(name string) bool {
 			return outside(name) || s.zones != nil && !slices.Contains(s.zones, name)
 		})
-		if s.zones = left; len(left) == 0 {
-			return s, fmt.Errorf("%s: %.300s leaves the task no zone in the cluster %s, within its node_locations if it has any",
+		s.zones = left
+		if len(left) == 0 {
+			return s, fmt.Errorf(
+				"%s: %.300s leaves the task no zone in the cluster %s, within its node_locations if it has any",
 				[]string{"region", "zone"}[i], strings.Join(names, " or "), s.Cluster)
 		}
 	}
@@ -167,24 +174,27 @@ var errNoCluster = fmt.Errorf("%w: there is no such cluster", port.ErrInvalid)
 
 // endpointOf prefers the DNS name, which works also for a private cluster, or one with an allow-list.
 func (c *Compute) endpointOf(ctx context.Context, cluster port.Cluster) (endpoint, error) {
-	return catalog.Cached(ctx, c.cache, "cluster/"+cluster.Location+"/"+cluster.Name, endpointLife, func(ctx context.Context) (e endpoint, err error) {
-		found, err := c.API.Projects.Locations.Clusters.Get(c.path(cluster)).Fields("endpoint", "masterAuth", "controlPlaneEndpointsConfig", "autopilot").Context(ctx).Do()
-		if gerr.Status(err) == http.StatusNotFound {
-			return e, fmt.Errorf("%w: %s", errNoCluster, c.path(cluster))
-		} else if err != nil {
-			return e, typed(err)
-		}
-		e.Host, e.Autopilot = found.Endpoint, found.Autopilot != nil && found.Autopilot.Enabled
-		if all := found.ControlPlaneEndpointsConfig; all != nil && all.DnsEndpointConfig != nil && all.DnsEndpointConfig.AllowExternalTraffic {
-			e.Host = all.DnsEndpointConfig.Endpoint
-		} else if found.MasterAuth != nil {
-			e.CA, err = base64.StdEncoding.DecodeString(found.MasterAuth.ClusterCaCertificate)
-		}
-		if e.Host == "" {
-			err = errors.New("the cluster has no endpoint yet")
-		}
-		return e, err
-	})
+	return catalog.Cached(ctx, c.cache, "cluster/"+cluster.Location+"/"+cluster.Name, endpointLife,
+		func(ctx context.Context) (e endpoint, err error) {
+			found, err := c.API.Projects.Locations.Clusters.Get(c.path(cluster)).Fields("endpoint", "masterAuth",
+				"controlPlaneEndpointsConfig", "autopilot").Context(ctx).Do()
+			if gerr.Status(err) == http.StatusNotFound {
+				return e, fmt.Errorf("%w: %s", errNoCluster, c.path(cluster))
+			} else if err != nil {
+				return e, typed(err)
+			}
+			e.Host, e.Autopilot = found.Endpoint, found.Autopilot != nil && found.Autopilot.Enabled
+			if all := found.ControlPlaneEndpointsConfig; all != nil && all.DnsEndpointConfig != nil &&
+				all.DnsEndpointConfig.AllowExternalTraffic {
+				e.Host = all.DnsEndpointConfig.Endpoint
+			} else if found.MasterAuth != nil {
+				e.CA, err = base64.StdEncoding.DecodeString(found.MasterAuth.ClusterCaCertificate)
+			}
+			if e.Host == "" {
+				err = errors.New("the cluster has no endpoint yet")
+			}
+			return e, err
+		})
 }
 
 func (c *Compute) connect(ctx context.Context, cluster port.Cluster) (*kube.Namespace, error) {
@@ -239,7 +249,8 @@ func (c *Compute) Examine(ctx context.Context) []port.Finding {
 // reach proves that tasks can be run in a namespace.
 func (c *Compute) reach(ctx context.Context, target port.Cluster) error {
 	if e, err := c.endpointOf(ctx, target); err == nil && e.Autopilot {
-		return fmt.Errorf("%w: it is an Autopilot cluster, which allows neither node pools nor Stint's affinity", port.ErrInvalid)
+		return fmt.Errorf("%w: it is an Autopilot cluster, which allows neither node pools nor Stint's affinity",
+			port.ErrInvalid)
 	}
 	n, err := c.connect(ctx, target)
 	if err != nil {

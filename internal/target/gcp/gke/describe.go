@@ -62,7 +62,8 @@ func (c *Compute) Describe(ctx context.Context, ref port.Ref) (port.Machine, err
 		seen.Pool.Zone = zoneOf(ref, seen)
 		return seen.Machine, nil
 	}
-	if err = c.remove(ctx, n, ref, seen); err == nil && spent {
+	err = c.remove(ctx, n, ref, seen)
+	if err == nil && spent {
 		err = c.giveUpPool(ctx, ref.Pool.Cluster, seen.Labels[needsLabel], seen.Labels[poolLabel])
 	}
 	if err != nil {
@@ -81,7 +82,9 @@ func zoneOf(ref port.Ref, seen kube.Sight) string {
 
 // judgePending ends a launch that will get no node, and else says what it waits for.
 // It reports whether the launch's node pool is of no more use.
-func (c *Compute) judgePending(ctx context.Context, n *kube.Namespace, ref port.Ref, seen *kube.Sight) (spent bool, err error) {
+func (c *Compute) judgePending(
+	ctx context.Context, n *kube.Namespace, ref port.Ref, seen *kube.Sight,
+) (spent bool, err error) {
 	waited, name := c.Now().Sub(seen.CreatedAt), seen.Labels[poolLabel]
 	refuse := func(why error) { seen.State, seen.Refusal = port.Ended, why }
 	if name != "" {
@@ -110,7 +113,8 @@ func (c *Compute) judgePending(ctx context.Context, n *kube.Namespace, ref port.
 	}
 	// The autoscaler goes through a pool's zones by itself, so one zone's stock-out is not the end.
 	failed := events["FailedScaleUp"]
-	if name != "" && !slices.ContainsFunc(zonesOf(ref.Pool), func(zone string) bool { return !strings.Contains(failed, zone) }) {
+	if name != "" &&
+		!slices.ContainsFunc(zonesOf(ref.Pool), func(zone string) bool { return !strings.Contains(failed, zone) }) {
 		refuse(shortage(failed))
 		return true, nil
 	}
@@ -137,7 +141,8 @@ func (c *Compute) judgePending(ctx context.Context, n *kube.Namespace, ref port.
 		}
 		return false, nil
 	}
-	refuse(shortage(strings.TrimSpace(fmt.Sprintf("the pod is unschedulable on %s: %.600s %.600s", nodesOf(ref.Pool), seen.Unschedulable, failed))))
+	refuse(shortage(strings.TrimSpace(fmt.Sprintf("the pod is unschedulable on %s: %.600s %.600s",
+		nodesOf(ref.Pool), seen.Unschedulable, failed))))
 	return name != "" && placed == 0, nil
 }
 
@@ -150,12 +155,15 @@ func nodesOf(pool port.Pool) string {
 }
 
 // judgePool reports whether a node pool is still being made, or why it will give the launch no node.
-func (c *Compute) judgePool(ctx context.Context, ref port.Ref, labels map[string]string, waited time.Duration) (making bool, why, err error) {
+func (c *Compute) judgePool(
+	ctx context.Context, ref port.Ref, labels map[string]string, waited time.Duration,
+) (making bool, why, err error) {
 	name := labels[poolLabel]
 	pool, err := c.getPool(ctx, ref.Pool.Cluster, name)
 	if err == nil {
 		s, _, err := c.readShared(ctx, labels[needsLabel])
-		if why = failureOf(pool); why == nil && err == nil && !s.has(name) {
+		why = failureOf(pool)
+		if why == nil && err == nil && !s.has(name) {
 			why = fmt.Errorf("%w: the node pool %s has failed another task", port.ErrNoCapacity, name)
 		}
 		return pool.Status == "PROVISIONING", why, err
@@ -163,7 +171,8 @@ func (c *Compute) judgePool(ctx context.Context, ref port.Ref, labels map[string
 		return false, nil, err
 	}
 	if ref.Operation != "" {
-		operation, err := c.API.Projects.Locations.Operations.Get(fmt.Sprintf("projects/%s/locations/%s/operations/%s", c.Project, ref.Pool.Cluster.Location, ref.Operation)).Context(ctx).Do()
+		operation, err := c.API.Projects.Locations.Operations.Get(fmt.Sprintf("projects/%s/locations/%s/operations/%s",
+			c.Project, ref.Pool.Cluster.Location, ref.Operation)).Context(ctx).Do()
 		if err == nil && operation.Status != "DONE" {
 			return true, nil, nil
 		} else if err == nil && operation.Error != nil {
@@ -204,7 +213,10 @@ func (c *Compute) recall(ctx context.Context, ref port.Ref) (port.Machine, error
 	if err != nil || record.Version == 0 {
 		return port.Machine{}, cmp.Or(err, port.ErrNotFound)
 	}
-	m := port.Machine{Ref: ref, State: port.Ended, LaunchedAt: e.LaunchedAt, EndedAt: e.EndedAt, Preempted: e.Preempted, Failure: e.Failure, Detail: e.Detail}
+	m := port.Machine{
+		Ref: ref, State: port.Ended, LaunchedAt: e.LaunchedAt, EndedAt: e.EndedAt, Preempted: e.Preempted,
+		Failure: e.Failure, Detail: e.Detail,
+	}
 	m.Pool.Zone = e.Zone
 	if at := slices.IndexFunc(refusals, func(kind error) bool { return kind.Error() == e.Refused }); at >= 0 {
 		m.Refusal = fmt.Errorf("%w: %s", refusals[at], e.Detail)

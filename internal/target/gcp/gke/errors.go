@@ -13,10 +13,12 @@ import (
 
 // GKE and the kubelet tell these apart only in words.
 var (
-	busy        = regexp.MustCompile(`(?i)CLUSTER_ALREADY_HAS_OPERATION|incompatible operation|operation \S+ is currently|cluster is currently being`)
-	noSuchImage = regexp.MustCompile(`(?i)not ?found|manifest unknown|no match for platform|denied|unauthorized|forbidden`)
-	quota       = regexp.MustCompile(`(?i)quota`)
-	stockOut    = regexp.MustCompile(`(?i)STOCKOUT|POOL_EXHAUSTED|out of resources|not have enough resources|IP.space`)
+	busy = regexp.MustCompile(
+		`(?i)CLUSTER_ALREADY_HAS_OPERATION|incompatible operation|operation \S+ is currently|cluster is currently being`)
+	noSuchImage = regexp.MustCompile(
+		`(?i)not ?found|manifest unknown|no match for platform|denied|unauthorized|forbidden`)
+	quota    = regexp.MustCompile(`(?i)quota`)
+	stockOut = regexp.MustCompile(`(?i)STOCKOUT|POOL_EXHAUSTED|out of resources|not have enough resources|IP.space`)
 )
 
 // typed wraps an answer of GKE's API in the port's error for it. Any other leaves the outcome unknown.
@@ -25,7 +27,8 @@ func typed(err error) error {
 	switch status := gerr.Status(err); {
 	case status == 0 || status >= http.StatusInternalServerError:
 		return err
-	case status == http.StatusTooManyRequests || status == http.StatusConflict || status == http.StatusBadRequest && busy.MatchString(err.Error()):
+	case status == http.StatusTooManyRequests || status == http.StatusConflict ||
+		status == http.StatusBadRequest && busy.MatchString(err.Error()):
 		kind = port.ErrThrottled
 	case status == http.StatusNotFound:
 		kind = port.ErrNotFound

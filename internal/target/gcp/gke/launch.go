@@ -34,7 +34,8 @@ func (c *Compute) Launch(ctx context.Context, launch port.Launch) (port.Machine,
 		return port.Machine{}, catalog.NotAsked(err)
 	}
 	job := kube.Job{Launch: launch, Programs: c.Programs}
-	if err = n.Complete(ctx, job); errors.Is(err, port.ErrNotFound) {
+	err = n.Complete(ctx, job)
+	if errors.Is(err, port.ErrNotFound) {
 		if ref.Operation, err = c.prepare(ctx, n, &job); err == nil {
 			err = n.Start(ctx, job)
 		} else if !isRefusal(err) {
@@ -63,14 +64,17 @@ func (c *Compute) prepare(ctx context.Context, n *kube.Namespace, job *kube.Job)
 	pool, needs := launch.Pool, launch.Needs
 	site, siteErr := c.siteOf(needs)
 	f, err := c.Config.Flavors.Named(pool.Flavor, pool.Provisioning)
-	if err = errors.Join(siteErr, err); err != nil || !c.Config.AllowsIdentity(needs.Identity) {
-		return "", errors.Join(fmt.Errorf("%w: the deployment's configuration no longer allows this launch", port.ErrDenied), err)
+	err = errors.Join(siteErr, err)
+	if err != nil || !c.Config.AllowsIdentity(needs.Identity) {
+		return "", errors.Join(fmt.Errorf("%w: the deployment's configuration no longer allows this launch",
+			port.ErrDenied), err)
 	}
 	s, err := c.shapeOf(ctx, pool, needs)
 	if err != nil {
 		return "", err
 	}
-	job.Resources, job.Required, job.Tolerated, job.InitImage = s.Resources, c.required(pool, f, s), s.tolerated(f), site.InitImage
+	job.Resources, job.Required, job.Tolerated, job.InitImage = s.Resources, c.required(pool, f,
+		s), s.tolerated(f), site.InitImage
 	if needs.Identity != "" {
 		job.ServiceAccount = rbac.Account(needs.Identity)
 	}
@@ -88,11 +92,14 @@ func (c *Compute) prepare(ctx context.Context, n *kube.Namespace, job *kube.Job)
 		return "", err
 	}
 	// GKE's own label, unlike Stint's, keeps node auto-provisioning from making a second pool for the pod.
-	job.Required, job.Tolerated = append(job.Required, flavor.In(nodePoolLabel, name)), append(job.Tolerated, poolTaint(name))
-	job.Labels[needsLabel], job.Labels[poolLabel], job.Labels[nodeCountLabel] = key, name, strconv.Itoa(nodeCount(needs))
+	job.Required, job.Tolerated = append(job.Required, flavor.In(nodePoolLabel, name)), append(job.Tolerated,
+		poolTaint(name))
+	job.Labels[needsLabel], job.Labels[poolLabel], job.Labels[nodeCountLabel] = key, name,
+		strconv.Itoa(nodeCount(needs))
 	operation, err = c.provide(ctx, pool.Cluster, c.nodePool(name, key, launch, f, s))
 	if errors.Is(err, port.ErrThrottled) && c.Now().Sub(launch.AskedAt) > c.longWait() {
-		return "", fmt.Errorf("%w: the cluster takes no new node pool: %s", port.ErrNoCapacity, err.Error()) // so that the status says it
+		// so that the status says it
+		return "", fmt.Errorf("%w: the cluster takes no new node pool: %s", port.ErrNoCapacity, err.Error())
 	}
 	if isRefusal(err) {
 		if failed := c.giveUpPool(ctx, pool.Cluster, key, name); failed != nil {
@@ -158,7 +165,9 @@ func (c *Compute) List(ctx context.Context) ([]port.Machine, error) {
 			// A Job of another name is someone's copy.
 			if owner, ours := port.OwnerOf(job.Name); ours && !job.Deleting {
 				owner.Task = job.Task
-				machines = append(machines, port.Machine{Ref: port.Ref{Owner: owner, Pool: port.Pool{Cluster: target}, ID: job.Name}, State: port.Alive})
+				machines = append(machines, port.Machine{
+					Ref: port.Ref{Owner: owner, Pool: port.Pool{Cluster: target}, ID: job.Name}, State: port.Alive,
+				})
 			}
 		}
 	}

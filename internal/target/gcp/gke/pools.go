@@ -40,7 +40,9 @@ func (c *Compute) Pools(ctx context.Context, needs port.Needs) (pools []port.Poo
 	}
 	var errs []error
 	for i, f := range withoutUnaskedGPUs(flavors, needs) {
-		base := port.Pool{Region: s.Region(), Provisioning: f.Bought(), Price: f.Price, Rank: 2 * i, Cluster: s.target()}
+		base := port.Pool{
+			Region: s.Region(), Provisioning: f.Bought(), Price: f.Price, Rank: 2 * i, Cluster: s.target(),
+		}
 		base.Flavor, base.Cluster.Zones = f.Name, strings.Join(s.zones, ",")
 		base.OnDemandPrice = c.Config.Flavors.OnDemandPrice(f)
 		found, err := find(ctx, base, f, needs)
@@ -59,10 +61,12 @@ func (c *Compute) Pools(ctx context.Context, needs port.Needs) (pools []port.Poo
 func withoutUnaskedGPUs(flavors []flavor.Flavor, needs port.Needs) []flavor.Flavor {
 	m := needs.Machine
 	mayHaveGPU := func(name string) bool { size, isSize := catalog.Size(name); return !isSize || size.GPU != "" }
-	if len(needs.Flavors) > 0 || m.GPU != "" || m.GPUs > 0 || m.GPUMemory > 0 || slices.ContainsFunc(m.Types, mayHaveGPU) {
+	if len(needs.Flavors) > 0 || m.GPU != "" || m.GPUs > 0 || m.GPUMemory > 0 ||
+		slices.ContainsFunc(m.Types, mayHaveGPU) {
 		return flavors
 	}
-	if plain := slices.DeleteFunc(slices.Clone(flavors), func(f flavor.Flavor) bool { return f.NodeLabels[cardLabel] != "" }); len(plain) > 0 {
+	if plain := slices.DeleteFunc(slices.Clone(flavors),
+		func(f flavor.Flavor) bool { return f.NodeLabels[cardLabel] != "" }); len(plain) > 0 {
 		return plain
 	}
 	return flavors
@@ -82,9 +86,12 @@ func (c *Compute) required(pool port.Pool, f flavor.Flavor, s shape) []task.Requ
 }
 
 // onNodes has a pool for each of the task's machines. The scheduler chooses the zone.
-func (c *Compute) onNodes(ctx context.Context, base port.Pool, f flavor.Flavor, needs port.Needs) (pools []port.Pool, why error) {
+func (c *Compute) onNodes(
+	ctx context.Context, base port.Pool, f flavor.Flavor, needs port.Needs,
+) (pools []port.Pool, why error) {
 	if limit := needs.Scheduling.MaxPrice; limit != nil && (f.Price == nil || *f.Price > *limit) {
-		return nil, fmt.Errorf("%w: on nodes that are there, scheduling.max_price needs a flavor with a price within it", port.ErrInvalid)
+		return nil, fmt.Errorf(
+			"%w: on nodes that are there, scheduling.max_price needs a flavor with a price within it", port.ErrInvalid)
 	}
 	names := slices.Compact(slices.Sorted(slices.Values(needs.Machine.Types)))
 	if len(names) == 0 {
@@ -93,11 +100,13 @@ func (c *Compute) onNodes(ctx context.Context, base port.Pool, f flavor.Flavor, 
 	var errs []error
 	for _, base.Type = range names {
 		s, err := c.shapeOf(ctx, base, needs)
-		if errs = append(errs, err); err != nil {
+		errs = append(errs, err)
+		if err != nil {
 			continue
 		}
 		if key := flavor.Conflict(needs.Kubernetes, c.required(base, f, s)); key != "" {
-			errs = append(errs, fmt.Errorf("%w: no node can have the label %s as the task's machine, zones, selectors and flavor all want it", port.ErrInvalid, key))
+			errs = append(errs,
+				fmt.Errorf("%w: no node can have the label %s as the task's machine, zones, selectors and flavor all want it", port.ErrInvalid, key))
 			continue
 		}
 		base.CPUs, base.GPUs = cmp.Or(s.node.CPUs, int(s.MilliCPUs+999)/1000), int(s.GPUs)
@@ -108,7 +117,9 @@ func (c *Compute) onNodes(ctx context.Context, base port.Pool, f flavor.Flavor, 
 
 // onOwnPool offers the node pool that tasks with these needs have. If there is none, it
 // offers a few types over all their zones, and after those the best in each zone alone.
-func (c *Compute) onOwnPool(ctx context.Context, base port.Pool, f flavor.Flavor, needs port.Needs) ([]port.Pool, error) {
+func (c *Compute) onOwnPool(
+	ctx context.Context, base port.Pool, f flavor.Flavor, needs port.Needs,
+) ([]port.Pool, error) {
 	shared, _, err := c.readShared(ctx, c.needsKey(base, f, needs))
 	if err != nil {
 		return nil, err
@@ -143,7 +154,9 @@ func (c *Compute) onOwnPool(ctx context.Context, base port.Pool, f flavor.Flavor
 }
 
 // offers returns the types and zones whose nodes would suit the task, best first, or those of its live pool.
-func (c *Compute) offers(ctx context.Context, base port.Pool, f flavor.Flavor, needs port.Needs, live *livePool) ([]catalog.Offer, error) {
+func (c *Compute) offers(
+	ctx context.Context, base port.Pool, f flavor.Flavor, needs port.Needs, live *livePool,
+) ([]catalog.Offer, error) {
 	scheduling := task.Scheduling{Provisioning: f.Bought(), MaxPrice: needs.Scheduling.MaxPrice}
 	offers, err := c.VMs.Offers(ctx, base.Region, port.Needs{Zones: zonesOf(base), Scheduling: scheduling})
 	types, typesErr := c.VMs.NodeTypes(ctx, base.Region)
@@ -161,7 +174,8 @@ func (c *Compute) offers(ctx context.Context, base port.Pool, f flavor.Flavor, n
 			return nil, errTooSmall(name)
 		}
 	}
-	obstacles, fixed := map[string]bool{}, slices.Concat(c.Config.Flavors.Requirements(f), ownLabelFacts(f, needs.Kubernetes))
+	obstacles, fixed := map[string]bool{}, slices.Concat(c.Config.Flavors.Requirements(f),
+		ownLabelFacts(f, needs.Kubernetes))
 	offers = slices.DeleteFunc(offers, func(o catalog.Offer) bool {
 		key := flavor.Conflict(needs.Kubernetes, slices.Concat(fixed, systemLabelFacts(o, types[o.Type])))
 		if key != "" {
@@ -170,7 +184,9 @@ func (c *Compute) offers(ctx context.Context, base port.Pool, f flavor.Flavor, n
 		return key != ""
 	})
 	if len(offers) == 0 {
-		return nil, fmt.Errorf("%w: no node of a new pool could have the labels %v as the task and its flavor want them", port.ErrInvalid, slices.Sorted(maps.Keys(obstacles)))
+		return nil, fmt.Errorf(
+			"%w: no node of a new pool could have the labels %v as the task and its flavor want them",
+			port.ErrInvalid, slices.Sorted(maps.Keys(obstacles)))
 	}
 	machine := needs.Machine
 	if live != nil {
@@ -184,8 +200,10 @@ func (c *Compute) offers(ctx context.Context, base port.Pool, f flavor.Flavor, n
 	if !slices.ContainsFunc(offers, func(o catalog.Offer) bool { return o.Has.GPUs == 0 }) && len(machine.Types) == 0 {
 		machine.GPUs = max(machine.GPUs, 1) // the labels have asked for one
 	}
-	if offers, err = catalog.Choose(machine, offers); err != nil && len(obstacles) > 0 {
-		return nil, fmt.Errorf("%w (the flavor or the task's selectors leave out other types, by the labels %v)", err, slices.Sorted(maps.Keys(obstacles)))
+	offers, err = catalog.Choose(machine, offers)
+	if err != nil && len(obstacles) > 0 {
+		return nil, fmt.Errorf("%w (the flavor or the task's selectors leave out other types, by the labels %v)",
+			err, slices.Sorted(maps.Keys(obstacles)))
 	} else if err != nil {
 		return nil, err
 	}

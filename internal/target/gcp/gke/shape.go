@@ -34,7 +34,8 @@ func (c *Compute) shapeOf(ctx context.Context, pool port.Pool, needs port.Needs)
 	} else if !isSize {
 		types, err := c.VMs.NodeTypes(ctx, pool.Region)
 		if err == nil && types[pool.Type].Name == "" {
-			err = fmt.Errorf("%w: machine: %s is no type in %s; the sizes are s, m, l and xl", port.ErrInvalid, pool.Type, pool.Region)
+			err = fmt.Errorf("%w: machine: %s is no type in %s; the sizes are s, m, l and xl",
+				port.ErrInvalid, pool.Type, pool.Region)
 		}
 		if err == nil && tooSmall(types[pool.Type]) {
 			err = errTooSmall(pool.Type)
@@ -43,7 +44,8 @@ func (c *Compute) shapeOf(ctx context.Context, pool port.Pool, needs port.Needs)
 	}
 	// With no needs stated, it fits on the smallest nodes that GKE makes by default.
 	s := shape{arch: catalog.Arch(least), Resources: kube.Resources{
-		MilliCPUs: cmp.Or(int64(least.CPUs)*1000, 500), Memory: cmp.Or(int64(least.Memory), gib), MemoryLimit: int64(least.Memory), GPUs: int64(least.GPUs),
+		MilliCPUs: cmp.Or(int64(least.CPUs)*1000, 500), Memory: cmp.Or(int64(least.Memory), gib),
+		MemoryLimit: int64(least.Memory), GPUs: int64(least.GPUs),
 	}}
 	if s.arch != "" {
 		s.required = append(s.required, flavor.In(archLabel, s.arch))
@@ -61,8 +63,10 @@ func (c *Compute) shapeOf(ctx context.Context, pool port.Pool, needs port.Needs)
 func wholeNode(t gce.NodeType) shape {
 	memory := usableMemory(t.Memory)
 	s := shape{
-		Resources: kube.Resources{MilliCPUs: int64(t.CPUs) * 550, Memory: memory, MemoryLimit: memory, GPUs: int64(t.GPUs)},
-		required:  []task.Requirement{flavor.In(typeLabel, t.MachineType)}, arch: t.Arch, node: t,
+		Resources: kube.Resources{
+			MilliCPUs: int64(t.CPUs) * 550, Memory: memory, MemoryLimit: memory, GPUs: int64(t.GPUs),
+		},
+		required: []task.Requirement{flavor.In(typeLabel, t.MachineType)}, arch: t.Arch, node: t,
 	}
 	if t.Card != "" {
 		s.required = append(s.required, flavor.In(cardLabel, t.Card))
@@ -90,7 +94,9 @@ func bootDiskGiB(disk task.Size) int64 {
 // threshold and room for the cluster's own pods.
 func usableMemory(memory int64) int64 {
 	usable, left := memory*97/100-100*mib-gib, memory
-	for _, tier := range []struct{ size, percent int64 }{{4 * gib, 25}, {4 * gib, 20}, {8 * gib, 10}, {112 * gib, 6}, {memory, 2}} {
+	for _, tier := range []struct{ size, percent int64 }{
+		{4 * gib, 25}, {4 * gib, 20}, {8 * gib, 10}, {112 * gib, 6}, {memory, 2},
+	} {
 		part := min(left, tier.size)
 		usable, left = usable-part*tier.percent/100, left-part
 	}

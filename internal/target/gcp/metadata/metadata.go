@@ -23,7 +23,8 @@ func Watch(ctx context.Context, endpoint string, notices chan<- time.Duration) {
 	client := &http.Client{Timeout: pollLimit, Transport: &http.Transport{}} // with no proxy
 	for tag := ""; ctx.Err() == nil; {
 		var preempted bool
-		if preempted, tag = poll(ctx, client, endpoint, tag); preempted {
+		preempted, tag = poll(ctx, client, endpoint, tag)
+		if preempted {
 			select {
 			case notices <- notice:
 			case <-ctx.Done():

@@ -22,5 +22,6 @@ func (n News) Announce(ctx context.Context, news port.News, status task.Status) 
 	if err != nil {
 		return err
 	}
-	return publish(ctx, n.PubSub, n.Topic, body, map[string]string{"news": string(news), "id": status.ID, "state": string(status.State)})
+	return publish(ctx, n.PubSub, n.Topic, body,
+		map[string]string{"news": string(news), "id": status.ID, "state": string(status.State)})
 }

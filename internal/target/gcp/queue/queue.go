@@ -49,8 +49,11 @@ type Queue struct {
 var _ port.Queue = Queue{}
 
 // publish uses no batching, which works on after a function has answered and lost its CPU.
-func publish(ctx context.Context, client *pubsub.Client, topic string, body []byte, attributes map[string]string) error {
-	_, err := client.TopicAdminClient.Publish(ctx, &pb.PublishRequest{Topic: topic, Messages: []*pb.PubsubMessage{{Data: body, Attributes: attributes}}})
+func publish(
+	ctx context.Context, client *pubsub.Client, topic string, body []byte, attributes map[string]string,
+) error {
+	_, err := client.TopicAdminClient.Publish(ctx,
+		&pb.PublishRequest{Topic: topic, Messages: []*pb.PubsubMessage{{Data: body, Attributes: attributes}}})
 	return err
 }
 
@@ -60,13 +63,14 @@ func (q Queue) Send(ctx context.Context, body []byte, delay time.Duration) error
 		return publish(ctx, q.PubSub, q.Topic, body, nil)
 	}
 	// The task gets no name of ours, which would be blocked for a day after it has run.
-	_, err := q.Tasks.Projects.Locations.Queues.Tasks.Create(q.Timers, &cloudtasks.CreateTaskRequest{Task: &cloudtasks.Task{
-		ScheduleTime: time.Now().Add(min(delay, maxDelay)).UTC().Format(time.RFC3339Nano),
-		HttpRequest: &cloudtasks.HttpRequest{
-			HttpMethod: http.MethodPost, Url: q.TimerURL, Body: base64.StdEncoding.EncodeToString(body),
-			OidcToken: &cloudtasks.OidcToken{ServiceAccountEmail: q.Caller, Audience: q.Audience},
-		},
-	}}).Context(ctx).Do()
+	_, err := q.Tasks.Projects.Locations.Queues.Tasks.Create(q.Timers,
+		&cloudtasks.CreateTaskRequest{Task: &cloudtasks.Task{
+			ScheduleTime: time.Now().Add(min(delay, maxDelay)).UTC().Format(time.RFC3339Nano),
+			HttpRequest: &cloudtasks.HttpRequest{
+				HttpMethod: http.MethodPost, Url: q.TimerURL, Body: base64.StdEncoding.EncodeToString(body),
+				OidcToken: &cloudtasks.OidcToken{ServiceAccountEmail: q.Caller, Audience: q.Audience},
+			},
+		}}).Context(ctx).Do()
 	return err
 }
 
@@ -107,7 +111,8 @@ func (q Queue) Receive(ctx context.Context, d Delivery, handle port.Handler) err
 	if err == nil || d.Try < q.Tries {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second) // the handler may have used up its time
+	// the handler may have used up its time
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer cancel()
 	return publish(ctx, q.PubSub, q.DeadTopic, d.Body, map[string]string{firstID: d.ID})
 }
@@ -117,7 +122,8 @@ func (q Queue) Redrive(ctx context.Context, handle port.Handler) (err error) {
 	subscriptions := q.PubSub.SubscriptionAdminClient
 	hide := func(seconds int32, receipts ...string) {
 		if len(receipts) > 0 { // after a failure they only show sooner or later than was meant
-			_ = subscriptions.ModifyAckDeadline(ctx, &pb.ModifyAckDeadlineRequest{Subscription: q.DeadQueue, AckIds: receipts, AckDeadlineSeconds: seconds})
+			_ = subscriptions.ModifyAckDeadline(ctx,
+				&pb.ModifyAckDeadlineRequest{Subscription: q.DeadQueue, AckIds: receipts, AckDeadlineSeconds: seconds})
 		}
 	}
 	var kept []string
@@ -131,10 +137,13 @@ func (q Queue) Redrive(ctx context.Context, handle port.Handler) (err error) {
 			hide(holdSeconds, letter.AckId)
 			// One that Pub/Sub put here, when the worker was down for hours, has only its new id.
 			id := cmp.Or(letter.Message.Attributes[firstID], letter.Message.MessageId)
-			if offered[letter.Message.MessageId] || handle(ctx, port.Message{ID: id, Body: letter.Message.Data, Redelivered: true}) != nil {
+			if offered[letter.Message.MessageId] ||
+				handle(ctx, port.Message{ID: id, Body: letter.Message.Data, Redelivered: true}) != nil {
 				kept = append(kept, letter.AckId)
 			} else {
-				err = cmp.Or(err, subscriptions.Acknowledge(ctx, &pb.AcknowledgeRequest{Subscription: q.DeadQueue, AckIds: []string{letter.AckId}}))
+				err = cmp.Or(err, subscriptions.Acknowledge(ctx, &pb.AcknowledgeRequest{
+					Subscription: q.DeadQueue, AckIds: []string{letter.AckId},
+				}))
 			}
 			offered[letter.Message.MessageId] = true
 		}
@@ -145,7 +154,8 @@ func (q Queue) Redrive(ctx context.Context, handle port.Handler) (err error) {
 func (q Queue) pull(ctx context.Context) ([]*pb.ReceivedMessage, error) {
 	brief, cancel := context.WithTimeout(ctx, pullWait)
 	defer cancel()
-	answer, err := q.PubSub.SubscriptionAdminClient.Pull(brief, &pb.PullRequest{Subscription: q.DeadQueue, MaxMessages: 10})
+	answer, err := q.PubSub.SubscriptionAdminClient.Pull(brief,
+		&pb.PullRequest{Subscription: q.DeadQueue, MaxMessages: 10})
 	if ctx.Err() == nil && (status.Code(err) == codes.DeadlineExceeded || errors.Is(err, context.DeadlineExceeded)) {
 		err = nil
 	}

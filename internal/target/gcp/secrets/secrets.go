@@ -48,7 +48,8 @@ func (s Store) Put(ctx context.Context, group string, values map[string]string) 
 	secret := &secretmanager.Secret{Replication: &secretmanager.Replication{
 		UserManaged: &secretmanager.UserManaged{Replicas: []*secretmanager.Replica{{Location: s.Region}}},
 	}}
-	_, err = s.Manager.Projects.Secrets.Create("projects/"+s.Project, secret).SecretId(s.nameOf(group)).Context(ctx).Do()
+	_, err = s.Manager.Projects.Secrets.Create("projects/"+s.Project,
+		secret).SecretId(s.nameOf(group)).Context(ctx).Do()
 	if err != nil && gerr.Status(err) != http.StatusConflict {
 		return err
 	}
@@ -56,7 +57,9 @@ func (s Store) Put(ctx context.Context, group string, values map[string]string) 
 }
 
 func (s Store) addVersion(ctx context.Context, name string, data []byte) error {
-	version := &secretmanager.AddSecretVersionRequest{Payload: &secretmanager.SecretPayload{Data: base64.StdEncoding.EncodeToString(data)}}
+	version := &secretmanager.AddSecretVersionRequest{
+		Payload: &secretmanager.SecretPayload{Data: base64.StdEncoding.EncodeToString(data)},
+	}
 	_, err := s.Manager.Projects.Secrets.AddVersion(s.path(name), version).Context(ctx).Do()
 	return err
 }

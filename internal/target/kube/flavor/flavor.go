@@ -70,7 +70,9 @@ type Set []Flavor
 func (s Set) Requirements(f Flavor) []task.Requirement {
 	all := []task.Requirement{In(SpotLabel, "true"), notIn(provisioningLabel, "standard")}
 	if f.Bought() == task.OnDemand {
-		all = []task.Requirement{Absent(SpotLabel), Absent(preemptibleLabel), notIn(provisioningLabel, "spot", "preemptible")}
+		all = []task.Requirement{
+			Absent(SpotLabel), Absent(preemptibleLabel), notIn(provisioningLabel, "spot", "preemptible"),
+		}
 	}
 	all = append(all, Having(f.NodeLabels)...)
 	own, excluded := f.marks(), map[string][]string{}
@@ -101,7 +103,8 @@ func (s Set) Check(fail func(field, message string)) {
 		f.check(field, fail)
 		required[i] = s.Requirements(f)
 		if key := conflict(required[i]); key != "" {
-			fail(field+".node_labels."+key, fmt.Sprintf("no %s node on GKE has that; leave the label out, and set provisioning", f.Bought()))
+			fail(field+".node_labels."+key,
+				fmt.Sprintf("no %s node on GKE has that; leave the label out, and set provisioning", f.Bought()))
 		}
 		for j, earlier := range s[:i] {
 			if f.Name == earlier.Name {
@@ -121,7 +124,8 @@ func (f Flavor) check(field string, fail func(field, message string)) {
 		}
 	}
 	failIf(!label.IsName(f.Name), ".name", f.Name, label.NameRule)
-	failIf(f.Bought() != task.Spot && f.Bought() != task.OnDemand, ".provisioning", string(f.Provisioning), "spot or on_demand")
+	failIf(f.Bought() != task.Spot && f.Bought() != task.OnDemand, ".provisioning", string(f.Provisioning),
+		"spot or on_demand")
 	if f.Provisioning == "" && f.Bought() == task.OnDemand && strings.Contains(f.Name, "spot") {
 		fail(field+".provisioning", "is on_demand by default, which the name "+f.Name+" belies; give it")
 	}
@@ -137,7 +141,8 @@ func (f Flavor) check(field string, fail func(field, message string)) {
 		at := fmt.Sprintf(".taints[%d]", i)
 		failIf(!label.IsKey(taint.Key), at+".key", taint.Key, label.KeyRule)
 		failIf(!label.IsValue(taint.Value), at+".value", taint.Value, label.ValueRule)
-		failIf(!slices.Contains(label.Effects, taint.Effect), at+".effect", taint.Effect, "one of "+strings.Join(label.Effects, ", "))
+		failIf(!slices.Contains(label.Effects, taint.Effect), at+".effect", taint.Effect,
+			"one of "+strings.Join(label.Effects, ", "))
 	}
 }
 
@@ -163,7 +168,8 @@ func (s Set) Named(name string, bought task.Provisioning) (Flavor, error) {
 		}
 		names = append(names, f.Name)
 	}
-	return Flavor{}, fmt.Errorf("%s is not one of the deployment's flavors, %v%s", name, names, strict.Suggest(name, names))
+	return Flavor{}, fmt.Errorf("%s is not one of the deployment's flavors, %v%s",
+		name, names, strict.Suggest(name, names))
 }
 
 // For returns those that may serve a task, in its order. With no names the task accepts
@@ -189,10 +195,12 @@ func (s Set) For(names []string, asked task.Provisioning, k *task.Kubernetes) (f
 		name := cmp.Or(f.Name, string(f.Bought()))
 		if (asked == task.Spot || asked == task.OnDemand) && f.Bought() != asked {
 			if f.Name != "" {
-				reasons = append(reasons, fmt.Sprintf("%s is %s, and scheduling.provisioning is %s", name, f.Bought(), asked))
+				reasons = append(reasons,
+					fmt.Sprintf("%s is %s, and scheduling.provisioning is %s", name, f.Bought(), asked))
 			}
 		} else if key := Conflict(k, s.Requirements(f)); key != "" {
-			reasons = append(reasons, fmt.Sprintf("%s contradicts the task's node_selector or affinity in the label %s", name, key))
+			reasons = append(reasons,
+				fmt.Sprintf("%s contradicts the task's node_selector or affinity in the label %s", name, key))
 		} else {
 			fitting = append(fitting, f)
 		}

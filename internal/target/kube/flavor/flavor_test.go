@@ -17,7 +17,10 @@ import (
 // The labels of the generated nodes, and each one's values. Flavors and tasks name some of these.
 var (
 	keys   = []string{SpotLabel, provisioningLabel, "a", "b", "c"}
-	values = map[string][]string{SpotLabel: {"true", "false"}, provisioningLabel: {"spot", "standard"}, "a": {"1", "2", "3"}, "b": {"1", "2"}, "c": {"x", ""}}
+	values = map[string][]string{
+		SpotLabel: {"true", "false"}, provisioningLabel: {"spot", "standard"}, "a": {"1", "2", "3"}, "b": {"1", "2"},
+		"c": {"x", ""},
+	}
 )
 
 // everyNode has each label with each of its values, with values that nothing names, and not at all.
@@ -25,7 +28,8 @@ func everyNode() []*corev1.Node {
 	nodes := []*corev1.Node{{}}
 	for _, key := range keys {
 		for _, node := range nodes {
-			for _, value := range slices.Concat(values[key], map[string][]string{"a": {"00", "02", "9"}, "b": {"other"}}[key]) {
+			for _, value := range slices.Concat(values[key],
+				map[string][]string{"a": {"00", "02", "9"}, "b": {"other"}}[key]) {
 				next := node.DeepCopy()
 				if next.Labels == nil {
 					next.Labels = map[string]string{}
@@ -46,7 +50,10 @@ func matcher(terms []task.NodeTerm) *nodeaffinity.NodeSelector {
 
 var anyTask = rapid.Custom(func(t *rapid.T) *task.Kubernetes {
 	requirement := rapid.Custom(func(t *rapid.T) task.Requirement {
-		r := task.Requirement{Key: "a", Operator: rapid.SampledFrom([]string{"In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"}).Draw(t, "operator")}
+		r := task.Requirement{
+			Key: "a", Operator: rapid.SampledFrom([]string{"In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"}).Draw(t,
+				"operator"),
+		}
 		if len(r.Operator) != 2 || r.Operator == "In" {
 			r.Key = rapid.SampledFrom([]string{"a", "b"}).Draw(t, "key")
 		}
@@ -67,7 +74,8 @@ var anySet = rapid.Custom(func(t *rapid.T) (set Set) {
 	for i := range rapid.IntRange(2, 4).Draw(t, "flavors") {
 		f := Flavor{Name: fmt.Sprint("f", i), NodeLabels: map[string]string{}}
 		f.Provisioning = rapid.SampledFrom([]task.Provisioning{"", task.Spot, task.OnDemand}).Draw(t, "provisioning")
-		for _, key := range rapid.SliceOfN(rapid.SampledFrom(append([]string{"a", "a", "b"}, keys...)), 0, 3).Draw(t, "keys") {
+		for _, key := range rapid.SliceOfN(rapid.SampledFrom(append([]string{"a", "a", "b"}, keys...)), 0, 3).Draw(t,
+			"keys") {
 			f.NodeLabels[key] = rapid.SampledFrom(values[key]).Draw(t, "value")
 		}
 		set = append(set, f)
@@ -118,17 +126,28 @@ func TestFlavorsThatOverlapAreRefusedAsAPair(t *testing.T) {
 		}
 		return f
 	}
-	Equal(t, problems(Set{labelled("spot", SpotLabel, "true"), labelled("plain"), labelled("l4", "gpu", "l4"), labelled("t4", "gpu", "t4")}), "")
-	Contains(t, problems(Set{labelled("one", "a", "1"), labelled("two", "b", "1")}), `flavors[1]: the flavors "one" and "two" could match the same node; give them`)
-	Contains(t, problems(Set{labelled("one", SpotLabel, "true"), {Name: "two", Provisioning: task.Spot}}), `"one" and "two"`)
+	Equal(t, problems(Set{
+		labelled("spot", SpotLabel, "true"), labelled("plain"), labelled("l4", "gpu", "l4"),
+		labelled("t4", "gpu", "t4"),
+	}), "")
+	Contains(t, problems(Set{labelled("one", "a", "1"), labelled("two", "b", "1")}),
+		`flavors[1]: the flavors "one" and "two" could match the same node; give them`)
+	Contains(t, problems(Set{labelled("one", SpotLabel, "true"), {Name: "two", Provisioning: task.Spot}}),
+		`"one" and "two"`)
 	Contains(t, problems(Set{labelled("spot")}), "flavors[0].provisioning: is on_demand by default")
 	Contains(t, problems(Set{labelled("plain", SpotLabel, "false")}), "no on_demand node on GKE has that")
-	Contains(t, problems(Set{{Name: "A", Provisioning: "auto", Price: new(-1.0), Taints: []Taint{{Key: "k"}}}, labelled("b", "stint-pool", "x y")}),
+	Contains(t, problems(Set{
+		{Name: "A", Provisioning: "auto", Price: new(-1.0), Taints: []Taint{{Key: "k"}}},
+		labelled("b", "stint-pool", "x y"),
+	}),
 		"[0].name", "[0].provisioning", "[0].price", "[0].taints[0].effect", "are Stint's", `"x y" is not`)
 }
 
 func TestATaskGetsItsFlavorsInItsOrder(t *testing.T) {
-	set := Set{{Name: "spot", Provisioning: task.Spot}, {Name: "plain"}, {Name: "ssd", NodeLabels: map[string]string{"disk": "ssd"}}}
+	set := Set{
+		{Name: "spot", Provisioning: task.Spot}, {Name: "plain"},
+		{Name: "ssd", NodeLabels: map[string]string{"disk": "ssd"}},
+	}
 	names := func(asked task.Provisioning, selector map[string]string, listed ...string) string {
 		fitting, err := set.For(listed, asked, &task.Kubernetes{NodeSelector: selector})
 		text := ""

@@ -45,7 +45,8 @@ func Terms(k *task.Kubernetes, more []task.Requirement) []task.NodeTerm {
 // Conflict returns "" if a node could meet both the task's selectors and more, and else a label that stands in the way.
 func Conflict(k *task.Kubernetes, more []task.Requirement) (key string) {
 	for _, term := range Terms(k, slices.Concat(Having(k.NodeSelector), more)) {
-		if key = conflict(term.MatchExpressions); key == "" {
+		key = conflict(term.MatchExpressions)
+		if key == "" {
 			break
 		}
 	}
@@ -88,7 +89,8 @@ func possible(all []task.Requirement) bool {
 			allowed = both
 		case "Gt", "Lt":
 			bound, _ := strconv.ParseInt(r.Values[0], 10, 64) // it has been validated
-			if numeric = true; r.Operator == "Gt" {
+			numeric = true
+			if r.Operator == "Gt" {
 				above = max(above, bound)
 			} else {
 				below = min(below, bound)

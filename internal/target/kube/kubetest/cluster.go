@@ -47,26 +47,39 @@ func Start(t testing.TB, token, user string) *Cluster {
 	})
 	etcd, peer := FreeAddress(), "http://"+FreeAddress()
 	_, port, _ := net.SplitHostPort(c.Address)
-	c.serve(t, "etcd", "--data-dir=etcd", "--unsafe-no-fsync", "--listen-client-urls=http://"+etcd, "--advertise-client-urls=http://"+etcd, "--listen-peer-urls="+peer)
-	c.serve(t, "kube-apiserver", "--etcd-servers=http://"+etcd, "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port="+port,
+	c.serve(t, "etcd", "--data-dir=etcd", "--unsafe-no-fsync", "--listen-client-urls=http://"+etcd,
+		"--advertise-client-urls=http://"+etcd, "--listen-peer-urls="+peer)
+	c.serve(t, "kube-apiserver", "--etcd-servers=http://"+etcd, "--bind-address=127.0.0.1",
+		"--advertise-address=127.0.0.1", "--secure-port="+port,
 		"--endpoint-reconciler-type=none", "--cert-dir=certs", "--token-auth-file=tokens", "--authorization-mode=RBAC",
-		"--service-account-key-file=key", "--service-account-signing-key-file=key", "--service-account-issuer=https://"+c.Address,
+		"--service-account-key-file=key", "--service-account-signing-key-file=key",
+		"--service-account-issuer=https://"+c.Address,
 		"--service-cluster-ip-range=10.0.0.0/24", "--disable-admission-plugins=TaintNodesByCondition")
 	Eventually(t, "the API server", func() bool { return Listens(c.Address) })
 	c.CA = Must(os.ReadFile(c.folder + "/certs/apiserver.crt"))
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(c.CA)
-	c.admin = &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, MaxIdleConnsPerHost: 16}}
-	Eventually(t, "the API server to be ready", func() bool { _, err := c.Call(http.MethodGet, "/readyz", nil); return err == nil })
-	both := []string{"--kubeconfig=config", "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=500"}
+	c.admin = &http.Client{
+		Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, MaxIdleConnsPerHost: 16},
+	}
+	Eventually(t, "the API server to be ready", func() bool {
+		_, err := c.Call(http.MethodGet, "/readyz", nil)
+		return err == nil
+	})
+	both := []string{
+		"--kubeconfig=config", "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=500",
+	}
 	c.serve(t, "kube-scheduler", both...)
-	c.serve(t, "kube-controller-manager", append(both, "--controllers=job,podgc,garbagecollector,serviceaccount,namespace,ttl-after-finished,resourcequota")...)
+	c.serve(t, "kube-controller-manager", append(both,
+		"--controllers=job,podgc,garbagecollector,serviceaccount,namespace,ttl-after-finished,resourcequota")...)
 	return c
 }
 
 // serve starts a program under a shell that ends it when this process closes its input, however it dies.
 func (c *Cluster) serve(t testing.TB, name string, args ...string) {
-	server := exec.Command("bash", append([]string{"-c", `"$@" >"$0.log" 2>&1 & read -r; kill -9 $!; wait`, name, Must(exec.LookPath(name))}, args...)...)
+	server := exec.Command("bash", append([]string{
+		"-c", `"$@" >"$0.log" 2>&1 & read -r; kill -9 $!; wait`, name, Must(exec.LookPath(name)),
+	}, args...)...)
 	server.Dir, server.Env = c.folder, []string{}
 	input := Must(server.StdinPipe())
 	OK(t, server.Start())
@@ -92,7 +105,8 @@ func (c *Cluster) Call(method, path string, body any) ([]byte, error) {
 		request.Body = io.NopCloser(bytes.NewReader(Must(json.Marshal(body))))
 	}
 	request.Header.Set("Authorization", "Bearer admin")
-	if request.Header.Set("Content-Type", "application/json"); method == http.MethodPatch {
+	request.Header.Set("Content-Type", "application/json")
+	if method == http.MethodPatch {
 		request.Header.Set("Content-Type", "application/merge-patch+json")
 	}
 	response, err := c.admin.Do(request)
@@ -123,13 +137,18 @@ func (c *Cluster) Nodes() []corev1.Node { return List[corev1.Node](c, "/api/v1/n
 // NewNode returns a ready one, with this much to allocate.
 func NewNode(name string, labels map[string]string, milliCPUs, memory, gpus int64, taints ...corev1.Taint) corev1.Node {
 	has := corev1.ResourceList{
-		"cpu": *resource.NewMilliQuantity(milliCPUs, resource.DecimalSI), "memory": *resource.NewQuantity(memory, resource.BinarySI),
-		"nvidia.com/gpu": *resource.NewQuantity(gpus, resource.DecimalSI), "pods": resource.MustParse("110"), "ephemeral-storage": resource.MustParse("45Gi"),
+		"cpu":            *resource.NewMilliQuantity(milliCPUs, resource.DecimalSI),
+		"memory":         *resource.NewQuantity(memory, resource.BinarySI),
+		"nvidia.com/gpu": *resource.NewQuantity(gpus, resource.DecimalSI), "pods": resource.MustParse("110"),
+		"ephemeral-storage": resource.MustParse("45Gi"),
 	}
 	labels["kubernetes.io/hostname"] = name
 	return corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}, Spec: corev1.NodeSpec{Taints: taints},
-		Status: corev1.NodeStatus{Capacity: has, Allocatable: has, Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
+		Status: corev1.NodeStatus{
+			Capacity: has, Allocatable: has,
+			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
+		},
 	}
 }
 
@@ -143,9 +162,13 @@ func (c *Cluster) DeleteNode(name string) {
 
 // Clear deletes a namespace's Jobs, pods and Secrets, and every node.
 func (c *Cluster) Clear(namespace string) {
-	now := metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), PropagationPolicy: new(metav1.DeletePropagationBackground)}
+	now := metav1.DeleteOptions{
+		GracePeriodSeconds: new(int64(0)), PropagationPolicy: new(metav1.DeletePropagationBackground),
+	}
 	in := "/namespaces/" + namespace
-	for _, path := range []string{"/apis/batch/v1" + in + "/jobs", "/api/v1" + in + "/pods", "/api/v1" + in + "/secrets", "/api/v1/nodes"} {
+	for _, path := range []string{
+		"/apis/batch/v1" + in + "/jobs", "/api/v1" + in + "/pods", "/api/v1" + in + "/secrets", "/api/v1/nodes",
+	} {
 		Must(c.Call(http.MethodDelete, path, now))
 	}
 }

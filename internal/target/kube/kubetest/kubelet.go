@@ -107,7 +107,8 @@ func (p *Pod) Path() string { return "/api/v1/namespaces/" + p.Namespace + "/pod
 
 func (k *Kubelet) report(p *Pod, status corev1.PodStatus) {
 	if p.lost.Err() == nil {
-		_, _ = k.cluster.Call(http.MethodPatch, p.Path()+"/status", map[string]corev1.PodStatus{"status": status}) // the pod may be gone
+		// the pod may be gone
+		_, _ = k.cluster.Call(http.MethodPatch, p.Path()+"/status", map[string]corev1.PodStatus{"status": status})
 	}
 }
 
@@ -127,7 +128,9 @@ func (k *Kubelet) run(p *Pod) {
 	case ended.ExitCode != 0:
 	case strings.Contains(main.Image, "missing"):
 		status.Phase = corev1.PodPending
-		status.ContainerStatuses = stateOf(main, corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff", Message: "not found"}})
+		status.ContainerStatuses = stateOf(main, corev1.ContainerState{
+			Waiting: &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff", Message: "not found"},
+		})
 		fallthrough
 	case k.environment == nil:
 		k.report(p, status)
@@ -139,12 +142,15 @@ func (k *Kubelet) run(p *Pod) {
 		ended = k.runContainer(p, main)
 		status.ContainerStatuses = stateOf(main, corev1.ContainerState{Terminated: ended})
 	}
-	if status.Phase = corev1.PodSucceeded; ended.ExitCode != 0 {
+	status.Phase = corev1.PodSucceeded
+	if ended.ExitCode != 0 {
 		status.Phase = corev1.PodFailed
 	}
 	k.report(p, status)
-	if <-p.deleted.Done(); p.lost.Err() == nil {
-		_, _ = k.cluster.Call(http.MethodDelete, p.Path(), metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}) // it may be gone
+	<-p.deleted.Done()
+	if p.lost.Err() == nil {
+		// it may be gone
+		_, _ = k.cluster.Call(http.MethodDelete, p.Path(), metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))})
 	}
 }
 
@@ -153,9 +159,13 @@ func (k *Kubelet) mount(p *Pod) bool {
 	for _, volume := range p.Spec.Volumes {
 		var secret corev1.Secret
 		for volume.Secret != nil && secret.Name == "" {
-			if data, err := k.cluster.Call(http.MethodGet, "/api/v1/namespaces/"+p.Namespace+"/secrets/"+volume.Secret.SecretName, nil); err == nil {
+			if data, err := k.cluster.Call(http.MethodGet,
+				"/api/v1/namespaces/"+p.Namespace+"/secrets/"+volume.Secret.SecretName, nil); err == nil {
 				Must(0, json.Unmarshal(data, &secret))
-			} else if time.Sleep(50 * time.Millisecond); p.deleted.Err() != nil {
+				continue
+			}
+			time.Sleep(50 * time.Millisecond)
+			if p.deleted.Err() != nil {
 				return false
 			}
 		}

@@ -24,8 +24,9 @@ func Write(w io.Writer, deployment string, cluster config.Cluster, users, identi
 	if !cluster.WorkloadIdentity {
 		identities = nil
 	}
-	return template.Must(template.New("").Funcs(template.FuncMap{"account": Account}).Parse(manifest)).Execute(w, struct {
-		Name                          string
-		Namespaces, Users, Identities []string
-	}{"stint-" + deployment, cluster.Spaces(), users, identities})
+	return template.Must(template.New("").Funcs(template.FuncMap{"account": Account}).Parse(manifest)).Execute(w,
+		struct {
+			Name                          string
+			Namespaces, Users, Identities []string
+		}{"stint-" + deployment, cluster.Spaces(), users, identities})
 }

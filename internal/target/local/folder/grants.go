@@ -42,7 +42,8 @@ func (b *Bucket) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	query := r.URL.Query()
 	key := query.Get("key")
 	expires, _ := strconv.ParseInt(query.Get("expires"), 10, 64)
-	if !hmac.Equal([]byte(query.Get("signature")), []byte(b.sign(r.Method, key, expires))) || time.Now().Unix() >= expires {
+	if !hmac.Equal([]byte(query.Get("signature")), []byte(b.sign(r.Method, key, expires))) ||
+		time.Now().Unix() >= expires {
 		http.Error(w, "the grant is not valid, or has expired", http.StatusForbidden)
 		return
 	}

@@ -75,7 +75,8 @@ func (c *Compute) Launch(_ context.Context, launch port.Launch) (port.Machine, e
 	}
 	if err := c.start(m, launch); err != nil {
 		// No process was started, so this is a definite refusal.
-		return port.Machine{}, errors.Join(fmt.Errorf("%w on this computer: %w", port.ErrNoCapacity, err), os.RemoveAll(m.dir()))
+		return port.Machine{}, errors.Join(fmt.Errorf("%w on this computer: %w", port.ErrNoCapacity, err),
+			os.RemoveAll(m.dir()))
 	}
 	return m.describe(time.Now())
 }
@@ -174,7 +175,8 @@ func (m machine) describe(diedAt time.Time) (port.Machine, error) {
 		return port.Machine{}, cmp.Or(disk.IgnoreMissing(err), port.ErrNotFound)
 	}
 	seen := m.seen(readRecord(m.tombstone()), port.Ended)
-	if seen.Detail = "its agent's process ended"; info.ModTime().After(unknownEnd) {
+	seen.Detail = "its agent's process ended"
+	if info.ModTime().After(unknownEnd) {
 		seen.EndedAt = info.ModTime().UTC()
 	}
 	return seen, nil
@@ -182,10 +184,12 @@ func (m machine) describe(diedAt time.Time) (port.Machine, error) {
 
 func (m machine) seen(r record, state port.MachineState) port.Machine {
 	return port.Machine{
-		Ref:        port.Ref{Owner: port.Owner{Task: r.Task, UID: r.UID, Launch: r.Launch}, Pool: r.Pool, ID: m.name},
-		State:      state,
-		Addresses:  []string{"127.0.0.1"},
-		Scheduling: &task.Scheduling{Provisioning: r.Pool.Provisioning, AutomaticRestart: new(false), OnHostMaintenance: "terminate"},
+		Ref:       port.Ref{Owner: port.Owner{Task: r.Task, UID: r.UID, Launch: r.Launch}, Pool: r.Pool, ID: m.name},
+		State:     state,
+		Addresses: []string{"127.0.0.1"},
+		Scheduling: &task.Scheduling{
+			Provisioning: r.Pool.Provisioning, AutomaticRestart: new(false), OnHostMaintenance: "terminate",
+		},
 		LaunchedAt: r.LaunchedAt,
 	}
 }

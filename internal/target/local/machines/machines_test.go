@@ -29,7 +29,9 @@ func TestCompute(t *testing.T) {
 func TestTheNextWorkerHearsOfAnAdoptedMachinesEnd(t *testing.T) {
 	h, ended := home.Home(t.TempDir()), make(chan port.Notice, 1)
 	first := Must(New(h, idle, nil, func(port.Notice) {}))
-	launched := Must(first.Launch(t.Context(), port.Launch{Owner: port.Owner{Task: "t", UID: wire.RandomID(), Launch: 1}, Pool: port.Pool{Zone: "local-a"}}))
+	launched := Must(first.Launch(t.Context(), port.Launch{
+		Owner: port.Owner{Task: "t", UID: wire.RandomID(), Launch: 1}, Pool: port.Pool{Zone: "local-a"},
+	}))
 	t.Cleanup(func() { OK(t, first.Release(context.Background(), launched.Ref)) })
 	first.watched.Clear() // as if it had died
 	OK(t, Must(New(h, idle, nil, func(n port.Notice) { ended <- n })).Adopt())
@@ -63,7 +65,8 @@ func TestZones(t *testing.T) {
 		for _, pool := range pools {
 			got = append(got, pool.Zone)
 		}
-		if Equal(t, got, test.want); got == nil {
+		Equal(t, got, test.want)
+		if got == nil {
 			Is(t, err, port.ErrInvalid)
 		}
 	}

@@ -71,7 +71,8 @@ func (c *Compute) Pools(_ context.Context, needs port.Needs) ([]port.Pool, error
 	for _, zone := range zones {
 		if region, _ := splitZone(zone); region != "" {
 			pools = append(pools, port.Pool{
-				Region: region, Zone: zone, Type: "local", Provisioning: cmp.Or(needs.Scheduling.Provisioning, task.Spot), Price: new(0.0), OnDemandPrice: new(0.0),
+				Region: region, Zone: zone, Type: "local", Provisioning: cmp.Or(needs.Scheduling.Provisioning,
+					task.Spot), Price: new(0.0), OnDemandPrice: new(0.0),
 				CPUs: cpus, GPUs: gpus,
 			})
 		}
@@ -115,5 +116,6 @@ func SetOutage(h home.Home, name string, out, onlySpot bool) error {
 	if onlySpot {
 		what = []byte(spotOnly)
 	}
-	return errors.Join(h.Prepare(), os.MkdirAll(h.Local("outages"), 0o700), os.WriteFile(h.Local("outages", zones[0]), what, 0o600))
+	return errors.Join(h.Prepare(), os.MkdirAll(h.Local("outages"), 0o700),
+		os.WriteFile(h.Local("outages", zones[0]), what, 0o600))
 }

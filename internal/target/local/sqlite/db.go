@@ -154,7 +154,8 @@ func (db *DB) writeBatches(logGrew chan<- struct{}) {
 		_, err := db.writer.exec("BEGIN IMMEDIATE")
 		for i := 0; i < len(batch) && err == nil; i++ {
 			result := batch[i].apply(db.writer)
-			if results = append(results, result); !errors.Is(result, port.ErrConflict) {
+			results = append(results, result)
+			if !errors.Is(result, port.ErrConflict) {
 				err = result
 			}
 			if len(batch) < maxBatch && len(db.writes) > 0 {
@@ -177,7 +178,8 @@ func (db *DB) writeBatches(logGrew chan<- struct{}) {
 			}
 			w.done <- result
 		}
-		if written += len(batch); written >= foldAfter && len(logGrew) == 0 {
+		written += len(batch)
+		if written >= foldAfter && len(logGrew) == 0 {
 			written = 0
 			logGrew <- struct{}{}
 		}

@@ -44,7 +44,9 @@ type message struct {
 
 // Queue opens a named queue. Its messages wait until Start.
 func (db *DB) Queue(name string, firstRetry time.Duration) (*Queue, error) {
-	q := &Queue{db: db, name: name, firstRetry: firstRetry, started: make(chan struct{}), slots: make(chan struct{}, handlers)}
+	q := &Queue{
+		db: db, name: name, firstRetry: firstRetry, started: make(chan struct{}), slots: make(chan struct{}, handlers),
+	}
 	q.ctx, q.stop = context.WithCancel(context.Background())
 	left, err := q.read(false)
 	for _, m := range left {
@@ -87,7 +89,8 @@ func (q *Queue) Send(ctx context.Context, body []byte, delay time.Duration) erro
 func (q *Queue) Put(ctx context.Context, body []byte, delay time.Duration) (string, error) {
 	m := message{Message: port.Message{ID: wire.RandomID(), Body: body}, at: time.Now().Add(delay)}
 	err := q.db.write(ctx, func(s *statements) error {
-		result, err := s.run("INSERT INTO messages (queue, id, at, body) VALUES (?, ?, ?, ?)", q.name, m.ID, m.at.UnixMilli(), body)
+		result, err := s.run("INSERT INTO messages (queue, id, at, body) VALUES (?, ?, ?, ?)",
+			q.name, m.ID, m.at.UnixMilli(), body)
 		if err == nil {
 			m.row, err = result.LastInsertId()
 		}

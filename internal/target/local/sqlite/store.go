@@ -19,7 +19,8 @@ func scanRecord(rows *sql.Rows, r *port.Record) error {
 	var due sql.NullInt64
 	var order sql.NullString
 	err := rows.Scan(&r.Key.Kind, &r.Key.ID, &r.Version, &due, &order, &r.Group, &r.Data)
-	if r.Order = order.String; due.Valid {
+	r.Order = order.String
+	if due.Valid {
 		r.Due = time.UnixMilli(due.Int64).UTC()
 	}
 	return err
@@ -87,9 +88,11 @@ func (db *DB) applyWrite(s *statements, w port.Write) error {
 	case w.Delete && w.Version == 0:
 		return checkVersion(s, w)
 	case w.Delete:
-		changed, err = s.exec("DELETE FROM records WHERE kind = ? AND id = ? AND version = ?", w.Key.Kind, w.Key.ID, w.Version)
+		changed, err = s.exec("DELETE FROM records WHERE kind = ? AND id = ? AND version = ?",
+			w.Key.Kind, w.Key.ID, w.Version)
 	case w.Version == 0:
-		changed, err = s.exec("INSERT OR IGNORE INTO records VALUES (?, ?, 1, ?, ?, ?, ?)", w.Key.Kind, w.Key.ID, due, order, w.Group, w.Data)
+		changed, err = s.exec("INSERT OR IGNORE INTO records VALUES (?, ?, 1, ?, ?, ?, ?)",
+			w.Key.Kind, w.Key.ID, due, order, w.Group, w.Data)
 	default:
 		// SQLite rewrites the index of each column that is set, changed or not.
 		old, known := db.recent.get(w.Key)
@@ -104,7 +107,8 @@ func (db *DB) applyWrite(s *statements, w port.Write) error {
 		if !known || old.Group != w.Group {
 			columns, args = columns+", grp = ?", append(args, w.Group)
 		}
-		changed, err = s.exec("UPDATE records SET version = version + 1, "+columns+" WHERE kind = ? AND id = ? AND version = ?",
+		changed, err = s.exec("UPDATE records SET version = version + 1, "+columns+
+			" WHERE kind = ? AND id = ? AND version = ?",
 			append(args, w.Key.Kind, w.Key.ID, w.Version)...)
 	}
 	if err == nil && changed == 0 {
@@ -131,9 +135,11 @@ func (db *DB) DeleteEvents(ctx context.Context, stream string) error {
 func (db *DB) List(_ context.Context, l port.Listing) ([]port.Record, error) {
 	before := cmp.Or(l.Before, "\U0010FFFF")
 	if l.Group == "" {
-		return query(db.readers, scanRecord, selectRecords+"WHERE kind = ? AND ord < ? ORDER BY ord DESC LIMIT ?", l.Kind, before, l.Limit)
+		return query(db.readers, scanRecord, selectRecords+"WHERE kind = ? AND ord < ? ORDER BY ord DESC LIMIT ?",
+			l.Kind, before, l.Limit)
 	}
-	return query(db.readers, scanRecord, selectRecords+"WHERE kind = ? AND grp = ? AND ord < ? ORDER BY ord DESC LIMIT ?",
+	return query(db.readers, scanRecord,
+		selectRecords+"WHERE kind = ? AND grp = ? AND ord < ? ORDER BY ord DESC LIMIT ?",
 		l.Kind, l.Group, before, l.Limit)
 }
 

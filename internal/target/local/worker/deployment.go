@@ -55,7 +55,9 @@ type deployment struct {
 }
 
 // open needs the worker's lock. Machines run program, and ended hears of their ends.
-func open(ctx context.Context, h home.Home, program string, log *slog.Logger, ended func(port.Notice)) (*deployment, error) {
+func open(
+	ctx context.Context, h home.Home, program string, log *slog.Logger, ended func(port.Notice),
+) (*deployment, error) {
 	settings, err := config.Load(h.Config())
 	if err != nil {
 		return nil, err
@@ -84,9 +86,12 @@ func open(ctx context.Context, h home.Home, program string, log *slog.Logger, en
 	}
 	d.engine = orchestrator.New(port.Deployment{
 		Store: d.db, Signals: d.signals, Intake: d.intake, Bucket: bucket, Compute: d.compute,
-		Secrets: secrets.Folder(h.Local("secrets")), Admit: func(spec task.Spec) []task.Problem { return admit(spec, settings) },
-		Quotas: settings.AllQuotas(max(leastMachines, runtime.NumCPU())), Flavors: settings.FlavorsBought(), Ledgers: new(sync.Mutex),
-		Key: key, GatewayURL: home.URL, ProbeGateway: gateway.Probe(home.Client(h.Dial), home.URL, key),
+		Secrets: secrets.Folder(h.Local("secrets")), Admit: func(spec task.Spec) []task.Problem {
+			return admit(spec, settings)
+		},
+		Quotas: settings.AllQuotas(max(leastMachines, runtime.NumCPU())), Flavors: settings.FlavorsBought(),
+		Ledgers: new(sync.Mutex),
+		Key:     key, GatewayURL: home.URL, ProbeGateway: gateway.Probe(home.Client(h.Dial), home.URL, key),
 		Timing: times, Now: time.Now, Pause: port.RandomPause, Log: log,
 	})
 	d.routes.Handle("/v1/", api.Handler(d.engine.Users()))

@@ -78,7 +78,8 @@ func Foreground(ctx context.Context, h home.Home, logs io.Writer, ready func()) 
 		}
 		current := wire.Endpoint{HTTP: home.Client(h.Dial), URL: home.URL}
 		for err = errServed; errors.Is(err, errServed); lock, err = takeLock(ctx, h) {
-			if _, _, err := current.Do(ctx, http.MethodPost, userapi.LocalRetirePath, nil); wire.Is(err, wire.CodeConflict) {
+			if _, _, err := current.Do(ctx, http.MethodPost, userapi.LocalRetirePath, nil); wire.Is(err,
+				wire.CodeConflict) {
 				return err
 			}
 		}

@@ -109,7 +109,8 @@ func shutDown(server *http.Server) {
 
 func (w *worker) handleRetire(rw http.ResponseWriter, _ *http.Request) {
 	if !w.background {
-		wire.Fail(rw, wire.Errorf(wire.CodeConflict, "stint serve is already running for %s (process %d)", w.home, os.Getpid()))
+		wire.Fail(rw, wire.Errorf(wire.CodeConflict, "stint serve is already running for %s (process %d)",
+			w.home, os.Getpid()))
 		return
 	}
 	w.retire()
@@ -118,7 +119,8 @@ func (w *worker) handleRetire(rw http.ResponseWriter, _ *http.Request) {
 // track counts work as activity, and logs its failure.
 func (w *worker) track(what string, work func() error) (err error) {
 	defer w.activity.begin()()
-	if err = work(); err != nil && !errors.Is(err, context.Canceled) {
+	err = work()
+	if err != nil && !errors.Is(err, context.Canceled) {
 		w.log.Warn(what+" failed", "error", err)
 	}
 	return err
