@@ -67,7 +67,8 @@ func TestUpgradeAndRollbackUnderLiveTasks(t *testing.T) {
 			for _, id := range []string{"running", "moved", "array-2"} {
 				awaitState(id, task.StateRunning)
 			}
-			run(c.from, "submit", "--id", "in-queue", "--", "true")
+			WriteFiles(t, dir, map[string]string{"late.yaml": `{id: in-queue, script: "true"}`})
+			run(c.from, "submit", "late.yaml")
 			oldWorker := h.processes("worker")
 
 			run(c.to, "preempt", "moved")
