@@ -7,10 +7,10 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	. "github.com/stint-run/stint/internal/testing/testkit"
-	"github.com/stint-run/stint/shared/task"
 )
 
 const firstRelease = "c20ad2f"
@@ -36,7 +36,7 @@ var liveTasks = strings.ReplaceAll(`
 {id: array, outputs: [starts], script: "if [ $STINT_ARRAY_INDEX -lt 2 ]; then touch starts; else SCRIPT; fi", array: {count: 5, max_parallel: 1}}
 ---
 {id: after, script: "test -e in/4/starts", inputs: [{from: "task:array", to: in}], after: running}
-`, "SCRIPT", "echo >> starts; until [ -e GATE ]; do sleep 0.1; done")
+`, "SCRIPT", "echo >> starts; echo waiting; until [ -e GATE ]; do sleep 0.1; done")
 
 func TestUpgradeAndRollbackUnderLiveTasks(t *testing.T) {
 	release := buildFirstRelease(t)
@@ -55,26 +55,19 @@ func TestUpgradeAndRollbackUnderLiveTasks(t *testing.T) {
 				}
 				return string(out)
 			}
-			awaitState := func(id string, state task.State) {
-				Eventually(t, id+" to be "+string(state), func() bool {
-					return strings.Contains(run(c.from, "status", id, "--json"), `"state": "`+string(state))
-				})
-			}
 			gate := filepath.Join(t.TempDir(), "go")
 			WriteFiles(t, string(h), map[string]string{"config.yaml": "quotas: [{name: default, machines: 3}]"})
 			WriteFiles(t, dir, map[string]string{"tasks.yaml": strings.ReplaceAll(liveTasks, "GATE", gate)})
 			run(c.from, "submit", "tasks.yaml")
 			for _, id := range []string{"running", "moved", "array-2"} {
-				awaitState(id, task.StateRunning)
+				Eventually(t, id+" to run", func() bool { return strings.Contains(run(c.from, "logs", id), "waiting") })
 			}
 			WriteFiles(t, dir, map[string]string{"late.yaml": `{id: in-queue, script: "true"}`})
 			run(c.from, "submit", "late.yaml")
-			oldWorker := h.processes("worker")
+			Eventually(t, "the old worker to go", func() bool { return h.signal("worker", syscall.SIGTERM) == 0 })
 
 			run(c.to, "preempt", "moved")
-			if worker := h.processes("worker"); len(worker) != 1 || worker[0] == oldWorker[0] {
-				t.Fatalf("the worker was %v, and is %v", oldWorker, worker)
-			}
+			Eventually(t, "the move", func() bool { return strings.Count(run(c.to, "logs", "moved"), "waiting") == 2 })
 			OK(t, os.WriteFile(gate, nil, 0o600))
 			for _, id := range []string{"running", "moved", "array", "after", "in-queue"} {
 				run(c.to, "wait", id, "--timeout", "1m")
