@@ -31,6 +31,7 @@ func (v *visit) syncMembers(ctx context.Context, indexes []int, cursor *int) (li
 			return nil, err
 		}
 		synced.Window = array.Window(spec, v.quota(spec.Quota))
+		v.logFailure("list as a reader", v.ensureListedAsReader(ctx, spec))
 	}
 	after := v.preview(synced).Task
 	for i := range after.MembersToMake() {

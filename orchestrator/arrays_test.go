@@ -2,6 +2,7 @@ package orchestrator
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/stint-run/stint/internal/port"
 	. "github.com/stint-run/stint/internal/testing/testkit"
+	"github.com/stint-run/stint/orchestrator/internal/record"
 	"github.com/stint-run/stint/shared/task"
 )
 
@@ -138,4 +140,29 @@ func TestAMemberThatWaitsGivesItsShareToTheOneItWaitsFor(t *testing.T) {
 	OK(t, r.finish(vm, 0, port.CauseBudget, 56*time.Minute))
 	r.workFor(time.Hour, "a")
 	Equal(t, r.ending("a"), "succeeded : all 2 members succeeded")
+}
+
+// dropFields rewrites a record as a function of the first release would, without some fields that it does not know.
+func (r *rig) dropFields(key port.Key, pattern string) {
+	stored := Must(r.Store.Get(r.ctx, key))
+	stored.Data = regexp.MustCompile(pattern).ReplaceAll(stored.Data, nil)
+	OK(r.t, r.Store.Commit(r.ctx, port.Commit{Writes: []port.Write{{Record: stored}}}))
+}
+
+func TestAnArrayRecoversWhenTheFirstReleaseForgetsWhoIsParked(t *testing.T) {
+	r := newRig(t)
+	r.submitAll("{id: base, script: x}", chain("a", 1, "", "a-2", "base", "base"))
+	r.dropFields(record.Tasks.Key("a"), `,"wait":"\w+"`)
+	r.workFor(time.Hour, "a")
+	Equal(t, r.ending("a"), "succeeded : all 3 members succeeded")
+}
+
+func TestAnArrayThatNoPoolServesIsRejectedThoughItsMembersTakeTurns(t *testing.T) {
+	r := newRig(t)
+	r.limit(2)
+	r.Cloud.Refuse["west-a"] = port.ErrDenied
+	r.submitAll("{id: other, script: x}", "{id: a, script: x, zone: west-a, array: {count: 50}}",
+		"{id: later, script: x}")
+	r.wait(2 * time.Minute)
+	Contains(t, r.ending("a"), "rejected no_pool", "denied")
 }

@@ -13,10 +13,13 @@ import (
 // censusSize is the most machines that one census reads.
 const censusSize = 16
 
+var errNoRecentCensus = errors.New("another function has yet to finish counting the silent machines")
+
 // regionIsSilent reports whether most machines in a region have fallen silent. The fault is then likely to lie
 // in the machines' own network, which the probe of the gateway does not pass through.
 //
 // All tasks share one census of the region, which is taken at most once a heartbeat.
+// With no recent census the answer is an error.
 func (e *Engine) regionIsSilent(ctx context.Context, region string) (bool, error) {
 	entry, err := record.Censuses.GetOrNew(ctx, e.d.Store, region)
 	if err == nil && e.now().Sub(entry.Value.At).Abs() >= e.d.Timing.Heartbeat {
@@ -25,7 +28,10 @@ func (e *Engine) regionIsSilent(ctx context.Context, region string) (bool, error
 	if errors.Is(err, port.ErrConflict) {
 		err = nil // another function is taking the census, and the last one serves until then
 	}
-	return entry.Value.Silent >= 2 && entry.Value.Silent > entry.Value.Heard, err
+	if err == nil && e.now().Sub(entry.Value.CountedAt) > 2*e.d.Timing.Heartbeat {
+		err = errNoRecentCensus
+	}
+	return err == nil && entry.Value.Silent >= 2 && entry.Value.Silent > entry.Value.Heard, err
 }
 
 func (e *Engine) renewCensus(ctx context.Context, entry *record.Entry[record.Census]) error {
@@ -43,7 +49,7 @@ func (e *Engine) renewCensus(ctx context.Context, entry *record.Entry[record.Cen
 	listed = slices.DeleteFunc(slices.Clone(listed), func(m port.Machine) bool {
 		return m.Pool.Region != region && m.Pool.Region != ""
 	})
-	census := record.Census{At: entry.Value.At}
+	census := record.Census{At: entry.Value.At, CountedAt: e.now()}
 	sampled := min(len(listed), censusSize)
 	for i := range sampled {
 		owner := listed[i*len(listed)/sampled].Owner

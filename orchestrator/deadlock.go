@@ -15,10 +15,14 @@ import (
 // findDeadlock returns the members that block the window of an array, if it is deadlocked. Otherwise it returns nil.
 func (e *Engine) findDeadlock(ctx context.Context, t *lifecycle.Task) ([]int, error) {
 	blockers := t.Blockers()
-	walk := &deadlockWalk{Engine: e, array: t, waitsFor: map[string][]string{}}
-	for _, index := range blockers {
+	walk := &deadlockWalk{
+		Engine: e, array: t, isFullOfParked: t.Array.IsFullOfParked(), waitsFor: map[string][]string{},
+	}
+	for i, index := range blockers {
 		stuck, err := walk.leadsBack(ctx, derive.MemberID(t.Status.ID, index))
-		if !stuck || err != nil {
+		// If the reads run out, the blockers that were not walked are taken to be like those that were.
+		ranOut := i > 0 && len(walk.waitsFor) >= maxWalk
+		if err != nil || !stuck && !ranOut {
 			return nil, err
 		}
 	}
@@ -27,7 +31,8 @@ func (e *Engine) findDeadlock(ctx context.Context, t *lifecycle.Task) ([]int, er
 
 type deadlockWalk struct {
 	*Engine
-	array *lifecycle.Task
+	array          *lifecycle.Task
+	isFullOfParked bool
 	// waitsFor holds the ids that each task that has been read waits for.
 	waitsFor map[string][]string
 }
@@ -59,7 +64,7 @@ func (w *deadlockWalk) isShutOut(id string) bool {
 	if !mayBeMember || arrayID != w.array.Status.ID || index >= a.Size {
 		return false
 	}
-	if member := a.Member(index); member != nil && !a.IsFullOfParked() {
+	if member := a.Member(index); member != nil && !w.isFullOfParked {
 		return member.Wait == array.Parked || member.Wait == array.WaitsForPlace
 	}
 	return index >= a.Made

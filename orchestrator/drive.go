@@ -3,6 +3,7 @@ package orchestrator
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/internal/protocol/agentapi"
@@ -11,8 +12,12 @@ import (
 	"github.com/stint-run/stint/orchestrator/internal/record"
 )
 
-// maxActions keeps one message within a function's time. The next message does the rest.
-const maxActions = 64
+// mayGoOn keeps one message within a function's time. The next message does the rest.
+func mayGoOn(ctx context.Context, performed int) bool {
+	const maxActions, longestAction = 64, 30 * time.Second
+	deadline, limited := ctx.Deadline()
+	return performed == 0 || performed < maxActions && (!limited || time.Until(deadline) > longestAction)
+}
 
 // drive applies an input. Then it performs the actions that are due, and applies the result of each.
 func (v *visit) drive(ctx context.Context, in lifecycle.Input, resendTimer bool) error {
@@ -25,7 +30,7 @@ func (v *visit) drive(ctx context.Context, in lifecycle.Input, resendTimer bool)
 			return err
 		}
 		action, isDue := v.task.NextAction(v.now(), v.d.Timing)
-		if !isDue || performed == maxActions {
+		if !isDue || !mayGoOn(ctx, performed) {
 			return v.leave(ctx, resendTimer)
 		}
 		in, err = v.perform(ctx, action)
@@ -132,6 +137,7 @@ func (v *visit) inspect(ctx context.Context, m *machine.Machine) lifecycle.Input
 		var err error
 		seen.RegionIsSilent, err = v.regionIsSilent(ctx, m.Pool.Region)
 		v.logFailure("census", err)
+		seen.GatewayWorks = err == nil // without the census, the probe proves too little
 	}
 	return seen
 }

@@ -142,6 +142,9 @@ func TestResultsStayForMembersThatAreNotMadeYet(t *testing.T) {
 	r.work(succeeds)
 	r.submitAll(chain("a", 1, ", timeout: 100d", "early", "late", "parts-1"))
 	first := r.boot(r.newestVM())
+	reader := Must(record.Readers.Get(r.ctx, r.Store, Must(record.Tasks.Get(r.ctx, r.Store, "a")).Value.UID))
+	OK(t, r.Store.Commit(r.ctx, port.Commit{Writes: []port.Write{reader.Delete()}})) // the first release wrote none
+	r.wait(2 * time.Minute)
 	r.sweepAfter(40 * day)
 	Equal(t, r.exists("unused"), false)
 	OK(t, r.finish(first, 0, "", 0))

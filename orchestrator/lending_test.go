@@ -79,3 +79,15 @@ func TestATaskThatWaitsForAGoodPriceLendsItsSlotUnlessItsDeadlineIsNear(t *testi
 		Equal(t, r.status("other").Attempts, launches)
 	}
 }
+
+func TestAYoungTaskGetsATurnThoughEachRefusalIsSlow(t *testing.T) {
+	r := newRig(t)
+	r.limit(2)
+	r.Cloud.Refuse["west-a"], r.Cloud.Deciding = port.ErrNoCapacity, 30*time.Second
+	for i := range 40 {
+		r.submitAll(fmt.Sprintf("{id: gpu%d, %s}", i, soldOut))
+	}
+	r.submitAll("{id: small, script: x}")
+	r.wait(time.Hour)
+	Equal(t, r.status("small").Attempts > 0, true)
+}

@@ -22,12 +22,28 @@ func newReader(array lifecycle.Link) port.Write {
 	return entry.Put()
 }
 
+// ensureListedAsReader is for an array that the first release has made.
+func (v *visit) ensureListedAsReader(ctx context.Context, spec task.Spec) error {
+	if !membersHaveOwnInputs(spec) {
+		return nil
+	}
+	_, err := v.d.Store.Get(ctx, record.Readers.Key(v.task.UID))
+	if errors.Is(err, port.ErrNotFound) {
+		err = v.d.Store.Commit(ctx, port.Commit{Writes: []port.Write{newReader(v.link())}})
+	}
+	return err
+}
+
 // inputsToCome returns the ids of the tasks that arrays' members will read and may not wait for yet.
 // It reads the list of readers once in a sweep, and takes off it the arrays that have ended.
 func (s *sweep) inputsToCome(ctx context.Context) (map[string]bool, error) {
-	if s.futureInputs != nil {
-		return s.futureInputs, nil
+	if s.futureInputs == nil && s.futureInputsErr == nil {
+		s.futureInputs, s.futureInputsErr = s.readInputsToCome(ctx)
 	}
+	return s.futureInputs, s.futureInputsErr
+}
+
+func (s *sweep) readInputsToCome(ctx context.Context) (map[string]bool, error) {
 	ids := map[string]bool{}
 	for listing := (port.Listing{Kind: record.Readers.Name, Limit: 100}); ; {
 		page, err := s.d.Store.List(ctx, listing)
@@ -41,7 +57,6 @@ func (s *sweep) inputsToCome(ctx context.Context) (map[string]bool, error) {
 			listing.Before = listed.Order
 		}
 		if len(page) < listing.Limit {
-			s.futureInputs = ids
 			return ids, nil
 		}
 	}
@@ -65,6 +80,8 @@ func (s *sweep) addInputsOfReader(ctx context.Context, listed port.Record, ids m
 		return err
 	}
 	array := v.task.Array
+	// Only these parts matter, and the rest would be copied for each of up to 100,000 members.
+	spec = task.Spec{ID: spec.ID, Array: spec.Array, Inputs: spec.Inputs}
 	for index := range array.Size {
 		if index < array.Made && array.Member(index) == nil {
 			continue

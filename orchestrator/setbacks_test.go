@@ -68,6 +68,21 @@ func TestMachinesAreKeptWhileMostOfTheirRegionIsSilent(t *testing.T) {
 	Contains(t, r.history("a"), "was lost: it stayed silent")
 }
 
+func TestNoMachineIsLostWhileItsRegionCannotBeCounted(t *testing.T) {
+	r := newRig(t)
+	r.running("a")
+	r.running("b")
+	clear(r.beating)
+	r.around = func(call string, do func() error) error {
+		if call == "compute.List" {
+			return port.ErrThrottled
+		}
+		return do()
+	}
+	r.wait(30 * time.Minute)
+	Equal(t, len(r.Cloud.VMs), 2)
+}
+
 func TestSilentMachinesAreNotKeptForEver(t *testing.T) {
 	r := newRig(t)
 	for _, id := range []string{"a", "b", "c"} {

@@ -45,8 +45,9 @@ type sweep struct {
 	expired []port.Key
 	// skipped, unless nil, is the part of the due index that wakeOverdue left unread, because it is a backlog.
 	skipped *dueRange
-	// futureInputs is nil until inputsToCome has worked it out.
-	futureInputs map[string]bool
+	// These hold the answer of inputsToCome, once there is one.
+	futureInputs    map[string]bool
+	futureInputsErr error
 
 	report       userapi.SweepReport
 	failures     int

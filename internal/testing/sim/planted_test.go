@@ -94,7 +94,7 @@ var bugs = map[string]bug{
 	"a script may reboot for ever": plant(lifecycle+"restart.go", "was let reboot|long after|ended as",
 		"j.Setbacks.Restarts++", ""),
 	"saved work does not make a task wait": plant(lifecycle+"loss.go", "ended as failed",
-		"j.Status.Checkpoints == 0 ||", "true ||"),
+		"if !hasSavedWork ||", "if true || hasSavedWork ||"),
 	"one refused member stops its array": plant(lifecycle+"search.go", "ended as rejected",
 		"neverRan && j.Member == nil", "neverRan"),
 	"grants for any key": plant("grants.go", "promise 6",

@@ -43,19 +43,26 @@ const (
 
 func (m Member) holdsPlace() bool { return !m.Wait.hasNoPlace() || m.Order == Unpark }
 
-// NoteWait takes in what a member was seen to wait for. That may be stale, so the
-// member's place changes hands only when the member confirms an order.
+// NoteWait takes in what a member was seen to wait for. That may be stale, so a member
+// counts as having given up its place only when it confirms the order to do so.
 func (m *Member) NoteWait(seen Wait) {
 	switch {
-	case m.Order == Unpark && (seen == NoWait || seen == WaitsForPool):
-		m.Wait, m.Order = seen, NoOrder
+	case seen == NoWait || seen == WaitsForPool: // a member that has come this far is never parked again
+		m.Wait = seen
+		if m.Order == Unpark {
+			m.Order = NoOrder
+		}
 	case seen.hasNoPlace() == m.Wait.hasNoPlace():
 		m.Wait = seen
 	case m.Order == Park:
 		m.Wait = seen
 		m.Share = budget.Share{Limit: min(m.Share.Limit, budget.Least), Grant: m.Share.Grant}
+	// In the last two cases the member thinks that it has no place, but the array counts it as having one.
+	// That follows from a stale reading, or from a write by the first release, which drops Wait.
+	case m.Order == NoOrder && seen == Parked:
+		m.Wait = WaitsForTasks
 	case m.Order == NoOrder && seen == WaitsForPlace:
-		m.Order = Unpark // the member thinks that it has no place, but it has one
+		m.Order = Unpark
 	}
 	if m.Order == Park && seen != WaitsForTasks || m.Order == GiveUp && seen != WaitsForPool {
 		m.Order = NoOrder
@@ -73,7 +80,7 @@ func (a *Array) count(match func(Member) bool) (count int) {
 
 // Vacancies is how many more members may be made now, as far as the window goes.
 func (a *Array) Vacancies() int {
-	claimed := a.count(func(m Member) bool { return m.Wait != Parked })
+	claimed := a.count(func(m Member) bool { return m.holdsPlace() || m.Wait == WaitsForPlace })
 	return min(a.Window-claimed, a.Size-a.Made, MaxLive-len(a.Live))
 }
 

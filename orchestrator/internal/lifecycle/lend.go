@@ -13,7 +13,7 @@ import (
 // A job that finds no machine lends its quota slot, or jobs that want a sold-out type could stop all others.
 // It stays out of the queue for a pause, so that the slot goes to another. Then it comes back at its own turn.
 
-// These times are in units of Timing.Retry, counted from the first refusal since the job got its slot.
+// These times are in units of Timing.Retry, counted from Search.RefusedAt.
 const (
 	// lendAfterRounds lets a job that has had a machine keep its slot through a moment without capacity.
 	lendAfterRounds = 3
@@ -21,7 +21,10 @@ const (
 	lendInRound = 6
 )
 
-func (j jobStep) noteNoMachine() { j.Search.RefusedAt = times.Earliest(j.Search.RefusedAt, j.now) }
+// noteNoMachine takes in that a try for a machine, which began at a time, has failed.
+func (j jobStep) noteNoMachine(triedAt time.Time) {
+	j.Search.RefusedAt = times.Earliest(j.Search.RefusedAt, triedAt)
+}
 
 func (j jobStep) refusedFor(retries time.Duration) bool {
 	return !j.Search.RefusedAt.IsZero() && j.now.Sub(j.Search.RefusedAt) >= retries*j.timing.Retry
@@ -58,10 +61,8 @@ func (j jobStep) lendSlotAfterRound(room *admission.Room) {
 }
 
 func (j jobStep) lendSlot(room *admission.Room) {
-	// The pause is long enough for every task in the queue to have had a turn.
-	pause := min(time.Duration(room.Waiting())*j.timing.Retry, slowestReview*j.timing.Review)
 	j.Quota.Slot = nil
-	j.Search.NextAt = times.Latest(j.Search.NextAt, j.now.Add(pause))
+	j.Search.NextAt = times.Latest(j.Search.NextAt, j.now.Add(j.pauseAfterLending(room)))
 	j.Search.RefusedAt = time.Time{}
 
 	message := fmt.Sprintf(
@@ -78,4 +79,14 @@ func (j jobStep) lendSlot(room *admission.Room) {
 		reason = j.Search.reasonToShow()
 	}
 	j.enter(task.StateQueued, reason, j.emit(task.EventWaiting, "%s", message))
+}
+
+// pauseAfterLending is long enough for every task in the queue to have had a turn as long as this job's.
+// It is not known how many slots take part in these turns. So the pause allows for only one, up to
+// half an hour on a cloud. Beyond that it allows for all the slots that are in use.
+func (j jobStep) pauseAfterLending(room *admission.Room) time.Duration {
+	turn := max(j.now.Sub(j.Search.RefusedAt), j.timing.Retry)
+	withOneSlot := time.Duration(room.Waiting()) * turn
+	withAllSlots := withOneSlot / time.Duration(max(room.Limits()[0].Used, 1))
+	return min(withOneSlot, max(withAllSlots, slowestReview*j.timing.Review), longestPause*j.timing.Review)
 }

@@ -65,7 +65,8 @@ func (j jobStep) countLoss(why string) {
 // likely to be wrong itself. One that has saved work has started before, so it waits for the fault to be mended.
 // Each try costs a machine, so the pauses double, and the job does not keep its quota slot through them.
 func (j jobStep) pauseOrFail(reason task.Reason, why string) {
-	if j.Status.Checkpoints == 0 || j.Setbacks.Pauses >= maxPauses {
+	hasSavedWork := j.Status.Checkpoints > 0 || j.Checkpoints.newest().Work > 0 // a resumed job has that of another
+	if !hasSavedWork || j.Setbacks.Pauses >= maxPauses {
 		j.conclude(task.StateFailed, reason, "%s", why)
 		return
 	}

@@ -146,7 +146,6 @@ func (j jobStep) joinQueue(options []placement.Option, obstacle string) {
 	if obstacle == "" {
 		obstacle = "tasks before it in the queue come first, and may have reserved what is free"
 	}
-	j.Search.regainHope()
 	if j.Search.HasLent { // it takes turns for as long as it finds no machine, so those have no events
 		j.Status.Message = fmt.Sprintf("waiting for its turn in quota %s, to ask for a machine again: %s",
 			j.Status.Quota, obstacle)

@@ -12,7 +12,7 @@ import (
 
 const (
 	maxRestarts = 3
-	// restartsForgivenAfter is how long a machine must have lived for its restart to start the count again.
+	// restartsForgivenAfter is how long a machine must have lived for the count to start again.
 	restartsForgivenAfter = 6 * time.Hour
 )
 
@@ -47,10 +47,15 @@ func (j jobStep) noteRestart(m *machine.Machine) {
 		j.emitAbout(m, task.EventLost, "attempt %d in %s was lost: %s", a.Number, m.Pool.Zone, why))
 }
 
-func (j jobStep) countRestart(m *machine.Machine) {
+// forgetRestartsAfterLongLife is for a machine whose life is ending.
+func (j jobStep) forgetRestartsAfterLongLife(m *machine.Machine) {
 	if j.now.Sub(m.LaunchedAt) >= restartsForgivenAfter {
 		j.Setbacks.Restarts = 0
 	}
+}
+
+func (j jobStep) countRestart(m *machine.Machine) {
+	j.forgetRestartsAfterLongLife(m)
 	j.Setbacks.Restarts++
 	j.Search.Avoid = m.Pool.Name()
 }

@@ -32,7 +32,7 @@ type Search struct {
 	MarketFailures int
 	// Avoid is the pool that took or lost the last machine. It is tried last.
 	Avoid string
-	// RefusedAt is when the job first found no machine, since it last got its quota slot.
+	// RefusedAt is when the first try began that found no machine, since the job last got its quota slot.
 	RefusedAt time.Time
 	// HasLent is true once the job has lent its quota slot in this search.
 	HasLent bool
@@ -142,16 +142,12 @@ func (j jobStep) rejectForNoPool() {
 	j.conclude(task.StateRejected, task.ReasonNoPool, "no pool can serve this task: %s", j.Search.Detail)
 }
 
-func (s *Search) regainHope() {
-	if s.Mode == Hopeless {
-		s.Mode = Seeking
-	}
-}
-
 // endRound tells why the job waits, and sets the time of the next round.
 func (j jobStep) endRound(reason task.Reason, why string) {
-	j.noteNoMachine()
-	j.Search.regainHope()
+	j.noteNoMachine(j.now)
+	if j.Search.Mode == Hopeless {
+		j.Search.Mode = Seeking
+	}
 	if j.wanted() == nil && (j.Status.State != task.StateQueued || j.Status.Reason != reason) {
 		j.enter(task.StateQueued, reason, j.emit(task.EventWaiting, "waiting for a machine, as %s", why))
 	}
@@ -189,7 +185,7 @@ func (j jobStep) resumeSearch() {
 // noteRefusal takes in that the pool of a machine refused to launch it.
 func (j jobStep) noteRefusal(m *machine.Machine, reason task.Reason, detail string) {
 	j.Status.Refusals++
-	j.noteNoMachine()
+	j.noteNoMachine(m.AskedAt)
 	j.Search.Refused = append(j.Search.Refused, Refusal{m.Pool.Name(), m.Pool.Region, reason})
 	if reason == j.Search.reasonToShow() {
 		j.Search.Detail = clip(m.Pool.Place()+": "+detail, maxMessageBytes)

@@ -102,6 +102,7 @@ func (j jobStep) noteGone(m *machine.Machine, seen port.Machine) {
 		endedAt = times.Earliest(j.now, m.StopAt)
 	}
 	j.bill(m, endedAt)
+	j.forgetRestartsAfterLongLife(m)
 	if m.Reclaim != machine.Preempted {
 		j.reportLife(m, false)
 	}

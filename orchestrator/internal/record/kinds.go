@@ -79,9 +79,11 @@ type Probe struct {
 
 // Census counts a sample of the machines in a region whose agents have called before.
 type Census struct {
-	At     time.Time `json:"at"`
-	Silent int       `json:"silent"`
-	Heard  int       `json:"heard"`
+	// At is when a function last took on the count, and CountedAt is when one last finished it.
+	At        time.Time `json:"at"`
+	CountedAt time.Time `json:"counted_at,omitzero"`
+	Silent    int       `json:"silent"`
+	Heard     int       `json:"heard"`
 }
 
 // Reader lists an array whose members each have their own tasks as inputs.
