@@ -58,7 +58,11 @@ func (m *meter) read() Bill {
 	used := m.used
 	for _, call := range m.front.Calls("")[m.first:] {
 		if !call.Presigned() {
-			used["GB-seconds"] += m.gigabytes[settings.Function(call.Caller)] * map[bool]float64{true: ec2CallTime, false: callTime}[strings.HasPrefix(call.Action, "ec2:")]
+			seconds := callTime
+			if strings.HasPrefix(call.Action, "ec2:") {
+				seconds = ec2CallTime
+			}
+			used["GB-seconds"] += m.gigabytes[settings.Function(call.Caller)] * seconds
 		}
 		m.count(call)
 	}

@@ -244,8 +244,10 @@ func TestARawMessageRunsAndSurvivesItsZoneAndItsMachine(t *testing.T) {
 	first.noticed.Store(true)
 
 	status := l.endsAs(id, task.StateSucceeded)
-	Equal(t, fmt.Sprint(status.Attempts, status.Preemptions, status.Refusals, status.Scheduling.Provisioning),
-		"2 1 1spot")
+	Equal(t, status.Attempts, 2)
+	Equal(t, status.Preemptions, 1)
+	Equal(t, status.Refusals, 1)
+	Equal(t, status.Scheduling.Provisioning, task.Spot)
 	Equal(t, l.stint("logs", id), "attempt 1 in us-east-1b from 0\nattempt 2 in us-east-1c from 41\n")
 	Contains(t, l.stint("events", id), "us-east-1a refused the launch",
 		"preempted in us-east-1b: the machine had its notice")
@@ -290,7 +292,8 @@ func TestRunMovesAWorkdirAcrossRegionsAndBringsOutputs(t *testing.T) {
 	WriteFiles(t, l.userHome, map[string]string{
 		"work/job.sh": "echo \"$TOKEN, ${#TOKEN}\"\n" + vmtest.Resumes + "\nmkdir out; cat input result >out/sum",
 		"work/input":  "kept\n",
-		"work/t.yaml": "{id: t, workdir: ., script: exec bash -e job.sh, outputs: [out], zone: [us-west-2a, us-west-2b, us-east-1a], secrets: {TOKEN: 'env:MINE'}}",
+		"work/t.yaml": "{id: t, workdir: ., script: exec bash -e job.sh, outputs: [out], " +
+			"zone: [us-west-2a, us-west-2b, us-east-1a], secrets: {TOKEN: 'env:MINE'}}",
 	})
 	l.front.Refuse("us-east-1a", "InsufficientInstanceCapacity")
 	run := l.command(filepath.Join(l.build, "stint"), "run", "work/t.yaml", "--output", "got")
@@ -323,7 +326,11 @@ func TestRunMovesAWorkdirAcrossRegionsAndBringsOutputs(t *testing.T) {
 		}
 	}
 	for _, i := range l.front.Instances() {
-		Equal(t, strings.Contains(i.UserData, "submitter") || strings.Contains(i.UserData, large[:26]), false)
+		for _, unwanted := range []string{"submitter", large[:26]} {
+			if strings.Contains(i.UserData, unwanted) {
+				t.Fatalf("the user data contains %q:\n%s", unwanted, i.UserData)
+			}
+		}
 	}
 }
 
@@ -334,7 +341,9 @@ func TestAShutdownInTheStartupScriptIsNoFailureAndAFailuresLogsAreKept(t *testin
 	_, first := l.started()
 	OK(t, first.Shutdown())
 	status := l.endsAs(id, task.StateFailed)
-	Equal(t, fmt.Sprint(status.Reason, *status.ExitCode, status.Preemptions), "exit_code3 0")
+	Equal(t, status.Reason, task.ReasonExitCode)
+	Equal(t, *status.ExitCode, 3)
+	Equal(t, status.Preemptions, 0)
 	Equal(t, strings.HasSuffix(l.stint("logs", id), "\n99999\n100000\n"), true)
 }
 
@@ -346,7 +355,8 @@ func TestAFailedRestoreErasesNothing(t *testing.T) {
 	l.front.Next("s3:GetObject", awstest.Pass, "NoSuchKey") // the agent's program, and then the manifest
 	l.front.End(instance, "Server.SpotInstanceTermination")
 	status := l.endsAs(id, task.StateFailed)
-	Equal(t, fmt.Sprint(status.Reason, status.Checkpoints), "restore1")
+	Equal(t, status.Reason, task.ReasonRestore)
+	Equal(t, status.Checkpoints, 1)
 	l.stint("pull", id, "got", "--all")
 	Equal(t, string(Must(os.ReadFile(filepath.Join(l.userHome, "got/done")))), "work\n")
 }

@@ -175,12 +175,14 @@ func TestWhatIsPublishedIsAsInItsSample(t *testing.T) {
 	OK(t, json.Unmarshal([]byte(sample("published")), &want))
 	OK(t, json.Unmarshal(s.requests["PutEvents"], &got))
 	entry := got.Entries[0]
-	Equal(t, fmt.Sprint(entry.Source, entry.DetailType, entry.Resources),
-		fmt.Sprint(want.Source, want.DetailType, want.Resources))
+	Equal(t, entry.Source, want.Source)
+	Equal(t, entry.DetailType, want.DetailType)
+	Equal(t, entry.Resources, want.Resources)
 	Covers(t, entry.Detail, string(want.Detail))
 	Covers(t, s.log.String(),
 		`{"Deployment": "stint", "TasksCancelled": 1, "task": "sample", "_aws": {"Timestamp": 1893456000000,
-		"CloudWatchMetrics": [{"Namespace": "Stint", "Dimensions": [["Deployment"]], "Metrics": [{"Name": "TasksCancelled", "Unit": "Count"}]}]}}`)
+		"CloudWatchMetrics": [{"Namespace": "Stint", "Dimensions": [["Deployment"]],
+			"Metrics": [{"Name": "TasksCancelled", "Unit": "Count"}]}]}}`)
 }
 
 func TestOnlyTheMessagesThatFailedComeAgain(t *testing.T) {

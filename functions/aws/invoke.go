@@ -48,7 +48,7 @@ func (f *function) sweep(ctx context.Context, _ events.EventBridgeEvent) (userap
 	return f.users(engine).Sweep(ctx, false)
 }
 
-// work takes a batch, which is all from one queue.
+// work handles a batch of SQS messages. All the messages of a batch come from one queue.
 func (f *function) work(ctx context.Context, batch events.SQSEvent) (events.SQSEventResponse, error) {
 	engine, keyErr := f.host.Engine(ctx)
 	isIntake := len(batch.Records) > 0 && batch.Records[0].EventSourceARN == f.Intake.ARN
@@ -58,7 +58,7 @@ func (f *function) work(ctx context.Context, batch events.SQSEvent) (events.SQSE
 	}
 	return queue.Receive(ctx, batch, f.host.Guard(func(ctx context.Context, message port.Message) error {
 		switch {
-		case keyErr != nil: // a message that fails comes again sooner than a batch that fails
+		case keyErr != nil: // fail each message rather than the batch, since a failed message is redelivered sooner
 			return keyErr
 		case isIntake:
 			return engine.Intake(ctx, message)
@@ -67,8 +67,8 @@ func (f *function) work(ctx context.Context, batch events.SQSEvent) (events.SQSE
 	})), nil
 }
 
-// signal takes EC2's events out of the signal queue, and leaves the timers to the engine.
-// An event that becomes a dead letter is dropped: by then the machine's silence has told the same.
+// signal handles a message of the signal queue. It turns EC2's events into notices, and passes timers to the engine. An
+// event that becomes a dead letter is dropped: by then the machine's missed heartbeats have told the engine the same.
 func (f *function) signal(ctx context.Context, engine *orchestrator.Engine, message port.Message) error {
 	var event events.EventBridgeEvent
 	if json.Unmarshal(message.Body, &event) != nil || event.Source != "aws.ec2" {

@@ -31,7 +31,8 @@ func main() {
 	lambda.Start(f)
 }
 
-// fromEnvironment makes no call, so that the function starts quickly.
+// fromEnvironment builds the function from its environment.
+// It makes no network call, so that the function starts quickly.
 func fromEnvironment(log *slog.Logger) (*function, error) {
 	var s settings.Settings
 	if err := json.Unmarshal([]byte(os.Getenv(settings.Variable)), &s); err != nil {

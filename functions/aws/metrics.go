@@ -11,8 +11,8 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// metrics writes log lines in CloudWatch's embedded metric format. A metric is billed for
-// each hour in which it has a value, so there are few, and no zeros.
+// metrics writes log lines in CloudWatch's embedded metric format.
+// A metric is billed for each hour in which it has a value, so there are few metrics, and zeros are never written.
 type metrics struct {
 	log        *slog.Logger
 	deployment string

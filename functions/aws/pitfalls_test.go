@@ -78,8 +78,9 @@ func TestThrottlingOfAnyCallFailsNoTaskAndLeaksNothing(t *testing.T) {
 	r := newRig(t)
 	// Three in a row outlast the SDK's own retries.
 	for code, actions := range map[string]string{
-		"RequestLimitExceeded": "ec2:RunInstances ec2:DescribeInstances ec2:TerminateInstances ec2:DescribeImages ec2:DescribeInstanceTypes ec2:DescribeSpotPriceHistory",
-		"ThrottlingException":  "dynamodb:TransactWriteItems dynamodb:PutItem sqs:SendMessage ssm:GetParameter events:PutEvents",
+		"RequestLimitExceeded": "ec2:RunInstances ec2:DescribeInstances ec2:TerminateInstances " +
+			"ec2:DescribeImages ec2:DescribeInstanceTypes ec2:DescribeSpotPriceHistory",
+		"ThrottlingException": "dynamodb:TransactWriteItems dynamodb:PutItem sqs:SendMessage ssm:GetParameter events:PutEvents",
 	} {
 		for action := range strings.FieldsSeq(actions) {
 			r.front.Next(action, code, code, code)
@@ -164,10 +165,15 @@ func TestOtherZonesAreTriedAtOnceAndWaitingCostsNothing(t *testing.T) {
 	r.enqueue(twoZones)
 	tokens := r.launches()
 	// the SDK did not ask again, and a new request has a new token
-	Equal(t, len(tokens) == 2 && tokens[0] != tokens[1], true)
+	if len(tokens) != 2 || tokens[0] == tokens[1] {
+		t.Fatalf("got the tokens %q, want two different ones", tokens)
+	}
 	r.wait(10 * time.Minute)
 	status := r.status()
-	Equal(t, fmt.Sprint(status.State, " ", status.Reason, status.Attempts, *status.CostUSD), "queued no_capacity0 0")
+	Equal(t, status.State, task.StateQueued)
+	Equal(t, status.Reason, task.ReasonNoCapacity)
+	Equal(t, status.Attempts, 0)
+	Equal(t, *status.CostUSD, 0)
 	r.front.Refuse("us-east-1b", "")
 	r.wait(time.Minute)
 	r.boot().succeed()
@@ -318,7 +324,11 @@ func TestTheSweepTriesDeadLettersAndDeletesWhatHasExpired(t *testing.T) {
 func TestATightDeadlineBuysOnDemandAndABudgetBoundsTheMachine(t *testing.T) {
 	r := newRig(t)
 	plan := Must(r.client.Plan(r.ctx, Must(task.Parse([]byte(twoZones+"script: x\nestimate: 2h\ndeadline: 1d")))))
-	Equal(t, fmt.Sprint(plan.Pools[0].Provisioning, *plan.ExpectedCostUSD < *plan.OnDemandCostUSD), "spottrue")
+	Equal(t, plan.Pools[0].Provisioning, task.Spot)
+	if *plan.ExpectedCostUSD >= *plan.OnDemandCostUSD {
+		t.Fatalf("the expected cost is $%v, want less than the on-demand $%v",
+			*plan.ExpectedCostUSD, *plan.OnDemandCostUSD)
+	}
 
 	r.enqueue(twoZones + "estimate: 2h\ndeadline: 2h10m\nbudget_usd: 0.5")
 	r.boot().succeed()
@@ -327,6 +337,8 @@ func TestATightDeadlineBuysOnDemandAndABudgetBoundsTheMachine(t *testing.T) {
 	stopAt := Must(strconv.ParseInt(regexp.MustCompile(`stop_at='(\d+)'`).FindStringSubmatch(r.newest().UserData)[1],
 		10, 64))
 	hours := time.Unix(stopAt, 0).Sub(r.newest().LaunchedAt).Hours()
-	Equal(t, hours > 2 && hours*price <= 0.5, true)
+	if hours <= 2 || hours*price > 0.5 {
+		t.Fatalf("the machine may run %v hours for $%v, want over 2 hours for at most $0.5", hours, hours*price)
+	}
 	Equal(t, r.endsAs(task.StateSucceeded).Provisioning, task.OnDemand)
 }

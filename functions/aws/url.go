@@ -13,7 +13,8 @@ import (
 	"github.com/stint-run/stint/internal/protocol/wire"
 )
 
-// answerTime is kept at the end of a function's time, so that a slow call ends in Stint's own error.
+// answerTime is reserved before the function's deadline, so that a slow call ends with Stint's own error rather than
+// with Lambda's timeout.
 const answerTime = time.Second
 
 // serve answers a request to a function URL.

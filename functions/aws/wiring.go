@@ -49,8 +49,9 @@ func newFunction(
 		return nil, err
 	}
 	log = log.With("function", s.Function)
-	queues, objects, store := sqs.NewFromConfig(sdk), s3.NewFromConfig(sdk),
-		dynamo.New(dynamodb.NewFromConfig(sdk), s.Table)
+	queues := sqs.NewFromConfig(sdk)
+	objects := s3.NewFromConfig(sdk)
+	store := dynamo.New(dynamodb.NewFromConfig(sdk), s.Table)
 	f := &function{
 		Settings: s,
 		compute: ec2compute.New(ec2compute.Options{

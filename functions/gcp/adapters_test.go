@@ -115,12 +115,13 @@ func TestNeedsResolveToPricedPools(t *testing.T) {
 	for fields, want := range map[string]string{
 		"zone: us-central1-f": "e2-standard-2=0.018 n2-standard-2=0.024",
 		"zone: us-east1-b\nmachine: m\nscheduling: {provisioning: on_demand, max_price: 0.3}": "e2-standard-8=0.288",
-		"zone: us-central1-a\nmachine: m+t4":                                                  "n1-standard-8+t4*1=0.184 n1-standard-8+t4*2=0.274 n1-standard-16+t4*1=0.278 n1-standard-16+t4*2=0.368",
-		"zone: us-central1-a\nmachine: l+v100":                                                "has at least",
-		"region: us-east\nmachine: [m+l4, +a100, m5.large]":                                   "g2-standard-8=0.220 a2-highgpu-1g=unknown",
-		"zone: us-east1-c\nmachine: +l4":                                                      "they have none",
-		"zone: us-east1-a":                                                                    "no zone",
-		"vm_image: projects/my-project/global/images/missing":                                 "vm_image: invalid: The resource",
+		"zone: us-central1-a\nmachine: m+t4": "n1-standard-8+t4*1=0.184 n1-standard-8+t4*2=0.274 " +
+			"n1-standard-16+t4*1=0.278 n1-standard-16+t4*2=0.368",
+		"zone: us-central1-a\nmachine: l+v100":                "has at least",
+		"region: us-east\nmachine: [m+l4, +a100, m5.large]":   "g2-standard-8=0.220 a2-highgpu-1g=unknown",
+		"zone: us-east1-c\nmachine: +l4":                      "they have none",
+		"zone: us-east1-a":                                    "no zone",
+		"vm_image: projects/my-project/global/images/missing": "vm_image: invalid: The resource",
 	} {
 		pools, err := compute.Pools(d.ctx, port.NeedsOf(spec(fields)))
 		var got []string

@@ -165,7 +165,12 @@ func TestARawMessageRunsAndSurvivesItsZoneAndItsMachine(t *testing.T) {
 	}))))
 	close(l.started().preempted)
 	status := l.endsAs(id, task.StateSucceeded)
-	Equal(t, fmt.Sprint(status.Attempts, status.Preemptions, status.Refusals, *status.CostUSD > 0), "2 1 1 true")
+	Equal(t, status.Attempts, 2)
+	Equal(t, status.Preemptions, 1)
+	Equal(t, status.Refusals, 1)
+	if *status.CostUSD <= 0 {
+		t.Fatalf("the cost is $%v, want more than zero", *status.CostUSD)
+	}
 	Equal(t, status.Scheduling, &task.Scheduling{
 		Provisioning: task.Spot, AutomaticRestart: new(false), OnHostMaintenance: "terminate",
 	})
@@ -214,7 +219,8 @@ func TestRunMovesAWorkdirAtTheAuditLogsWord(t *testing.T) {
 	WriteFiles(t, l.home, map[string]string{
 		"work/job.sh": "echo \"$TOKEN, ${#TOKEN}\"\n" + vmtest.Resumes + "\nmkdir out; cat input result >out/sum",
 		"work/input":  "kept\n",
-		"work/t.yaml": "{id: t, workdir: ., script: exec bash -e job.sh, outputs: [out], zone: [us-central1-f, us-east1-d], secrets: {TOKEN: 'env:MINE'}}",
+		"work/t.yaml": "{id: t, workdir: ., script: exec bash -e job.sh, outputs: [out], " +
+			"zone: [us-central1-f, us-east1-d], secrets: {TOKEN: 'env:MINE'}}",
 	})
 	run := l.command(bundled()+"/stint", "run", "work/t.yaml", "--output", "got")
 	var stdout, stderr bytes.Buffer
@@ -258,7 +264,11 @@ func TestTheDoctorNamesWhatIsMissingAndTheSmokeTestPasses(t *testing.T) {
 func TestATightDeadlineBuysOnDemand(t *testing.T) {
 	l := newLive(t)
 	plan := Must(l.client(api).Plan(l.ctx, spec("estimate: 2h\ndeadline: 1d")))
-	Equal(t, fmt.Sprint(plan.Pools[0].Provisioning, *plan.ExpectedCostUSD < *plan.OnDemandCostUSD), "spottrue")
+	Equal(t, plan.Pools[0].Provisioning, task.Spot)
+	if *plan.ExpectedCostUSD >= *plan.OnDemandCostUSD {
+		t.Fatalf("the expected cost is $%v, want less than the on-demand $%v",
+			*plan.ExpectedCostUSD, *plan.OnDemandCostUSD)
+	}
 	status := l.endsAs(l.publish(l.Intake.Topic,
 		`{"script": "true", "estimate": "2h", "deadline": "2h10m", "budget_usd": 5}`), task.StateSucceeded)
 	Equal(t, status.Scheduling.Provisioning, task.OnDemand)

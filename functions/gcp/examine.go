@@ -18,7 +18,7 @@ import (
 const deployAgain = "deploy again, with `make deploy-gcp PROJECT=...`"
 
 func examineFunctions(ctx context.Context, transport *http.Client, s settings) (findings []port.Finding) {
-	// It is not closed, since the transport is shared and it holds nothing else.
+	// The client is not closed, since its transport is shared and it holds nothing else.
 	client, err := functions.NewFunctionRESTClient(ctx, option.WithHTTPClient(transport))
 	if err != nil {
 		return []port.Finding{port.Found("functions", err, deployAgain)}
@@ -38,7 +38,8 @@ func examineFunctions(ctx context.Context, transport *http.Client, s settings) (
 	return findings
 }
 
-// examineRights asks for the API's own, which are the worker's too. Compute Engine has no dry run.
+// examineRights checks the permissions of the API function, in which it runs. The worker has the same permissions.
+// It asks IAM, because Compute Engine has no dry run.
 func examineRights(ctx context.Context, transport *http.Client, s settings) port.Finding {
 	needed := []string{
 		"compute.instances.create", "compute.instances.get", "compute.instances.list",

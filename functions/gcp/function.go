@@ -27,7 +27,7 @@ const (
 	gateway = "gateway"
 )
 
-// settings are infra/gcp/settings.json.tftpl, and the last three fields.
+// settings holds the fields of infra/gcp/settings.json.tftpl, followed by three that are not in that template.
 type settings struct {
 	Name          string            `json:"name"`
 	Project       string            `json:"project"`
@@ -40,7 +40,8 @@ type settings struct {
 	News          string            `json:"news"`
 	Timers        string            `json:"timers"`
 	URLs          map[string]string `json:"urls"`
-	// Accounts holds each function's service account, and those of the worker's "caller" and of a pool's "node".
+	// Accounts holds service accounts by name: one for each function, "caller" for calls to the worker, and "node" for
+	// the nodes of a node pool.
 	Accounts map[string]string `json:"accounts"`
 
 	Function string                  `json:"function"`
@@ -49,7 +50,7 @@ type settings struct {
 	Config string `json:"config"`
 }
 
-// topics are a queue's. The dead letters' subscription has their topic's name.
+// topics names the Pub/Sub topics of one queue. The dead-letter subscription has the same name as its topic.
 type topics struct {
 	Topic string `json:"topic"`
 	Dead  string `json:"dead"`
@@ -57,7 +58,7 @@ type topics struct {
 
 func init() {
 	log := slog.New(slog.NewJSONHandler(os.Stdout, &slog.HandlerOptions{ReplaceAttr: forCloudLogging}))
-	// The build also starts the program, with no settings, so nothing is read before a request.
+	// The build also starts the program, with no settings, so the settings are not read until the first request.
 	open := sync.OnceValues(func() (*function, error) {
 		var s settings
 		if err := json.Unmarshal([]byte(os.Getenv(settingsVariable)), &s); err != nil {

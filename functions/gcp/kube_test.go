@@ -79,8 +79,14 @@ kubernetes: {cluster: ml, location: us-central1-a, node_pool: {node_locations: [
 	r.DeleteNode(first.Spec.NodeName)
 
 	status, history := r.endsAs(c, id, task.StateSucceeded)
-	Equal(t, fmt.Sprintln(status.Attempts, status.Preemptions, status.Refusals, status.Machine, status.Provisioning,
-		*status.CostUSD > 0), "2 1 1 n2-standard-2 spot true\n")
+	Equal(t, status.Attempts, 2)
+	Equal(t, status.Preemptions, 1)
+	Equal(t, status.Refusals, 1)
+	Equal(t, status.Machine, "n2-standard-2")
+	Equal(t, status.Provisioning, task.Spot)
+	if *status.CostUSD <= 0 {
+		t.Fatalf("the cost is $%v, want more than zero", *status.CostUSD)
+	}
 	Equal(t, r.logs(c, id), "attempt 1 in us-central1-c from 0\nattempt 2 in us-central1-b from 41\n")
 	Contains(t, history, "us-central1-b,us-central1-c refused the launch: no capacity: Node scale up",
 		"waiting for the node pool stint-",
@@ -91,8 +97,9 @@ kubernetes: {cluster: ml, location: us-central1-a, node_pool: {node_locations: [
 
 	Equal(t, len(r.GKE.Created), 2)
 	for _, pool := range r.GKE.Created {
-		Equal(t, fmt.Sprint(pool.Locations, pool.InitialNodeCount, pool.Config.Spot),
-			"[us-central1-b us-central1-c] 0 true")
+		Equal(t, pool.Locations, []string{"us-central1-b", "us-central1-c"})
+		Equal(t, pool.InitialNodeCount, 0)
+		Equal(t, pool.Config.Spot, true)
 		Equal(t, pool.Autoscaling, &container.NodePoolAutoscaling{
 			Enabled: true, TotalMaxNodeCount: 5, LocationPolicy: "ANY",
 		})
@@ -128,8 +135,10 @@ func evicted(t *testing.T, plane *kubetest.Cluster) {
 	r.Kubectl(t, "", "drain", "cheap", "--delete-emptydir-data")
 
 	status, history := r.endsAs(c, id, task.StateSucceeded)
-	Equal(t, fmt.Sprintln(status.Attempts, status.Preemptions, status.Flavor, status.Provisioning),
-		"2 1 on-demand on_demand\n")
+	Equal(t, status.Attempts, 2)
+	Equal(t, status.Preemptions, 1)
+	Equal(t, status.Flavor, "on-demand")
+	Equal(t, status.Provisioning, task.OnDemand)
 	Equal(t, r.logs(c, id), "attempt 1 in us-central1-a from 0\nattempt 2 in us-central1-f from 41\n")
 	Contains(t, history, "of flavor spot", "the machine had its notice", "killed when its grace ran out",
 		"no capacity: the pod is unschedulable on spot nodes of the flavor spot: 0/2 nodes are available")
@@ -202,8 +211,9 @@ func sharesPools(t *testing.T, plane *kubetest.Cluster) {
 	r := newGKE(t, plane, "")
 	const same = "kubernetes: {node_pool: {node_count: 2, node_locations: [us-central1-b, us-central1-c, us-central1-f]}}"
 	first, second := r.launch(same), r.launch("name: other\ncontainer: python\n"+same)
-	Equal(t, fmt.Sprint(r.settled(first).State, r.settled(second).State, len(r.Nodes())),
-		fmt.Sprint(port.Alive, port.Alive, 2))
+	Equal(t, r.settled(first).State, port.Alive)
+	Equal(t, r.settled(second).State, port.Alive)
+	Equal(t, len(r.Nodes()), 2)
 	Contains(t, r.settled(r.launch(same)).Refusal.Error(), "no capacity", "its node_count of 2")
 	Equal(t, len(Must(r.compute.Pools(r.ctx, port.NeedsOf(parse(same))))), 1) // so a full pool does not lead to another
 	Equal(t, len(r.Pools()), 2)
@@ -349,7 +359,11 @@ kubernetes:
 		`"limits":{"memory":"4Gi","nvidia.com/gpu":"2"},"requests":{"cpu":"2","ephemeral-storage":"10Gi","memory":"4Gi"}`,
 		`"serviceAccountName":"stint-trainer"`, `"backoffLimit":0`, `"action":"FailJob"`,
 		`"activeDeadlineSeconds":3599`, `"terminationGracePeriodSeconds":15`, "@sha256:")
-	Equal(t, strings.Contains(encoded, "the-token") || strings.Contains(encoded, "forged"), false)
+	for _, unwanted := range []string{"the-token", "forged"} {
+		if strings.Contains(encoded, unwanted) {
+			t.Fatalf("the Job contains %q:\n%s", unwanted, encoded)
+		}
+	}
 
 	r.Kubectl(t, "", "create", "quota", "none", "--namespace=stint", "--hard=pods=1")
 	defer r.Kubectl(t, "", "delete", "quota", "none", "--namespace=stint")
@@ -362,8 +376,10 @@ kubernetes:
 func labelsPools(t *testing.T, plane *kubetest.Cluster) {
 	r := newGKE(t, plane, flavorsConfig)
 	m := r.settled(r.launch("flavors: [gpu]\ndisk: 200GiB\nkubernetes: {node_selector: {project: x}, node_pool: {}}"))
-	Equal(t, fmt.Sprintln(m.State == port.Alive, m.Pool.Type, m.Pool.Provisioning, m.Pool.Zone),
-		"true g2-standard-8 on_demand us-central1-a\n")
+	Equal(t, m.State, port.Alive)
+	Equal(t, m.Pool.Type, "g2-standard-8")
+	Equal(t, m.Pool.Provisioning, task.OnDemand)
+	Equal(t, m.Pool.Zone, "us-central1-a")
 	pool := r.Pools()[1]
 	Equal(t, pool.Locations, []string{"us-central1-a", "us-central1-b"}) // those with the GPU
 	Contains(t, string(Must(json.Marshal(pool.Config))), `"acceleratorCount":"1","acceleratorType":"nvidia-l4"`,
@@ -384,25 +400,30 @@ func refuses(t *testing.T, plane *kubetest.Cluster) {
 		flavorsConfig
 	r.Deploy(r.URLs[api], false, r.later(api, 0))
 	for fields, why := range map[string]string{
-		"kubernetes: {cluster: mll}":                                     `did you mean "ml"?`,
-		"kubernetes: {cluster: ml, location: us-central1}":               "location is the cluster's own",
-		"kubernetes: {namespace: default}":                               "kubernetes.namespace: default is not one of",
-		"kubernetes: {node_pool: {node_locations: us-east1-b}}":          "us-east1-b is not a zone of the cluster's region, us-central1",
-		"kubernetes: {node_pool: {node_locations: us-central1-z}}":       "us-central1-z is not a zone of us-central1",
-		"region: us-east\nkubernetes: {}":                                "region: us-east leaves the task no zone",
-		"flavors: [sopt]\nkubernetes: {}":                                `did you mean "spot"?`,
-		"flavors: [gpu]":                                                 "needs kubernetes",
-		"flavors: [on-demand]\nmachine: {gpu: L4}\nkubernetes: {}":       "the label cloud.google.com/gke-accelerator",
-		"flavors: [gpu]\nmachine: m+t4\nkubernetes: {node_pool: {}}":     "leave out other types, by the labels [cloud.google.com/gke-accelerator]",
-		"machine: e2-micro\nkubernetes: {node_pool: {}}":                 "has no room for a task",
-		"kubernetes: {node_selector: {cloud.google.com/gke-spot: 'no'}}": "spot contradicts the task's node_selector or affinity in the label cloud.google.com/gke-spot",
+		"kubernetes: {cluster: mll}":                               `did you mean "ml"?`,
+		"kubernetes: {cluster: ml, location: us-central1}":         "location is the cluster's own",
+		"kubernetes: {namespace: default}":                         "kubernetes.namespace: default is not one of",
+		"kubernetes: {node_pool: {node_locations: us-east1-b}}":    "us-east1-b is not a zone of the cluster's region, us-central1",
+		"kubernetes: {node_pool: {node_locations: us-central1-z}}": "us-central1-z is not a zone of us-central1",
+		"region: us-east\nkubernetes: {}":                          "region: us-east leaves the task no zone",
+		"flavors: [sopt]\nkubernetes: {}":                          `did you mean "spot"?`,
+		"flavors: [gpu]":                                           "needs kubernetes",
+		"flavors: [on-demand]\nmachine: {gpu: L4}\nkubernetes: {}": "the label cloud.google.com/gke-accelerator",
+		"flavors: [gpu]\nmachine: m+t4\nkubernetes: {node_pool: {}}": "leave out other types, " +
+			"by the labels [cloud.google.com/gke-accelerator]",
+		"machine: e2-micro\nkubernetes: {node_pool: {}}": "has no room for a task",
+		"kubernetes: {node_selector: {cloud.google.com/gke-spot: 'no'}}": "spot contradicts the task's " +
+			"node_selector or affinity in the label cloud.google.com/gke-spot",
 	} {
 		Contains(t, fmt.Sprint(r.client(api).Admit(r.ctx, parse(fields))), why)
 	}
 	compute := r.later(worker, 0).ports.Compute
 	pools := Must(compute.Pools(r.ctx,
 		port.NeedsOf(parse("flavors: [on-demand, gpu, spot]\nkubernetes: {node_selector: {team: ml}}"))))
-	Equal(t, fmt.Sprintln(len(pools), pools[0].Flavor, pools[1].Flavor, *pools[0].Price), "2 gpu spot 0.9\n")
+	Equal(t, len(pools), 2)
+	Equal(t, pools[0].Flavor, "gpu")
+	Equal(t, pools[1].Flavor, "spot")
+	Equal(t, *pools[0].Price, 0.9)
 	Equal(t, len(Must(compute.Pools(r.ctx,
 		port.NeedsOf(parse("scheduling: {provisioning: on_demand}\nkubernetes: {}"))))), 1) // not the GPUs
 	_, err := compute.Pools(r.ctx, port.NeedsOf(parse("kubernetes: {namespace: unprepared}")))

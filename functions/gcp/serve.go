@@ -17,7 +17,9 @@ import (
 const (
 	timerPath = "/timer"
 	// Callers give up on a request after 30 s, and the next sweep comes after 300.
-	requestLimit, messageLimit, sweepLimit = 28 * time.Second, 2 * time.Minute, 280 * time.Second
+	requestLimit = 28 * time.Second
+	messageLimit = 2 * time.Minute
+	sweepLimit   = 280 * time.Second
 )
 
 func (f *function) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -31,7 +33,7 @@ func (f *function) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (f *function) workerRoutes(engine *orchestrator.Engine) http.Handler {
-	// The audit log's sink shares the signals' topic.
+	// The audit log's sink publishes to the same topic as the signal queue.
 	signal := func(ctx context.Context, message port.Message) error {
 		if notice, ok := gce.Notice(message.Body); ok {
 			return engine.Notice(ctx, notice)
@@ -54,7 +56,8 @@ func (f *function) workerRoutes(engine *orchestrator.Engine) http.Handler {
 	return mux
 }
 
-// receive acknowledges a message with a 204. Any other status brings it again.
+// receive returns the handler of a queue's deliveries.
+// A 204 acknowledges the message, and any other status has it redelivered.
 func (f *function) receive(
 	q queue.Queue, read func(http.Header, []byte) (queue.Delivery, error), handle port.Handler,
 ) http.HandlerFunc {
@@ -62,7 +65,8 @@ func (f *function) receive(
 		ctx, cancel := context.WithTimeout(r.Context(), messageLimit)
 		defer cancel()
 		var delivery queue.Delivery
-		// Pub/Sub's own limit is 10 MB, and a message past Stint's becomes a rejected task
+		// The body needs no size limit here: Pub/Sub's own is 10 MB, and a message over Stint's limit becomes a
+		// rejected task.
 		body, err := io.ReadAll(r.Body)
 		if err == nil {
 			delivery, err = read(r.Header, body)

@@ -36,7 +36,7 @@ import (
 )
 
 const (
-	// tries is how often a message is handled before it waits for the sweep.
+	// tries is how many times a message is handled before it becomes a dead letter, which the sweep retries.
 	tries = 5
 	// callLimit ends a call whose connection has died silently.
 	callLimit = 30 * time.Second
@@ -50,7 +50,7 @@ type function struct {
 	host            *host.Host
 }
 
-// clients that speak REST share one token and one pool of connections.
+// clients holds the clients of Google's APIs. The REST clients share one token and one connection pool.
 type clients struct {
 	http    *http.Client
 	store   *firestoreapi.Client
@@ -65,8 +65,9 @@ type clients struct {
 }
 
 func newClients(ctx context.Context, project string) (c clients, err error) {
-	scope, quiet, oneConnection := option.WithScopes(compute.CloudPlatformScope), option.WithTelemetryDisabled(),
-		option.WithGRPCConnectionPool(1)
+	scope := option.WithScopes(compute.CloudPlatformScope)
+	quiet := option.WithTelemetryDisabled()
+	oneConnection := option.WithGRPCConnectionPool(1)
 	if c.http, _, err = htransport.NewClient(ctx, scope, quiet); err != nil {
 		return c, err
 	}
@@ -87,7 +88,8 @@ func newClients(ctx context.Context, project string) (c clients, err error) {
 
 func usualTiming() port.Timing {
 	timing := port.CloudTiming()
-	// A drill reaches its machine at the next heartbeat, which leaves it at least Google's 30 s.
+	// A simulated preemption reaches its machine at the next heartbeat.
+	// A minute's notice still leaves the machine at least the 30 s that Google gives.
 	timing.Notice = time.Minute
 	return timing
 }
@@ -106,7 +108,8 @@ func newFunction(
 	if err != nil {
 		return nil, err
 	}
-	log, project := log.With("function", s.Function), "projects/"+s.Project
+	log = log.With("function", s.Function)
+	project := "projects/" + s.Project
 	queueOf := func(t topics) queue.Queue {
 		return queue.Queue{
 			PubSub: c.pubsub, Topic: project + "/topics/" + t.Topic, DeadTopic: project + "/topics/" + t.Dead,

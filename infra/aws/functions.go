@@ -50,14 +50,16 @@ func (h *home) addPrograms() error {
 	if program.Machine == elf.EM_X86_64 {
 		h.programs.architecture = awslambda.Architecture_X86_64()
 	}
-	// The configuration goes with the program, where it has no limit of size.
+	// The configuration is packaged with the program, where it has no size limit.
 	if err := errors.Join(program.Close(),
 		os.WriteFile(filepath.Join(folder, settings.ConfigFile), h.configFile, 0o644)); err != nil {
 		return err
 	}
-	h.programs.function, h.programs.agents = awslambda.Code_FromAsset(&folder, nil), map[string]settings.Program{}
+	h.programs.function = awslambda.Code_FromAsset(&folder, nil)
+	h.programs.agents = map[string]settings.Program{}
 	for _, arch := range []string{"amd64", "arm64"} {
-		// An asset's key keeps its file's ending, which is all that the gateway may read in that bucket.
+		// An asset's key keeps its file's extension, and the gateway may read only keys with this extension in the
+		// assets' bucket.
 		path := filepath.Join(h.build, arch+".stint-agent")
 		data, err := os.ReadFile(path)
 		if err != nil {
@@ -86,7 +88,7 @@ func (h *home) addFunction(name settings.Function, gatewayURL string) awslambda.
 		},
 	})
 	explainWildcards(role)
-	// What is known only at deployment is a placeholder in plain text here, which the CDK fills in.
+	// Values that are known only at deployment are plain-text placeholders here, which the CDK fills in.
 	encoded, _ := json.Marshal(settings.Settings{
 		Deployment: h.Deployment, Function: name, Table: *h.table.TableName(), Bucket: *h.bucket.BucketName(),
 		Intake: h.intake.settings(), Signals: h.signals.settings(), GatewayURL: gatewayURL,
@@ -98,7 +100,7 @@ func (h *home) addFunction(name settings.Function, gatewayURL string) awslambda.
 		Architecture: h.programs.architecture,
 		MemorySize:   &shape.megabytes, Timeout: awscdk.Duration_Seconds(&shape.seconds),
 		Environment: &map[string]*string{settings.Variable: new(string(encoded))},
-		// A task's timer sends the next, which Lambda would take for a runaway loop after 16.
+		// Each of a task's timers sends the next one, which Lambda would stop as a runaway loop after 16 rounds.
 		RecursiveLoop: awslambda.RecursiveLoop_ALLOW,
 	})
 }

@@ -69,7 +69,8 @@ func (h *home) output(name, value string) {
 	awscdk.NewCfnOutput(h.stack, new(name+"Output"), &awscdk.CfnOutputProps{Key: &name, Value: &value})
 }
 
-// addData gives fixed names, so that a later deployment can take up what an earlier one left.
+// addData adds the table and the bucket.
+// Their names are fixed, so that a later deployment can adopt what an earlier one left.
 func (h *home) addData() {
 	key := func(name string) *awsdynamodb.Attribute {
 		return &awsdynamodb.Attribute{Name: &name, Type: awsdynamodb.AttributeType_STRING}
@@ -80,8 +81,10 @@ func (h *home) addData() {
 		SortKey: &awsdynamodb.Attribute{
 			Name: new("sk"), Type: awsdynamodb.AttributeType_NUMBER,
 		},
-		PointInTimeRecoverySpecification: &awsdynamodb.PointInTimeRecoverySpecification{PointInTimeRecoveryEnabled: new(true)},
-		RemovalPolicy:                    awscdk.RemovalPolicy_RETAIN,
+		PointInTimeRecoverySpecification: &awsdynamodb.PointInTimeRecoverySpecification{
+			PointInTimeRecoveryEnabled: new(true),
+		},
+		RemovalPolicy: awscdk.RemovalPolicy_RETAIN,
 	})
 	for _, index := range [][2]string{{"due", "due_order"}, {"list", "list_order"}, {"group", "list_order"}} {
 		h.table.AddGlobalSecondaryIndex(&awsdynamodb.GlobalSecondaryIndexProps{
@@ -101,7 +104,7 @@ func (h *home) addData() {
 
 func (h *home) addAlarmTopic() {
 	h.alarms = awssns.NewTopic(h.stack, new("Alarms"), &awssns.TopicProps{EnforceSSL: new(true)})
-	// A topic with a policy of its own no longer has the one that lets alarms in.
+	// Giving a topic its own policy replaces the default policy, which is what lets alarms publish.
 	h.alarms.AddToResourcePolicy(awsiam.NewPolicyStatement(&awsiam.PolicyStatementProps{
 		Principals: &[]awsiam.IPrincipal{awsiam.NewServicePrincipal(new("cloudwatch.amazonaws.com"), nil)},
 		Actions:    jsii.Strings("sns:Publish"), Resources: &[]*string{h.alarms.TopicArn()},
@@ -116,12 +119,13 @@ func (h *home) addQueue(id, name string) queue {
 			Encryption: awssqs.QueueEncryption_SQS_MANAGED, EnforceSSL: new(true),
 		}
 	}
-	q, live := queue{dead: awssqs.NewQueue(h.stack, new(id+"Dead"), props("-dead"))}, props("")
+	q := queue{dead: awssqs.NewQueue(h.stack, new(id+"Dead"), props("-dead"))}
+	live := props("")
 	live.VisibilityTimeout = awscdk.Duration_Seconds(new(6 * shapes[settings.Worker].seconds))
 	live.DeadLetterQueue = &awssqs.DeadLetterQueue{Queue: q.dead, MaxReceiveCount: new(6.0)}
 	q.live = awssqs.NewQueue(h.stack, &id, live)
 
-	// Each sweep tries the dead letters, so only those that outlast a few are news.
+	// Each sweep retries the dead letters, so the alarm fires only for those that outlast a few sweeps.
 	q.dead.MetricApproximateNumberOfMessagesVisible(nil).CreateAlarm(h.stack, new(id+"Alarm"),
 		&awscloudwatch.CreateAlarmOptions{
 			AlarmDescription: new("Messages of " + h.Name + "'s " + name + " queue keep failing. Run stint doctor."),
@@ -144,7 +148,7 @@ func (h *home) addTriggers(worker, sweep awslambda.Function) {
 			ReportBatchItemFailures: new(true),
 		})
 	}
-	// the next one makes up for it
+	// A failed sweep is not retried, since the next sweep makes up for it.
 	sweep.ConfigureAsyncInvoke(&awslambda.EventInvokeConfigOptions{RetryAttempts: new(0.0)})
 	awsevents.NewRule(h.stack, new("Schedule"), &awsevents.RuleProps{
 		Schedule: awsevents.Schedule_Rate(awscdk.Duration_Minutes(new(5.0))),
@@ -152,7 +156,7 @@ func (h *home) addTriggers(worker, sweep awslambda.Function) {
 	})
 }
 
-// callURL needs both actions.
+// callURL returns the rights to call the functions' URLs. Lambda requires both actions.
 func callURL(functions ...awslambda.Function) []right {
 	var arns []string
 	for _, f := range functions {

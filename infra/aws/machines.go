@@ -37,7 +37,8 @@ func (d deployment) machinesStack(app awscdk.App, region string) awscdk.Stack {
 	return stack
 }
 
-// ec2Rules match the events of those regions' own instances, so that none is forwarded twice.
+// ec2Rules returns rules that match only the events of instances in the given regions, so that no event is forwarded
+// twice.
 func ec2Rules(stack awscdk.Stack, regions ...string) []awsevents.Rule {
 	rule := func(id string, detail *map[string]any, detailTypes ...string) awsevents.Rule {
 		return awsevents.NewRule(stack, &id, &awsevents.RuleProps{EventPattern: &awsevents.EventPattern{
@@ -51,7 +52,8 @@ func ec2Rules(stack awscdk.Stack, regions ...string) []awsevents.Rule {
 	}
 }
 
-// publicNetwork has no NAT gateway, which would cost more idle than all the rest.
+// publicNetwork adds a VPC with public subnets.
+// It has no NAT gateway, which would cost more while idle than the rest of the deployment.
 func publicNetwork(stack awscdk.Stack, region string) (vpcID *string) {
 	vpc := awsec2.NewCfnVPC(stack, new("Vpc"), &awsec2.CfnVPCProps{
 		CidrBlock: new("10.0.0.0/16"), EnableDnsHostnames: true, EnableDnsSupport: true,
@@ -68,7 +70,7 @@ func publicNetwork(stack awscdk.Stack, region string) (vpcID *string) {
 		if strings.HasPrefix(*zone, region+"-") {
 			continue // a Local or Wavelength Zone
 		}
-		// A subnet goes by its zone's letter, so that a new zone changes no other.
+		// A subnet's id and address range come from its zone's letter, so that a new zone changes no other subnet.
 		letter := (*zone)[len(*zone)-1]
 		id := "Zone" + strings.ToUpper(string(letter))
 		subnet := awsec2.NewCfnSubnet(stack, &id, &awsec2.CfnSubnetProps{

@@ -18,7 +18,7 @@ import (
 	"github.com/stint-run/stint/internal/target/config"
 )
 
-// The name begins that of a bucket, which leaves room for no more.
+// The deployment's name is the prefix of a bucket's name, which leaves room for only 24 characters.
 var validName = regexp.MustCompile(`^[a-z][a-z0-9-]{0,23}$`)
 
 // deployment is all that the stacks are made from.

@@ -49,8 +49,8 @@ func statements(rights []right) *[]awsiam.PolicyStatement {
 	return &all
 }
 
-// rightsOf gives the gateway, which anyone may call, no right on EC2 and none to delete.
-// The API has the sweep's, since users may run one.
+// rightsOf returns a function's IAM rights. The gateway, which anyone may call, gets no right on EC2 and no right to
+// delete. The API gets the sweep's rights, since users may run a sweep.
 func (h *home) rightsOf(function settings.Function) []right {
 	switch function {
 	case settings.Reader:
@@ -93,6 +93,7 @@ func (h *home) toList() []right {
 	}
 }
 
+// toStep returns the rights to write a task's record, send its signals and read the deployment's key.
 func (h *home) toStep() []right {
 	return []right{
 		allow([]string{"dynamodb:PutItem"}, *h.table.TableArn()),
@@ -117,6 +118,7 @@ func (h *home) toServeAgents() []right {
 	return rights
 }
 
+// toDrive returns the rights to create the key, reject and clean up tasks, and publish their events.
 func (h *home) toDrive() []right {
 	return []right{
 		allow([]string{"ssm:PutParameter"}, h.parameter(h.SecretsPath()+"key")),
@@ -130,7 +132,8 @@ func (h *home) toDrive() []right {
 }
 
 func (h *home) toLaunch() []right {
-	run, ec2 := []string{"ec2:RunInstances"}, func(resource string) string { return h.arn("ec2", "*", resource) }
+	run := []string{"ec2:RunInstances"}
+	ec2 := func(resource string) string { return h.arn("ec2", "*", resource) }
 	var profiles, viaEC2 []string
 	for _, region := range h.config.Regions {
 		viaEC2 = append(viaEC2, "ec2."+region+".amazonaws.com")
@@ -142,14 +145,15 @@ func (h *home) toLaunch() []right {
 	instance := allow(run, ec2("instance/*")).when("StringEquals", "aws:RequestTag/"+settings.DeploymentTag, h.ID())
 	var rights []right
 	if len(profiles) > 0 {
-		// A profile's role may have any name, so the allow-list is held at the launch.
+		// An instance profile's role may have any name, so the allow-list is enforced on RunInstances rather than on
+		// PassRole.
 		instance = instance.when("ArnLikeIfExists", "ec2:InstanceProfile", profiles...)
 		rights = append(rights, allow([]string{"iam:PassRole"}, h.arn("iam", "", "role/*")).when("StringEquals",
 			"iam:PassedToService", "ec2.amazonaws.com"))
 	}
 	for _, region := range slices.Sorted(maps.Keys(h.config.Networks)) {
 		for _, subnet := range h.config.Networks[region].Subnets {
-			// A shared subnet is another account's.
+			// The ARN matches any account, since a shared subnet belongs to another account.
 			rights = append(rights, allow(run, "arn:aws:ec2:"+region+":*:subnet/"+subnet))
 		}
 	}
@@ -168,7 +172,8 @@ func (h *home) toLaunch() []right {
 			"ec2:DescribeImages", "ec2:DescribeSubnets", "ec2:DescribeSecurityGroups", "pricing:GetProducts",
 		}, "*"),
 		allow([]string{"ssm:GetParameter"}, "arn:aws:ssm:*::parameter/aws/service/*"),
-		// For an account's first spot machine, and for disks under a key of the account's own.
+		// The next two are needed for an account's first spot machine, and for disks that are encrypted with the
+		// account's own KMS key.
 		allow([]string{"iam:CreateServiceLinkedRole"}, h.spotRole()).when("StringEquals", "iam:AWSServiceName",
 			"spot.amazonaws.com"),
 		allow([]string{
@@ -218,7 +223,7 @@ func suppress(resource constructs.IConstruct, rule, reason string, findings ...s
 	cdknag.NagSuppressions_AddResourceSuppressions(resource, &[]*cdknag.NagPackSuppression{suppression}, nil)
 }
 
-// explainWildcards excuses only wildcards in resources, and only these.
+// explainWildcards suppresses cdk-nag's findings for the wildcard resources listed here, and for no other wildcard.
 func explainWildcards(role awsiam.Role) {
 	for _, excuse := range [][]string{
 		{"EC2's Describe calls and the price list take no resource.", `\*`},

@@ -91,10 +91,15 @@ func TestTheStacks(t *testing.T) {
 	}
 	for _, role := range all(home, "AWS::IAM::Role") {
 		if strings.Contains(role, "GatewayLogs") || strings.Contains(role, "ReaderLogs") {
-			Equal(t, strings.Contains(role, `"ec2:`) || strings.Contains(role, ":Delete"), false)
+			for _, unwanted := range []string{`"ec2:`, ":Delete"} {
+				if strings.Contains(role, unwanted) {
+					t.Fatalf("the role contains %q:\n%s", unwanted, role)
+				}
+			}
 		} else {
 			Contains(t, role,
-				`{"Action":"ec2:TerminateInstances","Condition":{"StringEquals":{"aws:ResourceTag/stint:deployment":["stint@us-east-1"]}}`)
+				`{"Action":"ec2:TerminateInstances",`+
+					`"Condition":{"StringEquals":{"aws:ResourceTag/stint:deployment":["stint@us-east-1"]}}`)
 		}
 	}
 

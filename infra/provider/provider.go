@@ -49,7 +49,7 @@ func (stint) Configure(ctx context.Context, request provider.ConfigureRequest, r
 		URL     types.String `tfsdk:"url"`
 		Program types.String `tfsdk:"program"`
 	}
-	// A URL that another resource has yet to give must not pass for the local target.
+	// A URL that depends on another resource may be unknown yet. It must not be mistaken for the local target.
 	response.Diagnostics.Append(request.Config.Get(ctx, &given)...)
 	if response.Diagnostics.HasError() || !request.Config.Raw.IsFullyKnown() {
 		return
@@ -58,8 +58,8 @@ func (stint) Configure(ctx context.Context, request provider.ConfigureRequest, r
 		response.Diagnostics.AddError("Conflicting target and url", "Give only one of them.")
 		return
 	}
-	name, target := cmp.Or(given.Target.ValueString(),
-		os.Getenv("STINT_TARGET")), targets.Target{URL: given.URL.ValueString()}
+	name := cmp.Or(given.Target.ValueString(), os.Getenv("STINT_TARGET"))
+	target := targets.Target{URL: given.URL.ValueString()}
 	var err error
 	if target.URL == "" {
 		target, err = targets.Named(name)

@@ -34,7 +34,7 @@ func (*taskResource) ValidateConfig(
 	_ context.Context, request resource.ValidateConfigRequest, response *resource.ValidateConfigResponse,
 ) {
 	if !request.Config.Raw.IsFullyKnown() {
-		return // it is asked again once it is
+		return // Terraform validates again once every value is known
 	}
 	_, err := specOf(request.Config.Raw)
 	invalid, ok := errors.AsType[*task.InvalidError](err)
@@ -65,7 +65,7 @@ func (r *taskResource) ModifyPlan(
 		return
 	}
 	if request.State.Raw.IsNull() {
-		r.foresee(ctx, request.Config.Raw, &response.Diagnostics)
+		r.checkAtPlan(ctx, request.Config.Raw, &response.Diagnostics)
 		return
 	}
 	config, state := fieldsOf(request.Config.Raw), fieldsOf(request.State.Raw)
@@ -82,14 +82,14 @@ func (r *taskResource) ModifyPlan(
 		response.Plan.Raw = request.State.Raw
 		return
 	}
-	r.foresee(ctx, request.Config.Raw, &response.Diagnostics)
+	r.checkAtPlan(ctx, request.Config.Raw, &response.Diagnostics)
 	response.Diagnostics.Append(response.Plan.SetAttribute(ctx, idPath, types.StringUnknown())...)
 	response.Diagnostics.Append(forgetUnset(ctx, &response.Plan, config["scheduling"])...)
 }
 
-// foresee finds at the plan what would stop a submission, since by then the task that it replaces is cancelled.
-// Files and variables only get a warning: the apply may have them.
-func (r *taskResource) foresee(ctx context.Context, config tftypes.Value, diagnostics *diag.Diagnostics) {
+// checkAtPlan reports at plan time what would make the submission fail, since at apply time the task that it replaces
+// is cancelled first. Missing files and variables only get a warning, because the apply may have them.
+func (r *taskResource) checkAtPlan(ctx context.Context, config tftypes.Value, diagnostics *diag.Diagnostics) {
 	if r.Client == nil || !config.IsFullyKnown() {
 		return
 	}
@@ -118,7 +118,8 @@ func (r *taskResource) Create(ctx context.Context, request resource.CreateReques
 	if failed(&response.Diagnostics, "The task was not submitted", err) {
 		return
 	}
-	status, config := r.firstMachine(ctx, status), fieldsOf(request.Config.Raw)["scheduling"]
+	status = r.awaitFirstMachine(ctx, status)
+	config := fieldsOf(request.Config.Raw)["scheduling"]
 	configured := setFields(config)
 	response.State.Raw = request.Config.Raw
 	response.Diagnostics.Append(response.State.SetAttribute(ctx, idPath, status.ID)...)
@@ -127,8 +128,9 @@ func (r *taskResource) Create(ctx context.Context, request resource.CreateReques
 		status.Scheduling)...)
 }
 
-// firstMachine waits a little for a launch, so that what is read back is in the state from the start.
-func (r *taskResource) firstMachine(ctx context.Context, status task.Status) task.Status {
+// awaitFirstMachine waits briefly for the task's first launch, so that the scheduling values that are read back from
+// the machine are in the state from the start.
+func (r *taskResource) awaitFirstMachine(ctx context.Context, status task.Status) task.Status {
 	const patience, pause = 20 * time.Second, 100 * time.Millisecond
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
@@ -162,11 +164,11 @@ func (r *taskResource) Read(ctx context.Context, request resource.ReadRequest, r
 }
 
 func (*taskResource) Update(_ context.Context, request resource.UpdateRequest, response *resource.UpdateResponse) {
-	// ModifyPlan leaves Terraform only such changes as marking a value as sensitive.
+	// After ModifyPlan, the only updates left are to metadata, such as marking a value as sensitive.
 	response.State.Raw = request.State.Raw
 }
 
-// Delete waits for the end, so that a replacement does not run beside the old task.
+// Delete cancels the task and waits for it to end, so that a replacement does not run beside the old task.
 func (r *taskResource) Delete(ctx context.Context, request resource.DeleteRequest, response *resource.DeleteResponse) {
 	var id string
 	response.Diagnostics.Append(request.State.GetAttribute(ctx, idPath, &id)...)

@@ -37,7 +37,7 @@ type private interface {
 }
 
 func rememberConfigured(ctx context.Context, p private, names []string) diag.Diagnostics {
-	data, _ := json.Marshal(names) // they are strings
+	data, _ := json.Marshal(names) // a list of strings always encodes
 	return p.SetKey(ctx, configuredKey, data)
 }
 
@@ -60,7 +60,8 @@ func setFields(object tftypes.Value) (names []string) {
 	return names
 }
 
-// schedulingChanged takes it as no change when a value is configured as it was read back.
+// schedulingChanged reports whether the configured scheduling differs from the state.
+// Configuring a value that equals the one that was read back is not a change.
 func schedulingChanged(config, state tftypes.Value, configuredBefore []string) bool {
 	now, wanted, has := setFields(config), fieldsOf(config), fieldsOf(state)
 	return !config.IsKnown() ||
@@ -68,7 +69,8 @@ func schedulingChanged(config, state tftypes.Value, configuredBefore []string) b
 		slices.ContainsFunc(configuredBefore, func(name string) bool { return !slices.Contains(now, name) })
 }
 
-// forgetUnset plans what is not configured as unknown, since a new task reads it back anew.
+// forgetUnset marks the scheduling fields that are not configured as unknown in the plan, since they are read back
+// again from the new task.
 func forgetUnset(ctx context.Context, plan *tfsdk.Plan, config tftypes.Value) (diagnostics diag.Diagnostics) {
 	if !config.IsKnown() {
 		return nil
@@ -86,8 +88,8 @@ func forgetUnset(ctx context.Context, plan *tfsdk.Plan, config tftypes.Value) (d
 	return diagnostics
 }
 
-// readBack fills in what is not configured.
-// A value that is known stays while the task has no machine, and auto stays auto.
+// readBack fills in the scheduling fields that are not configured, from the defaults and from what the task reports.
+// A known value is kept while the task has no machine, and a provisioning of auto stays auto.
 func readBack(
 	ctx context.Context, state *tfsdk.State, configured []string, defaults task.Scheduling, reported *task.Scheduling,
 ) diag.Diagnostics {
@@ -111,7 +113,7 @@ func readBack(
 	all := fieldsOf(state.Raw)
 	fields := fieldsOf(all["scheduling"])
 	for _, name := range configured {
-		fields[name] = kept[name] // to the last digit
+		fields[name] = kept[name] // keep the configured value exactly, with no rounding
 	}
 	all["scheduling"] = tftypes.NewValue(all["scheduling"].Type(), fields)
 	state.Raw = tftypes.NewValue(state.Raw.Type(), all)

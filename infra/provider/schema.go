@@ -14,7 +14,8 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// Schema has a task file's fields. Those that have several forms there are dynamic, and take the same forms here.
+// Schema declares the fields of a task file.
+// A field that has several forms in a task file is a dynamic attribute, and takes the same forms here.
 func (*taskResource) Schema(_ context.Context, _ resource.SchemaRequest, response *resource.SchemaResponse) {
 	attributes := map[string]schema.Attribute{
 		"id": schema.StringAttribute{Computed: true},
@@ -46,7 +47,7 @@ func (*taskResource) Schema(_ context.Context, _ resource.SchemaRequest, respons
 	}
 }
 
-// specOf reads a configuration that is wholly known as a task file would be read.
+// specOf parses a fully known configuration in the same way as a task file.
 func specOf(config tftypes.Value) (task.Spec, error) {
 	text, err := marshal(jsonValue{config})
 	if err != nil {
@@ -91,7 +92,7 @@ func (v jsonValue) MarshalJSON() ([]byte, error) {
 	return marshal(fields)
 }
 
-// fieldsOf returns an object's, or none for one that is null or unknown.
+// fieldsOf returns an object's fields, or none if the object is null or unknown.
 func fieldsOf(object tftypes.Value) (fields map[string]tftypes.Value) {
 	_ = object.As(&fields)
 	return fields

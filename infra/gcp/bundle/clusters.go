@@ -23,8 +23,8 @@ func podAccounts(c config.Config) []podAccount {
 	for _, cluster := range c.Clusters {
 		for _, namespace := range cluster.Spaces() {
 			for _, identity := range c.Identities {
-				if account := (podAccount{namespace + "/" +
-					rbac.Account(identity), identity}); cluster.WorkloadIdentity && !slices.Contains(all, account) {
+				account := podAccount{namespace + "/" + rbac.Account(identity), identity}
+				if cluster.WorkloadIdentity && !slices.Contains(all, account) {
 					all = append(all, account)
 				}
 			}
@@ -33,7 +33,7 @@ func podAccounts(c config.Config) []podAccount {
 	return all
 }
 
-// writeManifests names each LOCATION_CLUSTER.yaml, which the Makefile takes apart.
+// writeManifests writes a manifest for each cluster. Its name is LOCATION_CLUSTER.yaml, which the Makefile parses.
 func writeManifests(c config.Config, project, name, folder string) error {
 	if project == "" && len(c.Clusters) > 0 {
 		return errors.New("the configuration has clusters, so name the project: PROJECT=ID")

@@ -20,8 +20,8 @@ import (
 	"github.com/stint-run/stint/internal/target/gcp/gce"
 )
 
-// The buildpack wants a package other than main at the root, and funcframework among the vendored.
-// It looks for registered functions only if the root package itself imports functions.
+// The buildpack needs a package other than main at the root, and funcframework among the vendored packages.
+// It looks for registered functions only if the root package itself imports the package functions.
 const rootFile = `// Package stint registers Stint's functions.
 package stint
 
@@ -67,7 +67,7 @@ func writeConfig(path, region, out string) (c config.Config, err error) {
 	if err != nil {
 		return c, fmt.Errorf("the configuration %s: %w", path, err)
 	}
-	text, _ = strict.Text(text) // it has been parsed
+	text, _ = strict.Text(text) // cannot fail, since the text has been parsed
 	encoded, err := json.Marshal(struct {
 		Text         string       `json:"text"`
 		Identities   []string     `json:"identities"`
@@ -80,7 +80,9 @@ func writeConfig(path, region, out string) (c config.Config, err error) {
 
 func goCommand(dir string, args ...string) (string, error) {
 	cmd := exec.Command("go", args...)
-	cmd.Dir, cmd.Env, cmd.Stderr = dir, append(os.Environ(), "GOOS=linux", "GOARCH=amd64", "GOWORK=off"), os.Stderr
+	cmd.Dir = dir
+	cmd.Env = append(os.Environ(), "GOOS=linux", "GOARCH=amd64", "GOWORK=off")
+	cmd.Stderr = os.Stderr
 	out, err := cmd.Output()
 	return string(out), err
 }
@@ -112,7 +114,7 @@ func writeSource(folder string) error {
 	return writeZip(folder)
 }
 
-// writeZip gives files no times, so that the same source is the same object and is not deployed again.
+// writeZip leaves out the files' times, so that unchanged source gives an identical archive and is not deployed again.
 func writeZip(folder string) error {
 	file, err := os.Create(folder + ".zip")
 	if err != nil {

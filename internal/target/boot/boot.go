@@ -15,10 +15,10 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// PodNotice is what a pod has after SIGTERM on a spot node, whatever it asks for.
+// PodNotice is how long a pod on a spot node has after SIGTERM, whatever grace period it asks for.
 const PodNotice = 15 * time.Second
 
-// MetadataAddress is the same on each cloud.
+// MetadataAddress is the address of the metadata service, which is the same on each cloud.
 const MetadataAddress = "http://169.254.169.254"
 
 // Program is one build of the agent.
@@ -31,7 +31,7 @@ type Program struct {
 // Settings are what the boot script hands to the agent.
 type Settings struct {
 	port.Boot
-	// One of these is the address of the cloud's metadata service. The agent knows none by itself.
+	// One of these two is set to the address of the cloud's metadata service. The agent has no built-in address.
 	EC2Metadata string `json:"ec2_metadata,omitempty"`
 	GCEMetadata string `json:"gce_metadata,omitempty"`
 	// Pod is true if the agent is inside the task's container already.

@@ -74,7 +74,10 @@ func TestOnlyTheRightProgramRunsAndItsEndPowersOff(t *testing.T) {
 func TestTheTimeLimitIsSetWhileTheGatewayIsDown(t *testing.T) {
 	m, asked := boot(t, time.Hour+30*time.Second, nil, http.StatusServiceUnavailable)
 	Eventually(t, "a download", func() bool { return asked.Load() > 0 })
-	Equal(t, strings.HasPrefix(m.Read("calls"), "shutdown -P +61\n") && !m.PoweredOff(), true)
+	if calls := m.Read("calls"); !strings.HasPrefix(calls, "shutdown -P +61\n") {
+		t.Fatalf("got the calls %q, want shutdown -P +61 first", calls)
+	}
+	Equal(t, m.PoweredOff(), false)
 }
 
 func TestTheTimeLimitHoldsWithoutShutdown(t *testing.T) {
@@ -91,5 +94,6 @@ func TestAMachineThatIsNotWantedPowersOff(t *testing.T) {
 func TestAMachineThatBootsPastItsTimePowersOff(t *testing.T) {
 	m, asked := boot(t, -time.Second, nil, program)
 	Receive(t, m.Done)
-	Equal(t, m.PoweredOff() && asked.Load() == 0, true)
+	Equal(t, m.PoweredOff(), true)
+	Equal(t, asked.Load(), 0)
 }

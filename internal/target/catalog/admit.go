@@ -12,10 +12,10 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// maxDisk is that of both clouds.
+// maxDisk is the largest disk on both clouds.
 const maxDisk = 64 << 40
 
-// AdmitMachine finds what any cloud's deployment refuses of a VM or a pod.
+// AdmitMachine returns the problems for which any cloud deployment refuses a task, whether it runs on a VM or in a pod.
 func AdmitMachine(spec task.Spec, c config.Config) (problems []task.Problem) {
 	if !c.AllowsIdentity(spec.Identity) {
 		problems = append(problems, task.Problem{
@@ -39,7 +39,8 @@ func AdmitMachine(spec task.Spec, c config.Config) (problems []task.Problem) {
 	return problems
 }
 
-// Admit finds what it refuses of a task for a VM. Regions are those in which the task may have a zone.
+// Admit returns the problems for which a cloud deployment refuses a task that runs on a VM.
+// Regions lists the regions in which the task may have a zone.
 func Admit(spec task.Spec, c config.Config, regions []string) []task.Problem {
 	problems := AdmitMachine(spec, c)
 	refuseIf := func(wrong bool, field, message string) {
@@ -61,7 +62,7 @@ func Admit(spec task.Spec, c config.Config, regions []string) []task.Problem {
 	return problems
 }
 
-// NotAsked is the answer to a launch that failed before its call, and so made no machine.
+// NotAsked returns the error for a launch that failed before the cloud was called, and so made no machine.
 func NotAsked(err error) error {
 	if errors.Is(err, port.ErrInvalid) || errors.Is(err, port.ErrDenied) || errors.Is(err, port.ErrNotOffered) {
 		return err

@@ -16,8 +16,8 @@ import (
 const (
 	kind   = "catalog"
 	format = 1
-	// An entry that can't be renewed serves for up to staleTimes its life, and the cloud is
-	// left alone for failurePause.
+	// An entry that can't be renewed is still used until it is staleTimes its life old.
+	// After a failed fetch, the cloud is not asked again for failurePause.
 	staleTimes   = 12
 	failurePause = time.Minute
 	fetchLimit   = 45 * time.Second
@@ -72,7 +72,7 @@ func (s *slot[T]) renew(
 	ctx context.Context, c *Cache, name string, life time.Duration, fetch func(context.Context) (T, error),
 ) error {
 	key := port.Key{Kind: kind, ID: name}
-	record, _ := c.Store.Get(ctx, key) // without the store, the cloud is asked
+	record, _ := c.Store.Get(ctx, key) // if the store can't be read, the value is fetched from the cloud
 	if stored, ok := unpack[T](record.Data); ok && stored.FetchedAt.After(s.FetchedAt) {
 		s.entry = stored
 	}
@@ -98,7 +98,7 @@ func (s *slot[T]) renew(
 	return nil
 }
 
-// pack compresses, since a region's types are near the size of a record.
+// pack compresses an entry, since the list of a region's types is close to the size limit of a record.
 func pack[T any](e entry[T]) ([]byte, error) {
 	var packed bytes.Buffer
 	zip := gzip.NewWriter(&packed)
@@ -106,7 +106,7 @@ func pack[T any](e entry[T]) ([]byte, error) {
 	return packed.Bytes(), err
 }
 
-// unpack takes another format for no entry: it can be fetched again.
+// unpack treats an entry in another format as missing, since it can be fetched again.
 func unpack[T any](data []byte) (e entry[T], ok bool) {
 	zip, err := gzip.NewReader(bytes.NewReader(data))
 	ok = err == nil && json.NewDecoder(zip).Decode(&e) == nil && e.Format == format

@@ -1,5 +1,5 @@
-// Package catalog turns a task's needs into a few of a cloud's machine types, and keeps
-// what the cloud said of them.
+// Package catalog chooses a few of a cloud's machine types for a task's needs, and caches what the cloud says about its
+// types.
 package catalog
 
 import (
@@ -25,8 +25,8 @@ const (
 )
 
 const (
-	// A need resolves to at most maxTypes, of up to maxMarkup times the cheapest's price.
-	// More would find capacity sooner, and make each round of refusals longer.
+	// A task's needs resolve to at most maxTypes types, which cost up to maxMarkup times the price of the cheapest.
+	// More types would find capacity sooner, but make each round of refusals longer.
 	maxTypes  = 5
 	maxMarkup = 2
 	// gpuMemorySlack lets a card that is sold as 24 GB pass for 24GiB.
@@ -42,13 +42,13 @@ type Type struct {
 	GPU       string `json:"gpu,omitempty"`
 	GPUs      int    `json:"gpus,omitempty"`
 	GPUMemory int64  `json:"gpu_memory,omitempty"`
-	// Special types, such as those that can't keep up their speed, are used only by name.
+	// Special types, such as burstable ones, are used only if a task names them.
 	Special bool `json:"special,omitempty"`
 	// Old types are used where no current one will do.
 	Old bool `json:"old,omitempty"`
 }
 
-// Offer is a pool with what its type has.
+// Offer is a pool together with the resources of its machine type.
 type Offer struct {
 	port.Pool
 	Has Type
@@ -63,10 +63,10 @@ var (
 	notInModel  = regexp.MustCompile(`[^a-z0-9]|^nvidia|tesla|server`)
 )
 
-// model spells a GPU's name in one way.
+// model normalizes the name of a GPU model.
 func model(name string) string { return notInModel.ReplaceAllString(strings.ToLower(name), "") }
 
-// Size returns the least needs that a name such as m+t4 stands for, if it is a size.
+// Size returns the minimum needs that a name such as m+t4 stands for. It reports false if the name is not a size.
 func Size(name string) (task.Machine, bool) {
 	match := sizePattern.FindStringSubmatch(strings.ToLower(name))
 	if match == nil {
@@ -74,7 +74,7 @@ func Size(name string) (task.Machine, bool) {
 	}
 	needs := sizes[match[1]]
 	needs.GPU = match[2]
-	needs.GPUs, _ = strconv.Atoi(match[3]) // none is 0
+	needs.GPUs, _ = strconv.Atoi(match[3]) // 0 if the name has no count
 	return needs, true
 }
 
@@ -89,8 +89,8 @@ func GPUMeets(name string, memory int64, needs task.Machine) bool {
 		float64(memory)*gpuMemorySlack >= float64(needs.GPUMemory)
 }
 
-// Choose returns the offers that serve a task, best first. If there are none it returns
-// port.ErrInvalid with the reason. A list may hold another cloud's types.
+// Choose returns the offers that suit a task, best first. If there are none it returns port.ErrInvalid with the reason.
+// The task's list of types may include types of another cloud.
 func Choose(machine task.Machine, offers []Offer) ([]Offer, error) {
 	var chosen []Offer
 	var why error
@@ -99,11 +99,11 @@ func Choose(machine task.Machine, offers []Offer) ([]Offer, error) {
 		if machine.CPUs == 0 && machine.Memory == 0 {
 			machine.CPUs, machine.Memory = sizes["s"].CPUs, sizes["s"].Memory
 		}
-		add(meeting(machine, offers))
+		add(offersMeeting(machine, offers))
 	}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(machine.Types))) {
 		if needs, isSize := Size(name); isSize {
-			add(meeting(needs, offers))
+			add(offersMeeting(needs, offers))
 		} else {
 			add(named(name, offers))
 		}
@@ -111,13 +111,13 @@ func Choose(machine task.Machine, offers []Offer) ([]Offer, error) {
 	if len(chosen) == 0 {
 		return nil, fmt.Errorf("%w: machine: %s", port.ErrInvalid, strings.ReplaceAll(why.Error(), "\n", "; "))
 	}
-	slices.SortFunc(chosen, byWorth)
+	slices.SortFunc(chosen, cheapestFirst)
 	return slices.CompactFunc(chosen, func(a, b Offer) bool { return a.Name() == b.Name() }), nil
 }
 
 func price(o Offer) float64 { return *cmp.Or(o.Price, new(math.Inf(1))) }
 
-func byWorth(a, b Offer) int {
+func cheapestFirst(a, b Offer) int {
 	return cmp.Or(cmp.Compare(price(a), price(b)), cmp.Compare(a.Has.GPUs, b.Has.GPUs),
 		cmp.Compare(a.Has.CPUs, b.Has.CPUs),
 		cmp.Compare(a.Has.Memory, b.Has.Memory), cmp.Compare(a.Type, b.Type), cmp.Compare(a.Zone, b.Zone))
@@ -162,9 +162,10 @@ func named(name string, offers []Offer) ([]Offer, error) {
 	return found, nil
 }
 
-func meeting(needs task.Machine, offers []Offer) ([]Offer, error) {
+func offersMeeting(needs task.Machine, offers []Offer) ([]Offer, error) {
 	offers = where(offers, func(t Type) bool { return !t.Special })
-	wantsGPU, gpu := needs.GPU != "" || needs.GPUs > 0 || needs.GPUMemory > 0, model(needs.GPU)
+	wantsGPU := needs.GPU != "" || needs.GPUs > 0 || needs.GPUMemory > 0
+	gpu := model(needs.GPU)
 	if needs.GPU != "" {
 		models := distinct(offers, func(t Type) string { return t.GPU })
 		if !slices.ContainsFunc(models, func(name string) bool { return model(name) == gpu }) {
@@ -188,10 +189,10 @@ func meeting(needs task.Machine, offers []Offer) ([]Offer, error) {
 	return shortlist(prefer(offers, func(t Type) bool { return !t.Old })), nil
 }
 
-// shortlist keeps a shortage from landing a task on a far dearer machine than it needs.
-// Types are compared at their median prices, so that one zone's bargain shuts out no others.
+// shortlist drops the expensive offers, so that a shortage does not put a task on a far more costly machine than it
+// needs. Types are compared at their median prices, so that a bargain in one zone does not exclude the other types.
 func shortlist(offers []Offer) []Offer {
-	slices.SortFunc(offers, byWorth)
+	slices.SortFunc(offers, cheapestFirst)
 	byType := map[string][]Offer{}
 	for _, o := range offers {
 		byType[o.Type] = append(byType[o.Type], o)
@@ -200,18 +201,18 @@ func shortlist(offers []Offer) []Offer {
 	for _, same := range byType {
 		medians = append(medians, same[(len(same)-1)/2])
 	}
-	slices.SortFunc(medians, byWorth)
+	slices.SortFunc(medians, cheapestFirst)
 	best := medians[0]
-	tooDear := func(o Offer) bool {
+	tooCostly := func(o Offer) bool {
 		if o.Price == nil {
 			return o.Has.CPUs > maxMarkup*best.Has.CPUs || o.Has.GPU != best.Has.GPU || o.Has.GPUs > best.Has.GPUs
 		}
 		return *o.Price > maxMarkup*price(best)
 	}
 	var kept []Offer
-	medians = slices.DeleteFunc(medians, tooDear)
+	medians = slices.DeleteFunc(medians, tooCostly)
 	for _, median := range medians[:min(len(medians), maxTypes)] {
-		kept = append(kept, slices.DeleteFunc(byType[median.Type], tooDear)...)
+		kept = append(kept, slices.DeleteFunc(byType[median.Type], tooCostly)...)
 	}
 	return kept
 }

@@ -114,7 +114,9 @@ func TestATaskWaitsForARegionThatCannotBeReadAndIsToldOfTheRest(t *testing.T) {
 		}
 		return offered(Type{Name: "small"}, 1), nil
 	}}.Pools(port.Needs{Machine: task.Machine{Types: []string{"large"}}})
-	Equal(t, errors.Is(err, port.ErrDenied) && !errors.Is(err, port.ErrInvalid), true)
+	if !errors.Is(err, port.ErrDenied) || errors.Is(err, port.ErrInvalid) {
+		t.Fatalf("got %v, want ErrDenied and not ErrInvalid", err)
+	}
 	Contains(t, err.Error(), "closed: denied; elsewhere: invalid: machine: large")
 }
 

@@ -21,15 +21,16 @@ type Market struct {
 	// Offers returns every type in each of the region's zones that the task allows.
 	Offers func(region string) ([]Offer, error)
 	Image  func(Offer) (string, error)
-	// Nowhere is the reason if there is no offer at all.
+	// Nowhere is the error to report if there is no offer at all.
 	Nowhere error
 }
 
-// Pools is port.Compute's. A region that can't be read costs the task only that region.
+// Pools does the work of port.Compute's Pools.
+// A region that can't be read is skipped, and the task can still use the others.
 func (m Market) Pools(needs port.Needs) ([]port.Pool, error) {
-	offers, errs := InEach(m.Regions, m.Offers)
+	offers, errs := InEachRegion(m.Regions, m.Offers)
 	if len(offers) == 0 {
-		return nil, cmp.Or(Weightiest(errs), fmt.Errorf("%w: %w", port.ErrInvalid, m.Nowhere))
+		return nil, cmp.Or(PreferTransient(errs), fmt.Errorf("%w: %w", port.ErrInvalid, m.Nowhere))
 	}
 	chosen, err := Choose(needs.Machine, offers)
 	if err == nil {
@@ -45,12 +46,12 @@ func (m Market) Pools(needs port.Needs) ([]port.Pool, error) {
 		errs = append(errs, err)
 	}
 	if len(pools) == 0 {
-		return nil, Weightiest(errs)
+		return nil, PreferTransient(errs)
 	}
 	return pools, nil
 }
 
-// Nowhere says that a task's places are none of a deployment's.
+// Nowhere returns the error for a task whose regions and zones match no zone of the deployment.
 func Nowhere(needs port.Needs, regions []string) error {
 	var asked []string
 	for _, names := range [][]string{needs.Regions, needs.Zones} {
@@ -66,14 +67,16 @@ func Nowhere(needs port.Needs, regions []string) error {
 		cmp.Or(strings.Join(asked, " together with "), "the task"), strings.Join(regions, ", "), hint)
 }
 
-// Satisfies reports whether both the region and the zone of a task are absent, or have a name that matches.
+// Satisfies reports whether a place suits a task.
+// The task's list of regions and its list of zones must each be empty or hold a name that matches.
 func Satisfies(needs port.Needs, matches func(name string) bool) bool {
 	return (len(needs.Regions) == 0 || slices.ContainsFunc(needs.Regions, matches)) &&
 		(len(needs.Zones) == 0 || slices.ContainsFunc(needs.Zones, matches))
 }
 
-// InEach runs work for all regions at once, so that a slow one holds up no other. Results are in their order.
-func InEach[T any](regions []string, work func(region string) ([]T, error)) ([]T, []error) {
+// InEachRegion runs work for all regions concurrently, so that a slow region holds up no other.
+// The results are in the order of the regions.
+func InEachRegion[T any](regions []string, work func(region string) ([]T, error)) ([]T, []error) {
 	results, errs := make([][]T, len(regions)), make([]error, len(regions))
 	var workers sync.WaitGroup
 	for i, region := range regions {
@@ -88,9 +91,9 @@ func InEach[T any](regions []string, work func(region string) ([]T, error)) ([]T
 	return slices.Concat(results...), slices.DeleteFunc(errs, func(err error) bool { return err == nil })
 }
 
-// Weightiest prefers an error that may pass, since port.ErrInvalid gives the task up.
-// The words of one that won't pass go with it.
-func Weightiest(errs []error) error {
+// PreferTransient picks the error to report. It prefers one that may clear, since port.ErrInvalid fails the task for
+// good. If there are both kinds, the message of the permanent error is appended.
+func PreferTransient(errs []error) error {
 	var passing, lasting error
 	for _, err := range errs {
 		if errors.Is(err, port.ErrInvalid) {
@@ -105,7 +108,8 @@ func Weightiest(errs []error) error {
 	return cmp.Or(passing, lasting)
 }
 
-// WithinPrice keeps a spot pool of unknown price, where the cloud holds the limit. Offers come cheapest first.
+// WithinPrice returns the offers within the task's max_price. It keeps a spot pool whose price is unknown, since there
+// the cloud enforces the limit. The offers must be sorted cheapest first.
 func WithinPrice(offers []Offer, s task.Scheduling) ([]Offer, error) {
 	if s.MaxPrice == nil {
 		return offers, nil

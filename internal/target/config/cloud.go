@@ -9,13 +9,13 @@ import (
 	"time"
 )
 
-// AllowsIdentity reports whether a task may ask for it. "" is none.
+// AllowsIdentity reports whether a task may ask for an identity. "" means no identity, and is always allowed.
 func (c Config) AllowsIdentity(identity string) bool {
 	return identity == "" || slices.Contains(c.Identities, identity)
 }
 
-// OnCloud returns the configuration with a cloud's own names of regions in place of the
-// generic ones, and with home if it names none. It refuses what no cloud should be given.
+// OnCloud returns the configuration with the cloud's own region names in place of the generic ones, and with the region
+// home if it names no region. It refuses settings that are wrong on any cloud.
 func (c Config) OnCloud(home string, generic map[string]string, valid *regexp.Regexp) (Config, error) {
 	if c.Retention != 0 && time.Duration(c.Retention) < time.Hour {
 		return c, fmt.Errorf(

@@ -11,16 +11,16 @@ import (
 	"github.com/stint-run/stint/internal/spec/strict"
 )
 
-// defaultNamespace is that of a cluster that names none.
+// defaultNamespace is used for a cluster whose configuration names no namespace.
 const defaultNamespace = "stint"
 
-// Cluster is one on GKE, in the deployment's project, that tasks may run in.
+// Cluster is a GKE cluster, in the deployment's project, that tasks may run in.
 type Cluster struct {
 	Name string `json:"name"`
 	// Location is its region or zone.
 	Location   string   `json:"location"`
 	Namespaces []string `json:"namespaces" strict:"one"`
-	// WorkloadIdentity says that the cluster has it on, so that tasks may have identities.
+	// WorkloadIdentity says that Workload Identity is enabled in the cluster, so that tasks may have identities.
 	WorkloadIdentity bool `json:"workload_identity"`
 	// InitImage, unless empty, takes the place of the stock image that downloads the agent.
 	InitImage string `json:"init_image"`
@@ -28,7 +28,7 @@ type Cluster struct {
 
 var location = regexp.MustCompile(`^([a-z]+-[a-z]+\d+)(-[a-z])?$`)
 
-// Region returns the one that the cluster is in.
+// Region returns the region that the cluster is in.
 func (c Cluster) Region() string { return location.ReplaceAllString(c.Location, "$1") }
 
 // Spaces returns the namespaces that tasks may use. The first is their default.
@@ -41,7 +41,7 @@ func (c Cluster) Spaces() []string {
 
 func (c Cluster) String() string { return c.Name + " in " + c.Location }
 
-// Cluster returns the only one with that name and location. "" matches any.
+// Cluster returns the one cluster with that name and location. An empty name or location matches any.
 func (c Config) Cluster(name, location string) (Cluster, error) {
 	var found []Cluster
 	var names []string

@@ -16,15 +16,16 @@ import (
 
 // Config is a deployment's settings. All are optional.
 type Config struct {
-	// Regions are where tasks run that name none, and on a cloud the only ones that they may name.
+	// Regions are where a task runs if it names no region.
+	// On a cloud they are also the only regions that a task may name.
 	Regions []string `json:"regions" strict:"one"`
 	// Retention is how long a finished task is kept.
 	Retention task.Duration `json:"retention"`
-	// Identities are those that a task may give its machines.
+	// Identities lists the cloud identities that a task may give its machines.
 	Identities []string `json:"identities" strict:"one"`
-	// SecretPrefix begins the name of every secret in the cloud that tasks may read. If it is empty there are none.
+	// SecretPrefix is the prefix of the cloud secrets that tasks may read. If it is empty, tasks may read none.
 	SecretPrefix string `json:"secret_prefix"`
-	// Networks are the user's own, by region. Other regions get one made for them.
+	// Networks holds the user's own networks, by region. Stint makes a network in every other region.
 	Networks map[string]Network `json:"networks"`
 	Clusters []Cluster          `json:"clusters"`
 	Flavors  flavor.Set         `json:"flavors"`

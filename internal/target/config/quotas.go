@@ -10,10 +10,11 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// CloudMachines is the limit of a quota on a cloud that sets none, so that a typo can't start 100,000.
+// CloudMachines is the default machine limit of a quota on a cloud, so that a typo can't start 100,000 machines.
 const CloudMachines = 100
 
-// Quota is a share of the deployment. Its own numbers count all of its machines, and each of its Limits some.
+// Quota is a share of the deployment. Machines, CPUs and GPUs limit all of its machines together, and each of Limits
+// applies only to the machines that it matches.
 type Quota struct {
 	Name     string       `json:"name"`
 	Machines *int         `json:"machines"`
@@ -22,7 +23,8 @@ type Quota struct {
 	Limits   []port.Limit `json:"limits"`
 }
 
-// AllQuotas returns them with the default one first, and with machines as the limit of those that set none.
+// AllQuotas returns every quota, with the default one first.
+// A quota that sets no machine limit gets the limit machines.
 func (c Config) AllQuotas(machines int) []port.Quota {
 	quotas := []port.Quota{{Name: port.DefaultQuota, Limits: []port.Limit{{Machines: &machines}}}}
 	for _, q := range c.Quotas {
@@ -40,7 +42,7 @@ func (c Config) AllQuotas(machines int) []port.Quota {
 	return quotas
 }
 
-// FlavorsBought returns how each flavor's machines are bought.
+// FlavorsBought returns each flavor's provisioning, spot or on-demand, by name.
 func (c Config) FlavorsBought() map[string]task.Provisioning {
 	bought := map[string]task.Provisioning{}
 	for _, f := range c.Flavors {
@@ -54,7 +56,8 @@ func (c Config) checkQuotas(fail func(field, message string)) {
 		field := fmt.Sprintf("quotas[%d]", i)
 		if !task.ValidID(q.Name) {
 			fail(field+".name",
-				fmt.Sprintf("%.80q is not a name of letters, digits, dots, underscores and hyphens; %s is the quota of tasks that name none", q.Name, port.DefaultQuota))
+				fmt.Sprintf("%.80q is not a name of letters, digits, dots, underscores and hyphens; "+
+					"%s is the quota of tasks that name none", q.Name, port.DefaultQuota))
 		} else if slices.ContainsFunc(c.Quotas[:i], func(other Quota) bool { return other.Name == q.Name }) {
 			fail(field+".name", q.Name+" is also the name of an earlier quota")
 		}

@@ -21,14 +21,14 @@ import (
 	"github.com/stint-run/stint/internal/port"
 )
 
-// Namespace is one of a cluster's. It uses client-go's REST client, since the typed ones
-// link every group of the API, which each function would pay for as it starts.
+// Namespace is a client for one namespace of a cluster. It uses client-go's REST client, since the typed clients link
+// every API group, which would slow the start of each function.
 type Namespace struct {
 	name        string
 	core, batch *rest.RESTClient
 }
 
-// Connect makes no call.
+// Connect returns a client for the namespace. It makes no network call.
 func Connect(config rest.Config, namespace string) (*Namespace, error) {
 	scheme := runtime.NewScheme()
 	scheme.AddKnownTypes(corev1.SchemeGroupVersion, &corev1.Secret{}, &corev1.PodList{}, &corev1.EventList{},
@@ -37,7 +37,9 @@ func Connect(config rest.Config, namespace string) (*Namespace, error) {
 	metav1.AddToGroupVersion(scheme, corev1.SchemeGroupVersion)
 	metav1.AddToGroupVersion(scheme, batchv1.SchemeGroupVersion)
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
-	config.QPS, config.UserAgent, config.WarningHandler = -1, "stint", rest.NoWarnings{} // the server does the pacing
+	config.UserAgent = "stint"
+	config.WarningHandler = rest.NoWarnings{}
+	config.QPS = -1 // no rate limit in the client: the server has its own
 	client := func(path string, version schema.GroupVersion) (*rest.RESTClient, error) {
 		config.APIPath, config.GroupVersion = path, &version
 		return rest.RESTClientFor(&config)
@@ -47,8 +49,8 @@ func Connect(config rest.Config, namespace string) (*Namespace, error) {
 	return &Namespace{namespace, core, batch}, errors.Join(coreErr, batchErr)
 }
 
-// typed wraps an answer in the port's error for it. Any other leaves the outcome unknown.
-func typed(err error) error {
+// classify wraps an API error in the matching error of package port. Any other error leaves the outcome unknown.
+func classify(err error) error {
 	var kind error
 	switch {
 	case apierrors.IsNotFound(err):
@@ -71,8 +73,8 @@ func (n *Namespace) jobs(method string) *rest.Request {
 	return n.batch.Verb(method).Namespace(n.name).Resource("jobs")
 }
 
-// Remove begins to delete a Job, with its pod and its Secret. If it lingers, the Job is
-// there for as long as its pod is. One that is not found is no error.
+// Remove begins to delete a Job, with its pod and its Secret.
+// With linger set, the Job stays for as long as its pod does. It is no error if the Job is not found.
 func (n *Namespace) Remove(ctx context.Context, name string, linger bool) error {
 	policy := metav1.DeletePropagationBackground
 	if linger {
@@ -82,7 +84,7 @@ func (n *Namespace) Remove(ctx context.Context, name string, linger bool) error 
 	if apierrors.IsNotFound(err) {
 		return nil
 	}
-	return typed(err)
+	return classify(err)
 }
 
 // Listed is a Job, as far as its metadata tells.
@@ -92,7 +94,7 @@ type Listed struct {
 	Deleting   bool
 }
 
-// Jobs returns up to limit of those with a label's value.
+// Jobs returns up to limit Jobs whose label key has the given value.
 func (n *Namespace) Jobs(ctx context.Context, key, value string, limit int) (jobs []Listed, err error) {
 	err = listMetadata(ctx, func() *rest.Request {
 		return n.jobs(http.MethodGet)
@@ -116,7 +118,7 @@ func (n *Namespace) CountPlaced(ctx context.Context, key, value string, limit in
 func (n *Namespace) Check(ctx context.Context) error {
 	for _, request := range []*rest.Request{n.jobs(http.MethodGet), n.core.Get().Resource("nodes")} {
 		if err := request.Name("stint-none").Do(ctx).Error(); !apierrors.IsNotFound(err) {
-			return typed(err)
+			return classify(err)
 		}
 	}
 	return nil
@@ -132,7 +134,7 @@ func listMetadata(
 			Param("labelSelector", key+"="+value).Param("limit", fmt.Sprint(min(limit, pageSize))).Param("continue",
 			next).Do(ctx)
 		if err := result.Error(); err != nil {
-			return typed(err)
+			return classify(err)
 		}
 		var page metav1.PartialObjectMetadataList
 		data, _ := result.Raw() // its error is the one above
@@ -142,7 +144,8 @@ func listMetadata(
 		for _, item := range page.Items {
 			visit(item.ObjectMeta)
 		}
-		next, limit = page.Continue, limit-len(page.Items)
+		next = page.Continue
+		limit -= len(page.Items)
 		if next == "" {
 			break
 		}

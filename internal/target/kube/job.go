@@ -32,20 +32,21 @@ const (
 	taskContainer  = "task"
 	defaultImage   = "ubuntu:24.04"
 
-	// No label could hold every task's id.
+	// taskAnnotation holds the task's id, since not every id is a valid label value.
 	taskAnnotation = "stint-task"
 	// GPU is the resource, and the taint of nodes that have it.
 	GPU = "nvidia.com/gpu"
 
 	root, secretFolder = "/opt/stint", "/opt/stint-secret"
-	// keepFinished outlasts an outage of Stint, after which the Job still says how it ended.
+	// keepFinished is how long a finished Job is kept.
+	// It outlasts an outage of Stint, so that the Job can still say how it ended.
 	keepFinished = 24 * time.Hour
 )
 
 //go:embed fetch.sh
 var fetchScript string
 
-// Resources are a pod's. Sizes are in bytes, and what is zero is not asked for.
+// Resources is what a pod requests. Sizes are in bytes, and a zero amount is not requested.
 type Resources struct {
 	MilliCPUs, Memory, MemoryLimit, GPUs, Disk int64
 }
@@ -63,7 +64,7 @@ type Job struct {
 	Programs                  map[string]boot.Program
 }
 
-// Start makes the Job and its Secret. After one of the port's errors there is no Job.
+// Start creates the Job and its Secret. If it returns one of package port's errors, there is no Job.
 func (n *Namespace) Start(ctx context.Context, j Job) error {
 	job, err := j.job()
 	if err != nil {
@@ -72,12 +73,12 @@ func (n *Namespace) Start(ctx context.Context, j Job) error {
 	var made batchv1.Job
 	err = n.jobs(http.MethodPost).Body(job).Do(ctx).Into(&made)
 	switch {
-	case apierrors.IsNotFound(err): // the namespace
+	case apierrors.IsNotFound(err): // the namespace does not exist
 		return fmt.Errorf("%w: %w", port.ErrDenied, err)
 	case apierrors.IsAlreadyExists(err):
 		return fmt.Errorf("%w: another call is making the Job", port.ErrThrottled)
 	case err != nil:
-		return typed(err)
+		return classify(err)
 	}
 	return n.addSecret(ctx, j, &made)
 }
@@ -86,12 +87,13 @@ func (n *Namespace) Start(ctx context.Context, j Job) error {
 func (n *Namespace) Complete(ctx context.Context, j Job) error {
 	var made batchv1.Job
 	if err := n.jobs(http.MethodGet).Name(j.Owner.Name()).Do(ctx).Into(&made); err != nil {
-		return typed(err)
+		return classify(err)
 	}
 	return n.addSecret(ctx, j, &made)
 }
 
-// addSecret comes second, so that a Secret is never without the owner that takes it along. The pod waits for it.
+// addSecret creates the Job's Secret, for which the pod waits.
+// It runs after the Job is created, so that the Secret always has an owner and is deleted with it.
 func (n *Namespace) addSecret(ctx context.Context, j Job, owner *batchv1.Job) error {
 	secret, err := j.secret(owner)
 	if err == nil {
@@ -101,7 +103,7 @@ func (n *Namespace) addSecret(ctx context.Context, j Job, owner *batchv1.Job) er
 		return nil
 	}
 	if (apierrors.IsForbidden(err) || apierrors.IsInvalid(err)) && n.Remove(ctx, owner.Name, false) == nil {
-		return typed(err)
+		return classify(err)
 	}
 	return err
 }
@@ -153,7 +155,8 @@ func (j Job) job() (*batchv1.Job, error) {
 	}, err
 }
 
-// podLabels takes those of the task's labels that Kubernetes allows, and that are nobody else's.
+// podLabels returns the Job's labels, plus those of the task's labels that Kubernetes allows and that neither Stint nor
+// the Job controller uses.
 func (j Job) podLabels() map[string]string {
 	labels := map[string]string{}
 	for key, value := range j.Needs.Labels {

@@ -17,17 +17,17 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// Sight is what the cluster shows of one Job.
-type Sight struct {
+// Observation is what the cluster shows of one Job.
+type Observation struct {
 	// Machine has no Ref. It is Pending until the pod has a node, and Ended once the pod will do no more.
 	port.Machine
 	Labels    map[string]string
 	CreatedAt time.Time
-	// Deleting is true while the Job lingers for its pod.
+	// Deleting is true while the Job's deletion waits for its pod.
 	Deleting bool
-	// NodeLabels are those of the pod's node, if that is there.
+	// NodeLabels holds the labels of the pod's node, if that node exists.
 	NodeLabels map[string]string
-	// Unschedulable is the scheduler's account of a pod that it has no node for.
+	// Unschedulable is the scheduler's explanation of why the pod has no node.
 	Unschedulable string
 	// PullTrouble is why a pod on a node has no image yet, and StartedAt when it began to try.
 	PullTrouble string
@@ -37,9 +37,10 @@ type Sight struct {
 	subject string
 }
 
-// Look returns port.ErrNotFound if there is no such Job.
-func (n *Namespace) Look(ctx context.Context, name string) (Sight, error) {
-	// The pods are read second: a Job that has counted its pod, and then has none, has lost it.
+// Observe reads the state of a Job and its pod. It returns port.ErrNotFound if there is no such Job.
+func (n *Namespace) Observe(ctx context.Context, name string) (Observation, error) {
+	// The pods are read after the Job.
+	// If the Job has counted a finished pod and then no pod is found, the pod was lost.
 	var job batchv1.Job
 	var pods corev1.PodList
 	err := n.jobs(http.MethodGet).Name(name).Do(ctx).Into(&job)
@@ -48,15 +49,15 @@ func (n *Namespace) Look(ctx context.Context, name string) (Sight, error) {
 			batchv1.ControllerUidLabel+"="+string(job.UID)).Do(ctx).Into(&pods)
 	}
 	if err != nil {
-		return Sight{}, typed(err)
+		return Observation{}, classify(err)
 	}
-	s := Sight{
+	s := Observation{
 		Labels: job.Labels, CreatedAt: job.CreationTimestamp.Time, Deleting: job.DeletionTimestamp != nil,
 		subject: string(job.UID),
 	}
 	s.State = port.Pending
 	if len(pods.Items) > 0 {
-		err = n.lookAtPod(ctx, &pods.Items[0], &s)
+		err = n.observePod(ctx, &pods.Items[0], &s)
 	} else if job.Status.Failed+job.Status.Succeeded > 0 {
 		s.end("its pod was evicted or deleted", true)
 	}
@@ -68,7 +69,7 @@ func (n *Namespace) Look(ctx context.Context, name string) (Sight, error) {
 	return s, err
 }
 
-func (s *Sight) end(why string, preempted bool) {
+func (s *Observation) end(why string, preempted bool) {
 	s.State, s.Detail, s.Preempted = port.Ended, why, preempted
 }
 
@@ -80,7 +81,7 @@ func conditionOf(pod *corev1.Pod, kind corev1.PodConditionType) corev1.PodCondit
 	return pod.Status.Conditions[at]
 }
 
-func (n *Namespace) lookAtPod(ctx context.Context, pod *corev1.Pod, s *Sight) error {
+func (n *Namespace) observePod(ctx context.Context, pod *corev1.Pod, s *Observation) error {
 	scheduled := conditionOf(pod, corev1.PodScheduled)
 	s.subject = string(pod.UID)
 	if pod.Spec.NodeName == "" {
@@ -94,7 +95,7 @@ func (n *Namespace) lookAtPod(ctx context.Context, pod *corev1.Pod, s *Sight) er
 	var node corev1.Node
 	err := n.core.Get().Resource("nodes").Name(pod.Spec.NodeName).Do(ctx).Into(&node)
 	if err != nil && !apierrors.IsNotFound(err) {
-		return typed(err)
+		return classify(err)
 	}
 	s.NodeLabels = node.Labels
 	unreachable := slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
@@ -108,13 +109,13 @@ func (n *Namespace) lookAtPod(ctx context.Context, pod *corev1.Pod, s *Sight) er
 	case unreachable:
 		s.end("its node "+pod.Spec.NodeName+" no longer answers", true)
 	default:
-		s.podStarts(pod)
+		s.checkContainerStarts(pod)
 	}
 	return nil
 }
 
-// podStarts finds a container that the kubelet can't start.
-func (s *Sight) podStarts(pod *corev1.Pod) {
+// checkContainerStarts notes any container that the kubelet can't start.
+func (s *Observation) checkContainerStarts(pod *corev1.Pod) {
 	s.StartedAt = s.LaunchedAt
 	for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		if ended := container.State.Terminated; ended != nil {
@@ -133,14 +134,15 @@ func (s *Sight) podStarts(pod *corev1.Pod) {
 }
 
 // Fail ends the machine, for a cause that lies in the task.
-func (s *Sight) Fail(reason task.Reason, why string) {
+func (s *Observation) Fail(reason task.Reason, why string) {
 	s.State, s.Failure, s.Detail = port.Ended, reason, why
 }
 
-func (s *Sight) podEnded(pod *corev1.Pod) {
+func (s *Observation) podEnded(pod *corev1.Pod) {
 	s.end(strings.TrimSpace("its pod ended "+pod.Status.Reason+" "+pod.Status.Message), false)
 	disruption := conditionOf(pod, corev1.DisruptionTarget)
-	// One that outgrew its node would do so again, and losses, unlike preemptions, have a limit.
+	// A pod that outgrew its node would do so again.
+	// So its eviction counts as a loss, since the number of losses is limited and the number of preemptions is not.
 	ownDoing := strings.Contains(pod.Status.Message, "Container "+taskContainer+" was using")
 	// The kubelet gives the pod itself a reason only when it evicts it, turns it away or shuts down.
 	if disruption.Status == corev1.ConditionTrue || pod.Status.Reason != "" || pod.DeletionTimestamp != nil {
@@ -179,16 +181,16 @@ func memoryLimit(pod *corev1.Pod) string {
 }
 
 // Events returns the messages about a Pending launch's pod, or its Job if it has none, joined by reason.
-func (n *Namespace) Events(ctx context.Context, s Sight) (map[string]string, error) {
+func (n *Namespace) Events(ctx context.Context, s Observation) (map[string]string, error) {
 	var events corev1.EventList
 	err := n.core.Get().Namespace(n.name).Resource("events").Param("fieldSelector",
 		"involvedObject.uid="+s.subject).Do(ctx).Into(&events)
 	messages := map[string]string{}
 	for _, event := range events.Items {
-		if event.Reason == "FailedCreate" { // each repeats the last, with another pod's name
+		if event.Reason == "FailedCreate" { // each such event repeats the last with another pod's name, so keep one
 			messages[event.Reason] = ""
 		}
 		messages[event.Reason] = strings.TrimSpace(messages[event.Reason] + " " + event.Message)
 	}
-	return messages, typed(err)
+	return messages, classify(err)
 }

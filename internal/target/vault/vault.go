@@ -33,7 +33,7 @@ type stored struct {
 	Values map[string]string `json:"values"`
 }
 
-// Pack makes one value of a group. It returns port.ErrInvalid if that is too large.
+// Pack encodes a group of secrets as one value. It returns port.ErrInvalid if that value is too large.
 func Pack(values map[string]string) ([]byte, error) {
 	var packed bytes.Buffer
 	zip := gzip.NewWriter(&packed)
@@ -55,7 +55,7 @@ func Unpack(packed []byte) (map[string]string, error) {
 	return found.Values, nil
 }
 
-// Text passes on a user's secret, unless no variable could hold it.
+// Text returns a user's secret and err unchanged, unless an environment variable could not hold the value.
 func Text(value string, err error) (string, error) {
 	if !utf8.ValidString(value) || strings.ContainsRune(value, 0) {
 		return "", fmt.Errorf("%w: its value is not text", port.ErrInvalid)
@@ -76,8 +76,8 @@ func Admit(spec task.Spec, allow func(reference string) error) (problems []task.
 	return problems
 }
 
-// WholeKey adds the store's half to the secret store's half of a deployment's key. Common
-// policies read all of one or the other, and that must not be enough to make tokens.
+// WholeKey returns a deployment's key: the half in first, which comes from the secret store, followed by a half that is
+// kept in the store. Common IAM policies can read all of one or the other, and that must not be enough to make tokens.
 func WholeKey(ctx context.Context, store port.Store, first []byte) ([]byte, error) {
 	name := port.Key{Kind: "key", ID: "1"} // the id is the format
 	second, err := store.Get(ctx, name)

@@ -15,7 +15,7 @@ func Code(err error) string {
 	return ""
 }
 
-// Brief returns the service's own words, without the SDK's account of the call.
+// Brief returns the service's own code and message, without the SDK's description of the call.
 func Brief(err error) error {
 	if answer, ok := errors.AsType[smithy.APIError](err); ok {
 		return errors.New(answer.ErrorCode() + ": " + answer.ErrorMessage())

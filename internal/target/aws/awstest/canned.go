@@ -11,13 +11,14 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 )
 
-// Canned is for what AWS does and moto does not. It gives the answers in turn, and needs no
-// other program. One that has __type or Error in it is a 400. Requests returns the bodies so far.
+// Canned starts a server with fixed answers, for behaviour that AWS has and moto lacks.
+// It gives the answers in order, and needs no other program.
+// An answer that contains __type or <Error> has the status 400. Requests returns the bodies of the requests so far.
 func Canned(t testing.TB, answers ...string) (config aws.Config, requests func() []string) {
 	var mu sync.Mutex
 	var bodies []string
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		body, _ := io.ReadAll(r.Body) // one that is cut short fails the test's checks
+		body, _ := io.ReadAll(r.Body) // a truncated body fails the test's checks
 		mu.Lock()
 		defer mu.Unlock()
 		answer := answers[min(len(bodies), len(answers)-1)]

@@ -20,12 +20,12 @@ import (
 	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
-// OnDemandPrices are all that the front's price list knows.
+// OnDemandPrices holds every price in the front's price list.
 var OnDemandPrices = map[string]string{
 	"m5.large": "0.0960000000", "m6i.large": "0.0960000000", "m5.xlarge": "0.1920000000", "m7i.large": "0.0000000000",
 }
 
-// Instance is one that was launched through the front.
+// Instance is an EC2 instance that was launched through the front.
 type Instance struct {
 	ID, Region, Zone, UserData string
 	// Request holds the parameters of RunInstances.
@@ -37,16 +37,16 @@ type Instance struct {
 	answer []byte
 }
 
-// Refuse makes launches in a zone fail with an error code, or with "" succeed again.
+// Refuse makes launches in a zone fail with an error code. The code "" lets them succeed again.
 func (f *Front) Refuse(zone, code string) { f.locked(func() { f.zones[zone] = code }) }
 
-// Hide makes EC2 say that it knows no instance, as it may of a new one.
+// Hide makes EC2 deny that any instance exists, as the real one may do for a new instance.
 func (f *Front) Hide(hidden bool) { f.locked(func() { f.hidden = hidden }) }
 
 // SetQuota sets what Service Quotas says of every quota.
 func (f *Front) SetQuota(vCPUs int) { f.locked(func() { f.quota = vCPUs }) }
 
-// Instances returns all that were launched, in order.
+// Instances returns every instance that was launched, in order.
 func (f *Front) Instances() (all []Instance) {
 	f.locked(func() {
 		for _, i := range f.instances {
@@ -60,7 +60,7 @@ func (f *Front) Instances() (all []Instance) {
 func (f *Front) End(i Instance, reason string) {
 	f.ended(i.ID, reason, func() {
 		Must(f.ec2.TerminateInstances(context.Background(), &ec2.TerminateInstancesInput{InstanceIds: []string{i.ID}},
-			in(i.Region)))
+			inRegion(i.Region)))
 	})
 }
 
@@ -79,9 +79,9 @@ func (f *Front) ended(id, reason string, terminate func()) {
 	}
 }
 
-func in(region string) func(*ec2.Options) { return func(o *ec2.Options) { o.Region = region } }
+func inRegion(region string) func(*ec2.Options) { return func(o *ec2.Options) { o.Region = region } }
 
-// remembered holds the answers that moto takes seconds over, and that never change.
+// remembered caches the answers that moto takes seconds to give, and that never change.
 var remembered sync.Map
 
 func (f *Front) answer(c *Call) {
@@ -132,7 +132,7 @@ func (f *Front) Image(region, parameter string) string {
 	images := Must(f.ec2.DescribeImages(context.Background(), &ec2.DescribeImagesInput{Filters: []types.Filter{
 		{Name: new("architecture"), Values: []string{arch}},
 		{Name: new("name"), Values: []string{"al2023-ami-*", "amzn2-ami-hvm-*"}},
-	}}, in(region))).Images
+	}}, inRegion(region))).Images
 	var ids []string
 	for _, image := range images {
 		ids = append(ids, *image.ImageId)
@@ -164,19 +164,21 @@ func list(form url.Values, name string) (values []string) {
 
 var instanceID = regexp.MustCompile(`<instanceId>(.*?)</instanceId>`)
 
-// runInstances honours a token within its zone, as EC2 does.
+// runInstances makes a client token idempotent within its zone only, as EC2 does.
 func (f *Front) runInstances(c *Call) {
 	f.launching.Lock()
 	defer f.launching.Unlock()
 	subnets := Must(f.ec2.DescribeSubnets(context.Background(), &ec2.DescribeSubnetsInput{
 		SubnetIds: []string{c.Form.Get("SubnetId")},
-	}, in(c.Region))).Subnets
+	}, inRegion(c.Region))).Subnets
 	userData := Must(base64.StdEncoding.DecodeString(c.Form.Get("UserData")))
 	launch := &Instance{
 		LaunchedAt: f.Now(), Region: c.Region, Zone: aws.ToString(subnets[0].AvailabilityZone),
 		UserData: string(userData), Request: c.Form,
 	}
-	token, earlier, refusal := c.Form.Get("ClientToken"), f.Instances(), ""
+	token := c.Form.Get("ClientToken")
+	earlier := f.Instances()
+	var refusal string
 	f.locked(func() { refusal = f.zones[launch.Zone] })
 	at := slices.IndexFunc(earlier, func(i Instance) bool {
 		return i.Zone == launch.Zone && i.Request.Get("ClientToken") == token
@@ -206,8 +208,8 @@ func (f *Front) runInstances(c *Call) {
 	}
 }
 
-// describeInstances adds the filter by token, and to an answer
-// about one instance the times and reason that the front knows.
+// describeInstances adds the client-token filter, which moto lacks.
+// In an answer about one instance, it also fills in the times and the state reason that the front has recorded.
 func (f *Front) describeInstances(c *Call) {
 	launched := f.Instances()
 	if c.Form.Get("Filter.1.Name") == "client-token" {

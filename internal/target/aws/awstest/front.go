@@ -22,7 +22,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 )
 
-// Faults that are no error codes.
+// The faults that are not error codes.
 const (
 	// LoseAnswer lets the call take effect, and then hangs up.
 	LoseAnswer = "lose the answer"
@@ -30,13 +30,13 @@ const (
 	Pass = "pass"
 )
 
-// Front stands before moto. It holds callers to their policies, checks presigned URLs,
-// injects faults, and gives EC2 the habits that moto lacks.
+// Front is a proxy in front of moto. It enforces callers' IAM policies, checks presigned URLs, injects faults, and adds
+// the behaviours of EC2 that moto lacks.
 type Front struct {
 	URL string
-	// Policies holds that of each access key but Admin. Set it before the first call.
+	// Policies holds the policy of each access key except Admin. Set it before the first call.
 	Policies map[string]Policy
-	// OnLaunch and OnTerminate, unless nil, hear of each instance once. Set them before the first call.
+	// OnLaunch and OnTerminate, unless nil, are called once for each instance. Set them before the first call.
 	OnLaunch    func(Instance)
 	OnTerminate func(Instance)
 	// Now is EC2's clock.
@@ -46,7 +46,7 @@ type Front struct {
 	ec2    *ec2.Client
 	server *httptest.Server
 
-	// launching is held through a launch, which makes tokens atomic.
+	// launching is held for the whole of a launch, so that checking and recording a client token is atomic.
 	launching sync.Mutex
 	mu        sync.Mutex
 	calls     []*Call
@@ -73,7 +73,7 @@ type Call struct {
 // Presigned reports whether the call was made by a grant's holder.
 func (c *Call) Presigned() bool { return c.request.URL.Query().Has("X-Amz-Signature") }
 
-// NewFront returns one with no faults.
+// NewFront starts a front for m, with no faults set.
 func NewFront(m *Moto) *Front {
 	f := &Front{
 		Now: time.Now, moto: m, ec2: ec2.NewFromConfig(Config(m.URL, Admin)), faults: map[string][]string{},
@@ -84,7 +84,7 @@ func NewFront(m *Moto) *Front {
 	return f
 }
 
-// Close returns the calls that a policy did not allow.
+// Close stops the server, and returns the calls that a policy denied.
 func (f *Front) Close() (denied []string) {
 	f.server.Close()
 	return f.denied
@@ -96,10 +96,10 @@ func (f *Front) locked(do func()) {
 	do()
 }
 
-// Next sets what befalls the next calls of an action: an error code, LoseAnswer or Pass.
+// Next sets the outcomes of the next calls of an action. Each is an error code, LoseAnswer or Pass.
 func (f *Front) Next(action string, faults ...string) { f.locked(func() { f.faults[action] = faults }) }
 
-// Calls returns those so far whose action begins with prefix.
+// Calls returns the calls so far whose action begins with prefix.
 func (f *Front) Calls(prefix string) (calls []*Call) {
 	f.locked(func() {
 		calls = slices.DeleteFunc(slices.Clone(f.calls), func(c *Call) bool {
@@ -149,7 +149,7 @@ func (f *Front) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	})
 	denied := f.authorize(c)
 	switch {
-	case c.Caller == "" || c.Presigned() && !presignedRightly(c):
+	case c.Caller == "" || c.Presigned() && !hasValidSignature(c):
 		c.fail("AccessDenied")
 	case denied != "":
 		f.locked(func() { f.denied = append(f.denied, denied) })
@@ -169,8 +169,8 @@ func (f *Front) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_, _ = w.Write(c.Answer) // the caller may have hung up
 }
 
-// presignedRightly signs the request again. Moto takes any signature, at any time.
-func presignedRightly(c *Call) bool {
+// hasValidSignature checks a presigned request by signing it again. Moto accepts any signature, even an expired one.
+func hasValidSignature(c *Call) bool {
 	query := c.request.URL.Query()
 	at, err := time.Parse("20060102T150405Z", query.Get("X-Amz-Date"))
 	lasts, _ := time.ParseDuration(query.Get("X-Amz-Expires") + "s")
@@ -218,7 +218,7 @@ func (c *Call) reply(format string, args ...any) {
 	c.Status, c.Answer = http.StatusOK, fmt.Appendf(nil, format, args...)
 }
 
-// fields are those of JSON requests that the front reads.
+// fields holds the fields of JSON requests that the front reads.
 type fields struct {
 	Name, SecretID, QueueURL, TableName, IndexName, QuotaCode string
 	RequestItems                                              map[string]json.RawMessage
@@ -228,7 +228,7 @@ type fields struct {
 }
 
 func (c *Call) fields() (f fields) {
-	_ = json.Unmarshal(c.Body, &f) // other protocols have none
+	_ = json.Unmarshal(c.Body, &f) // requests in other protocols have none of these fields
 	return f
 }
 

@@ -15,7 +15,7 @@ import (
 	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
-// Policy is an IAM policy of statements that allow. Moto's own enforcement is wrong.
+// Policy is an IAM policy that has only Allow statements. The front enforces it, because moto does so wrongly.
 type Policy struct{ Statement []statement }
 
 type statement struct {
@@ -24,7 +24,7 @@ type statement struct {
 	Condition        map[string]map[string]texts
 }
 
-// texts is one text or a list.
+// texts is a JSON value that is either one string or a list of strings.
 type texts []string
 
 func (t *texts) UnmarshalJSON(data []byte) error {
@@ -47,7 +47,7 @@ type Need struct {
 	Context          map[string]string
 }
 
-// Allows panics at a statement that it does not understand.
+// Allows reports whether the policy grants a need. It panics on a statement that it does not understand.
 func (p Policy) Allows(n Need) bool {
 	return slices.ContainsFunc(p.Statement, func(s statement) bool {
 		holds := s.Action.match(n.Action) && s.Resource.match(n.Resource)
@@ -85,7 +85,7 @@ func (f *Front) authorize(c *Call) string {
 
 var deletedKey = regexp.MustCompile(`<Key>(.*?)</Key>`)
 
-// needs follows the Service Authorization Reference.
+// needs returns the permissions that a call requires, according to AWS's Service Authorization Reference.
 func (f *Front) needs(c *Call) (needs []Need) {
 	service, _, _ := strings.Cut(c.Action, ":")
 	given := c.fields()
@@ -149,7 +149,7 @@ func (f *Front) ec2Needs(c *Call, arn func(string) string) (needs []Need) {
 		known := map[string]string{}
 		tags := Must(f.ec2.DescribeTags(context.Background(), &ec2.DescribeTagsInput{
 			Filters: []types.Filter{{Name: new("resource-id"), Values: []string{id}}},
-		}, in(c.Region)))
+		}, inRegion(c.Region)))
 		for _, tag := range tags.Tags {
 			known["aws:ResourceTag/"+*tag.Key] = *tag.Value
 		}

@@ -41,7 +41,7 @@ func Emulate(t testing.TB, folder string, environment []string) (Invoker, string
 		address, "--runtime-api-address", FreeAddress(), filepath.Join(folder, "bootstrap"))
 	emulator.Dir, emulator.Env = folder, append([]string{"LAMBDA_TASK_ROOT=" + folder}, environment...)
 	log := Serve(t, emulator, address)
-	var turn sync.Mutex // it crashes with two invocations at once
+	var turn sync.Mutex // the emulator crashes with two invocations at once
 	return func(_ context.Context, payload []byte) ([]byte, error) {
 		turn.Lock()
 		defer turn.Unlock()
@@ -130,7 +130,7 @@ func Trigger(t testing.TB, client *sqs.Client, url, arn string, invoke Invoker) 
 	var poller sync.WaitGroup
 	t.Cleanup(func() { stop(); poller.Wait() })
 	poller.Go(func() {
-		// A poll is never cut short: moto would go on with it, and hide a later test's message.
+		// A poll is never cancelled: moto would go on with it, and hide a later test's message.
 		for whole := context.WithoutCancel(ctx); ctx.Err() == nil; {
 			page := Must(client.ReceiveMessage(whole, &sqs.ReceiveMessageInput{
 				QueueUrl: &url, MaxNumberOfMessages: 10, WaitTimeSeconds: 1,

@@ -39,7 +39,8 @@ type Moto struct {
 	input   io.Closer
 }
 
-// StartMoto gives each function that is deployed the URL under the last word of its name.
+// StartMoto starts the server.
+// Each function that is deployed to it gets the URL that urls holds under the last word of the function's name.
 func StartMoto(urls map[string]string, log io.Writer) (*Moto, error) {
 	encoded, err := json.Marshal(urls)
 	m := &Moto{process: exec.Command("python", "-W", "ignore", "-c", launcher, string(encoded))}
@@ -61,7 +62,7 @@ func StartMoto(urls map[string]string, log io.Writer) (*Moto, error) {
 // Stop returns once the server has ended.
 func (m *Moto) Stop() error { return errors.Join(m.input.Close(), m.process.Wait()) }
 
-// Config reads nothing from the environment, and so can reach only url.
+// Config returns an SDK configuration that reads nothing from the environment, and so can reach only url.
 func Config(url, accessKey string) aws.Config {
 	return aws.Config{
 		Region: Region, BaseEndpoint: &url,
@@ -69,7 +70,7 @@ func Config(url, accessKey string) aws.Config {
 	}
 }
 
-// Environment does the same for another program.
+// Environment returns the variables that confine another program's SDK to url, as Config does for this one.
 func Environment(url, accessKey string) []string {
 	return []string{
 		"AWS_ENDPOINT_URL=" + url, "AWS_REGION=" + Region, "AWS_ACCESS_KEY_ID=" + accessKey,
@@ -80,7 +81,8 @@ func Environment(url, accessKey string) []string {
 	}
 }
 
-// Ask calls a JSON API of moto for which the product links no client: by a path, or else by a target.
+// Ask calls a JSON API of moto for which the product links no client.
+// If pathOrTarget begins with a slash it is the path of a GET, and otherwise it is the X-Amz-Target of a POST.
 func Ask[Answer any](ctx context.Context, m *Moto, service, pathOrTarget, body string) (answer Answer, err error) {
 	method, path := http.MethodPost, "/"
 	if strings.HasPrefix(pathOrTarget, "/") {

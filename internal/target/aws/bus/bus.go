@@ -15,7 +15,7 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// Users' rules match these.
+// Users' EventBridge rules match these detail types.
 var detailTypes = map[port.News]string{port.Preempted: "Task Preempted", port.Finished: "Task Finished"}
 
 // Bus is a port.Announcer.
@@ -38,7 +38,7 @@ func (b Bus) Announce(ctx context.Context, news port.News, status task.Status) e
 	if err != nil {
 		return err
 	}
-	for _, entry := range answer.Entries { // they fail inside a 200
+	for _, entry := range answer.Entries { // an entry can fail even though the call answers 200
 		if entry.ErrorCode != nil {
 			return fmt.Errorf("EventBridge refused the event: %s: %s",
 				*entry.ErrorCode, aws.ToString(entry.ErrorMessage))

@@ -13,7 +13,7 @@ import (
 	"github.com/stint-run/stint/internal/port"
 )
 
-// gather asks every shard of an index for its first limit items, and returns the first of them all.
+// gather queries every shard of an index for its first limit items, and returns the first limit of the merged items.
 func (s *Store) gather(
 	ctx context.Context, limit int, ask func(shard int) dynamodb.QueryInput, order func(a, b item) int,
 ) ([]item, error) {
@@ -34,8 +34,9 @@ func (s *Store) gather(
 
 // Due implements port.Store.
 func (s *Store) Due(ctx context.Context, until time.Time, after port.DueKey, limit int) ([]port.DueKey, error) {
-	// The bounds are inclusive, so each is put just past its entry.
-	first, last := after.Order()+"\x01", port.DueKey{Due: until, Key: port.Key{Kind: "~"}}.Order()
+	// The bounds of BETWEEN are inclusive, so each bound is placed just past the entry that it stands for.
+	first := after.Order() + "\x01"
+	last := port.DueKey{Due: until, Key: port.Key{Kind: "~"}}.Order()
 	if first > last {
 		return nil, nil
 	}
@@ -53,8 +54,8 @@ func (s *Store) Due(ctx context.Context, until time.Time, after port.DueKey, lim
 	return keys, err
 }
 
-// List implements port.Store. It reads on past entries that are out of date, since a
-// short page would be taken for the last.
+// List implements port.Store.
+// It keeps reading past stale index entries, since the caller would take a short page for the last one.
 func (s *Store) List(ctx context.Context, l port.Listing) ([]port.Record, error) {
 	var records []port.Record
 	for len(records) < l.Limit {
@@ -88,7 +89,8 @@ func listQuery(l port.Listing, shard int) dynamodb.QueryInput {
 	}
 	condition := index + "_shard = :shard"
 	if l.Before != "" {
-		condition, values[":before"] = condition+" AND list_order < :before", text(l.Before)
+		condition = condition + " AND list_order < :before"
+		values[":before"] = text(l.Before)
 	}
 	return dynamodb.QueryInput{
 		IndexName: &index, KeyConditionExpression: &condition, ExpressionAttributeValues: values,
@@ -103,7 +105,8 @@ func (s *Store) getAll(ctx context.Context, entries []item) (map[port.Key]port.R
 	for _, entry := range entries {
 		// A stale index may name a key twice, and DynamoDB refuses that in a batch.
 		if _, asked := records[entry.key()]; !asked {
-			records[entry.key()], keys = port.Record{}, append(keys, recordKey(entry.key()))
+			records[entry.key()] = port.Record{}
+			keys = append(keys, recordKey(entry.key()))
 		}
 	}
 	for left := range slices.Chunk(keys, maxBatch) {

@@ -14,7 +14,7 @@ import (
 const (
 	recordPrefix = "r/"
 	streamPrefix = "e/"
-	// shards spreads each index, since one partition takes 1,000 writes a second.
+	// shards is how many partitions each index is spread over, since one partition takes only 1,000 writes a second.
 	shards = 8
 )
 
@@ -65,7 +65,8 @@ func partition(shard int, parts ...string) types.AttributeValue {
 	return text(strings.Join(append([]string{strconv.Itoa(shard)}, parts...), "/"))
 }
 
-// recordItem is the next version of a record. It is in only the indexes that it has keys for.
+// recordItem returns the item for the next version of a record.
+// The item appears only in the indexes for which it has keys.
 func recordItem(r port.Record) item {
 	i, shard := recordKey(r.Key), shardOf(r.Key)
 	i["ver"] = number(r.Version + 1)

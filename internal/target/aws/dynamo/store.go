@@ -21,7 +21,7 @@ import (
 	"github.com/stint-run/stint/internal/target/aws/awserr"
 )
 
-// maxTries bounds how often a collision, or a part of a batch, is tried again.
+// maxTries bounds the retries of a transaction that collided, and of the unprocessed part of a batch.
 const maxTries = 6
 
 // Store is a port.Store.
@@ -69,7 +69,7 @@ func (s *Store) Commit(ctx context.Context, commit port.Commit) error {
 		if slices.Contains(codes, "ConditionalCheckFailed") {
 			return false, port.ErrConflict
 		}
-		// These say nothing of versions, and the SDK does not try them again.
+		// These errors do not mean that a version is wrong, and the SDK does not retry them.
 		return slices.Contains(codes, "TransactionConflict") || slices.Contains(codes, "ThrottlingError"), err
 	})
 }
@@ -91,7 +91,7 @@ func (s *Store) action(write port.Write) types.TransactWriteItem {
 	}}
 }
 
-// write uses no transaction for a lone put, which would cost twice as much.
+// write applies the actions. A single put is sent without a transaction, which would cost twice as much.
 func (s *Store) write(ctx context.Context, actions []types.TransactWriteItem) (err error) {
 	if len(actions) == 1 && actions[0].Put != nil {
 		put := actions[0].Put
@@ -105,7 +105,7 @@ func (s *Store) write(ctx context.Context, actions []types.TransactWriteItem) (e
 	return err
 }
 
-// retry repeats try while it asks for that, and returns its last error.
+// retry calls try, with backoff, for as long as it returns again, up to maxTries. It returns the last error.
 func retry(ctx context.Context, try func() (again bool, err error)) error {
 	for tries := 1; ; tries++ {
 		again, err := try()

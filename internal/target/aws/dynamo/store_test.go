@@ -31,7 +31,9 @@ func TestOnlyAFailedConditionIsAConflict(t *testing.T) {
 		cancelled("ConditionalCheckFailed"), cancelled("ValidationError"))
 	Is(t, s.Commit(t.Context(), commit), port.ErrConflict)
 	err := s.Commit(t.Context(), commit)
-	Equal(t, err != nil && !errors.Is(err, port.ErrConflict), true)
+	if err == nil || errors.Is(err, port.ErrConflict) {
+		t.Fatalf("got %v, want an error other than ErrConflict", err)
+	}
 	Equal(t, len(requests()), 4)
 
 	s, _ = canned(t, `{"__type": "TransactionConflictException"}`, `{}`)

@@ -25,7 +25,7 @@ type Options struct {
 	// Config has AWS's own names of regions.
 	Config   config.Config
 	Programs map[string]settings.Program
-	// Store keeps the catalog, and the pace of launches.
+	// Store keeps the catalog, and the state of the rate limit on launches.
 	Store port.Store
 	Now   func() time.Time
 	Log   *slog.Logger
@@ -38,14 +38,14 @@ type Compute struct {
 	cache *catalog.Cache
 
 	pacing sync.Mutex
-	// gathering holds the terminations that are about to be asked for, by region.
-	gatherers sync.Mutex
-	gathering map[string]*termination
+	// gathering holds each region's next batch of terminations, and gatheringMu guards it.
+	gatheringMu sync.Mutex
+	gathering   map[string]*termination
 }
 
 var _ port.Compute = (*Compute)(nil)
 
-// New makes no call.
+// New returns a Compute. It makes no network call.
 func New(o Options) *Compute {
 	return &Compute{
 		Options: o, ec2: ec2.NewFromConfig(o.AWS), cache: &catalog.Cache{Store: o.Store, Now: o.Now, Log: o.Log},
@@ -53,7 +53,7 @@ func New(o Options) *Compute {
 	}
 }
 
-func in(region string) func(*ec2.Options) { return func(o *ec2.Options) { o.Region = region } }
+func inRegion(region string) func(*ec2.Options) { return func(o *ec2.Options) { o.Region = region } }
 
 func filter(name string, values ...string) types.Filter {
 	return types.Filter{Name: &name, Values: values}
@@ -63,7 +63,7 @@ func (c *Compute) ours() types.Filter {
 	return filter("tag:"+settings.DeploymentTag, c.Deployment.ID())
 }
 
-// Admit refuses what EC2 or the deployment can't give, as far as that is known without a call.
+// Admit refuses what EC2 or the deployment can't provide, as far as that is known without a network call.
 func (c *Compute) Admit(spec task.Spec) (problems []task.Problem) {
 	problems = catalog.Admit(spec, c.Config, c.regionsFor(port.NeedsOf(spec)))
 	refuseIf := func(wrong bool, field, format string, args ...any) {

@@ -32,17 +32,21 @@ func canned(t *testing.T, answers ...string) (*Compute, func() []string) {
 
 func TestErrorCodes(t *testing.T) {
 	kinds := map[error]string{
-		port.ErrNoCapacity: "InsufficientInstanceCapacity UnfulfillableCapacity SpotMaxPriceTooLow InsufficientFreeAddressesInSubnet",
-		port.ErrQuota:      "MaxSpotInstanceCountExceeded VcpuLimitExceeded InstanceLimitExceeded VolumeLimitExceeded PendingVerification",
+		port.ErrNoCapacity: "InsufficientInstanceCapacity UnfulfillableCapacity SpotMaxPriceTooLow " +
+			"InsufficientFreeAddressesInSubnet",
+		port.ErrQuota: "MaxSpotInstanceCountExceeded VcpuLimitExceeded InstanceLimitExceeded " +
+			"VolumeLimitExceeded PendingVerification",
 		port.ErrNotOffered: "Unsupported",
 		port.ErrThrottled:  "RequestLimitExceeded",
-		port.ErrDenied:     "UnauthorizedOperation AuthFailure AuthFailure.ServiceLinkedRoleCreationNotPermitted OptInRequired Blocked InvalidClientTokenId",
-		port.ErrInvalid:    "InvalidParameterValue InvalidParameterCombination InvalidAMIID.NotFound InvalidUserData.Malformed VPCIdNotSpecified",
-		nil:                "InternalError ServiceUnavailable Unavailable RequestExpired SomethingNew",
+		port.ErrDenied: "UnauthorizedOperation AuthFailure AuthFailure.ServiceLinkedRoleCreationNotPermitted " +
+			"OptInRequired Blocked InvalidClientTokenId",
+		port.ErrInvalid: "InvalidParameterValue InvalidParameterCombination InvalidAMIID.NotFound " +
+			"InvalidUserData.Malformed VPCIdNotSpecified",
+		nil: "InternalError ServiceUnavailable Unavailable RequestExpired SomethingNew",
 	}
 	for want, codes := range kinds {
 		for code := range strings.FieldsSeq(codes) {
-			err := typed(&smithy.GenericAPIError{Code: code})
+			err := classify(&smithy.GenericAPIError{Code: code})
 			for kind := range kinds {
 				if kind != nil && errors.Is(err, kind) != errors.Is(want, kind) {
 					t.Errorf("%s gives %q, want %v", code, err, want)
@@ -50,7 +54,7 @@ func TestErrorCodes(t *testing.T) {
 			}
 		}
 	}
-	Contains(t, typed(&smithy.GenericAPIError{Code: "AuthFailure.ServiceLinkedRoleCreationNotPermitted"}).Error(),
+	Contains(t, classify(&smithy.GenericAPIError{Code: "AuthFailure.ServiceLinkedRoleCreationNotPermitted"}).Error(),
 		spotRoleFix)
 }
 
@@ -90,13 +94,14 @@ func TestReleasesOfOneMomentShareACall(t *testing.T) {
 		})
 	}
 	Eventually(t, "all to join", func() bool {
-		c.gatherers.Lock()
-		defer c.gatherers.Unlock()
+		c.gatheringMu.Lock()
+		defer c.gatheringMu.Unlock()
 		return len(first.ids) == 3
 	})
 	close(first.done)
 	callers.Wait()
-	Equal(t, fmt.Sprint(errs, len(requests())), "[<nil> <nil> us-east-1: throttled] 0")
+	Equal(t, fmt.Sprint(errs), "[<nil> <nil> us-east-1: throttled]")
+	Equal(t, len(requests()), 0)
 }
 
 func TestTheNewestSpotPriceCountsWhateverThePage(t *testing.T) {

@@ -17,14 +17,15 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// instances goes by filters: asked by id, EC2 fails the whole call for one that it does not know.
+// instances returns the instances that match the filters.
+// It takes filters rather than ids, because EC2 fails the whole call for one id that it does not know.
 func (c *Compute) instances(ctx context.Context, region string, filters ...types.Filter) ([]types.Instance, error) {
 	var found []types.Instance
 	for pages := ec2.NewDescribeInstancesPaginator(c.ec2,
 		&ec2.DescribeInstancesInput{Filters: filters, MaxResults: new(int32(1000))}); pages.HasMorePages(); {
-		page, err := pages.NextPage(ctx, in(region))
+		page, err := pages.NextPage(ctx, inRegion(region))
 		if err != nil {
-			return found, typed(err)
+			return found, classify(err)
 		}
 		for _, reservation := range page.Reservations {
 			found = append(found, reservation.Instances...)
@@ -33,8 +34,8 @@ func (c *Compute) instances(ctx context.Context, region string, filters ...types
 	return found, nil
 }
 
-// Describe implements port.Compute. With no id it goes by tags, and then by token, since
-// tags may go before their instance does.
+// Describe implements port.Compute. If ref has no id, it searches by tags and then by client token, since an instance's
+// tags may disappear before the instance does.
 func (c *Compute) Describe(ctx context.Context, ref port.Ref) (port.Machine, error) {
 	ways := [][]types.Filter{{filter("instance-id", ref.ID)}}
 	if name := ref.Owner.Name(); ref.ID == "" {
@@ -57,7 +58,7 @@ func (c *Compute) Describe(ctx context.Context, ref port.Ref) (port.Machine, err
 
 // List implements port.Compute.
 func (c *Compute) List(ctx context.Context) ([]port.Machine, error) {
-	machines, errs := catalog.InEach(c.Config.Regions, func(region string) ([]port.Machine, error) {
+	machines, errs := catalog.InEachRegion(c.Config.Regions, func(region string) ([]port.Machine, error) {
 		found, err := c.instances(ctx, region, c.ours(),
 			filter("instance-state-name", "pending", "running", "shutting-down", "stopping", "stopped"))
 		return c.owned(region, found), err
@@ -77,7 +78,8 @@ func (c *Compute) owned(region string, instances []types.Instance) (machines []p
 	return machines
 }
 
-// Nudge implements port.Compute. A machine has no open port, so it hears at its next heartbeat.
+// Nudge implements port.Compute.
+// It does nothing: a machine has no open port, so it gets the news at its next heartbeat.
 func (*Compute) Nudge(context.Context, port.Ref) {}
 
 var transitionTime = regexp.MustCompile(`\((\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) (?:GMT|UTC)\)`)
@@ -103,17 +105,18 @@ func machineOf(instance types.Instance, ref port.Ref) port.Machine {
 	}
 	switch {
 	case state == types.InstanceStateNameTerminated:
-		m.State, m.Preempted = port.Ended, code == "Server.SpotInstanceTermination" ||
-			code == "Server.SpotInstanceShutdown"
+		m.State = port.Ended
+		m.Preempted = code == "Server.SpotInstanceTermination" || code == "Server.SpotInstanceShutdown"
 		if kind := stateReasons[code]; kind != nil {
 			m.Refusal = fmt.Errorf("%w: %s", kind, m.Detail)
 		}
 		if match := transitionTime.FindStringSubmatch(aws.ToString(instance.StateTransitionReason)); match != nil {
-			m.EndedAt, _ = time.Parse(time.DateTime, match[1]) // zero is unknown
+			m.EndedAt, _ = time.Parse(time.DateTime, match[1]) // on an error the time stays zero, which means unknown
 		}
 	case state == types.InstanceStateNamePending,
 		stateReasons[code] != nil && state == types.InstanceStateNameShuttingDown:
-		m.State = port.Pending // a failed launch is no attempt while it shuts down, either
+		// A failed launch stays Pending while it shuts down, so that it does not count as an attempt.
+		m.State = port.Pending
 	}
 	return m
 }

@@ -10,7 +10,8 @@ import (
 
 const spotRoleFix = "aws iam create-service-linked-role --aws-service-name spot.amazonaws.com"
 
-// codes holds EC2's definite answers. Any other, such as InternalError, leaves the outcome unknown.
+// codes maps EC2's definite refusals to the port's errors.
+// Any other code, such as InternalError, leaves the outcome unknown.
 var codes = map[string]error{
 	"InsufficientInstanceCapacity":      port.ErrNoCapacity,
 	"InsufficientCapacity":              port.ErrNoCapacity,
@@ -28,7 +29,7 @@ var codes = map[string]error{
 	"MaxFleetCountExceeded":         port.ErrQuota,
 	"MaxIOPSLimitExceeded":          port.ErrQuota,
 	"NetworkInterfaceLimitExceeded": port.ErrQuota,
-	// a new account's first launches in a region; it passes within hours
+	// This refuses a new account's first launches in a region, and clears within hours.
 	"PendingVerification": port.ErrQuota,
 
 	"Unsupported":               port.ErrNotOffered,
@@ -53,7 +54,7 @@ var codes = map[string]error{
 	"EncryptedVolumesNotSupported": port.ErrInvalid,
 }
 
-// stateReasons holds the ways in which an accepted launch fails.
+// stateReasons maps the reasons why a launch fails after EC2 has accepted it to the port's errors.
 var stateReasons = map[string]error{
 	"Server.InsufficientInstanceCapacity": port.ErrNoCapacity,
 	"Server.InternalError":                port.ErrNoCapacity,
@@ -64,8 +65,8 @@ var stateReasons = map[string]error{
 	"Client.InvalidSnapshot.NotFound":   port.ErrInvalid,
 }
 
-// typed wraps an error of the SDK in the port's error for it, if it has one.
-func typed(err error) error {
+// classify wraps an error of the SDK in the matching error of package port, if there is one.
+func classify(err error) error {
 	code := awserr.Code(err)
 	kind := codes[code]
 	if kind == nil && strings.HasPrefix(code, "Invalid") {
@@ -74,7 +75,7 @@ func typed(err error) error {
 	if kind == nil {
 		return err
 	}
-	// The encoded part takes a kilobyte, and a right of its own to read.
+	// The encoded part of the message is dropped: it is a kilobyte long, and decoding it needs a separate permission.
 	words, _, _ := strings.Cut(awserr.Brief(err).Error(), " Encoded authorization failure message")
 	if strings.Contains(code, "ServiceLinkedRole") {
 		words += " Run: " + spotRoleFix

@@ -16,9 +16,10 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-const rightsFix = "deploy all the stacks again, and see that the region is enabled and that no policy of your organization denies the call"
+const rightsFix = "deploy all the stacks again, and see that the region is enabled " +
+	"and that no policy of your organization denies the call"
 
-// quotas count vCPUs. Without the first, a task that asks for nothing special can't run.
+// quotas lists the vCPU quotas that the doctor reports. A task that asks for nothing special needs the first.
 var quotas = []struct{ family, code string }{
 	{"standard spot", "L-34B43A08"}, {"G spot", "L-3819A6DF"}, {"P2 to P4 spot", "L-7212CCBC"},
 	{"P5 spot", "L-C4BD4855"},
@@ -31,9 +32,10 @@ func (c *Compute) Examine(ctx context.Context) []port.Finding {
 	role := port.Found("spot role", awserr.Brief(err), rightsFix)
 	if awserr.Code(err) == "NoSuchEntity" {
 		role = port.Found("spot role",
-			errors.New("the account has no AWSServiceRoleForEC2Spot yet, and a first launch may be refused while EC2 makes it"), spotRoleFix)
+			errors.New("the account has no AWSServiceRoleForEC2Spot yet, "+
+				"and a first launch may be refused while EC2 makes it"), spotRoleFix)
 	}
-	regional, _ := catalog.InEach(c.Config.Regions, func(region string) ([]port.Finding, error) {
+	regional, _ := catalog.InEachRegion(c.Config.Regions, func(region string) ([]port.Finding, error) {
 		return []port.Finding{c.examineQuotas(ctx, region), c.examineLaunch(ctx, region)}, nil
 	})
 	return append([]port.Finding{role}, regional...)
@@ -52,10 +54,10 @@ func (c *Compute) examineLaunch(ctx context.Context, region string) port.Finding
 	})
 	if err == nil {
 		request.DryRun, request.ClientToken = new(true), nil
-		_, err = c.ec2.RunInstances(ctx, request, in(region))
+		_, err = c.ec2.RunInstances(ctx, request, inRegion(region))
 	}
 	if awserr.Code(err) != "DryRunOperation" {
-		return port.Found(check, typed(err), rightsFix)
+		return port.Found(check, classify(err), rightsFix)
 	}
 	if pools[0].Price == nil {
 		return port.Finding{Check: check, Note: "spot prices can't be read, so costs are unknown"}

@@ -34,7 +34,7 @@ func imageParameter(name string, t catalog.Type) string {
 	if t.Arch == catalog.ARM64 {
 		arch = "arm64"
 	}
-	if slices.Contains([]string{"V100", "M60", "K80"}, t.GPU) { // NVIDIA's open driver lacks these
+	if slices.Contains([]string{"V100", "M60", "K80"}, t.GPU) { // NVIDIA's open driver does not support these GPUs
 		flavor = "base-proprietary-nvidia-driver-gpu-ubuntu-20.04"
 	}
 	return "/aws/service/deeplearning/ami/" + arch + "/" + flavor + "/latest/ami-id"
@@ -52,13 +52,13 @@ func (c *Compute) resolveImage(ctx context.Context, region, name string, t catal
 			return "", fmt.Errorf("%w: vm_image: %s publishes no %s; name an image by its id",
 				port.ErrInvalid, region, parameter)
 		} else if err != nil {
-			return "", typed(err)
+			return "", classify(err)
 		}
 		return aws.ToString(answer.Parameter.Value), nil
 	})
 }
 
-// image is what a launch must know of one. It never changes.
+// image is what a launch must know about an AMI. None of it ever changes.
 type image struct {
 	Arch string `json:"arch"`
 	Root string `json:"root"`
@@ -68,9 +68,9 @@ type image struct {
 
 func (c *Compute) image(ctx context.Context, region, id string) (image, error) {
 	return catalog.Cached(ctx, c.cache, region+"/"+id, imageLife, func(ctx context.Context) (image, error) {
-		answer, err := c.ec2.DescribeImages(ctx, &ec2.DescribeImagesInput{ImageIds: []string{id}}, in(region))
+		answer, err := c.ec2.DescribeImages(ctx, &ec2.DescribeImagesInput{ImageIds: []string{id}}, inRegion(region))
 		if err != nil {
-			return image{}, fmt.Errorf("vm_image: %w", typed(err))
+			return image{}, fmt.Errorf("vm_image: %w", classify(err))
 		}
 		if len(answer.Images) == 0 {
 			return image{}, fmt.Errorf("%w: vm_image: there is no %s", port.ErrInvalid, id)

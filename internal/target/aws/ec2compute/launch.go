@@ -23,8 +23,8 @@ import (
 
 const leastMaxPrice = 0.001
 
-// Launch implements port.Compute. A token counts only within its zone, which is why
-// each try of a pool has its own.
+// Launch implements port.Compute.
+// A client token is idempotent only within its zone, which is why each try of a pool has its own token.
 func (c *Compute) Launch(ctx context.Context, launch port.Launch) (port.Machine, error) {
 	request, err := c.request(ctx, launch)
 	if err == nil {
@@ -35,12 +35,12 @@ func (c *Compute) Launch(ctx context.Context, launch port.Launch) (port.Machine,
 	}
 	ref := port.Ref{Owner: launch.Owner, Pool: launch.Pool}
 	// The SDK's retries would triple each stock-out, and hide an unknown outcome behind a refusal.
-	answer, err := c.ec2.RunInstances(ctx, request, in(launch.Pool.Region), func(o *ec2.Options) {
+	answer, err := c.ec2.RunInstances(ctx, request, inRegion(launch.Pool.Region), func(o *ec2.Options) {
 		o.Retryer = aws.NopRetryer{}
 	})
 	switch code := awserr.Code(err); {
 	case code == "IdempotentParameterMismatch", code == "IdempotentInstanceTerminated":
-		// The token has made its machine. An upgrade between two tries changes the request.
+		// The token has already launched a machine. The parameters can differ if Stint was upgraded between two tries.
 		machine, lookErr := c.Describe(ctx, ref)
 		if errors.Is(lookErr, port.ErrNotFound) && code == "IdempotentInstanceTerminated" {
 			return port.Machine{
@@ -51,7 +51,7 @@ func (c *Compute) Launch(ctx context.Context, launch port.Launch) (port.Machine,
 		}
 		return machine, nil
 	case err != nil:
-		return port.Machine{}, typed(err)
+		return port.Machine{}, classify(err)
 	case len(answer.Instances) == 0:
 		return port.Machine{}, errors.New("EC2 answered with no instance")
 	}
@@ -127,21 +127,21 @@ func schedule(request *ec2.RunInstancesInput, provisioning task.Provisioning, s 
 	}
 }
 
-// disks names every disk of the image, since each has its own word on outliving the machine.
+// disks returns a mapping for every disk of the image, since each disk has its own DeleteOnTermination setting.
 func disks(i image, size task.Size) []types.BlockDeviceMapping {
 	var mappings []types.BlockDeviceMapping
 	for _, device := range slices.Sorted(maps.Keys(i.Disks)) {
 		disk := &types.EbsBlockDevice{Encrypted: new(true), DeleteOnTermination: new(true)}
 		if device == i.Root {
-			disk.VolumeType, disk.VolumeSize = types.VolumeTypeGp3,
-				new(int32(boot.DiskGiB(int64(i.Disks[device]), size)))
+			disk.VolumeType = types.VolumeTypeGp3
+			disk.VolumeSize = new(int32(boot.DiskGiB(int64(i.Disks[device]), size)))
 		}
 		mappings = append(mappings, types.BlockDeviceMapping{DeviceName: &device, Ebs: disk})
 	}
 	return mappings
 }
 
-// The tags that say whose a machine is. They are a stored format.
+// The tags that identify a machine's owner. They are a stored format.
 const (
 	taskTag   = "stint:task"
 	uidTag    = "stint:uid"
@@ -165,7 +165,7 @@ func (c *Compute) ownerOf(instance types.Instance) (port.Owner, bool) {
 	for _, tag := range instance.Tags {
 		tags[aws.ToString(tag.Key)] = aws.ToString(tag.Value)
 	}
-	launch, _ := strconv.Atoi(tags[launchTag]) // no task has a launch 0
+	launch, _ := strconv.Atoi(tags[launchTag]) // on an error it is 0, which matches no task's launch
 	return port.Owner{Task: tags[taskTag], UID: tags[uidTag], Launch: launch},
 		tags[settings.DeploymentTag] == c.Deployment.ID()
 }

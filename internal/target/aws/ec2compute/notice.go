@@ -20,8 +20,8 @@ const (
 	catchUpTime = 20 * time.Second
 )
 
-// Notice turns an event of EC2 into news of a machine. It reports false for one that is not
-// the deployment's. Events bear no tags and come in any order, so the instance is described.
+// Notice turns an EC2 event into a notice about a machine. It reports false if the instance is not the deployment's.
+// Events carry no tags and arrive in any order, so it describes the instance.
 func (c *Compute) Notice(ctx context.Context, event events.EventBridgeEvent) (port.Notice, bool, error) {
 	var detail struct {
 		ID    string `json:"instance-id"`

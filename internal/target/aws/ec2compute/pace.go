@@ -14,16 +14,18 @@ const (
 	// EC2 takes a burst of launchBurst RunInstances calls in a region, then one each launchEvery.
 	launchBurst = 5
 	launchEvery = time.Second / 2
-	// maxTurnWait is the longest that a function waits. A later turn is left to a timer.
+	// maxTurnWait is the longest that a function waits for its turn to launch.
+	// A launch that would wait longer is retried by a timer.
 	maxTurnWait = 5 * time.Second
-	// A launch with a deadline may book a later turn, so it gets one even when all the others' turns are taken.
+	// A launch with a deadline may reserve a later turn, so it gets one even when other launches have taken all the
+	// earlier turns.
 	maxTurnWaitForDeadline = 15 * time.Second
 )
 
 // pace is a region's rate limit, shared by all functions through the store.
 type pace struct {
 	Format int `json:"format"`
-	// FullAt is when the whole burst is to be had again.
+	// FullAt is when the whole burst will be available again.
 	FullAt time.Time `json:"full_at"`
 }
 
@@ -46,7 +48,7 @@ func (c *Compute) takeTurn(ctx context.Context, region string, hasDeadline bool)
 	if hasDeadline {
 		longestWait = maxTurnWaitForDeadline
 	}
-	c.pacing.Lock() // or the messages of one batch would conflict
+	c.pacing.Lock() // without the lock, the messages of one batch would conflict in the store
 	defer c.pacing.Unlock()
 	key := port.Key{Kind: "pace", ID: region}
 	for range 4 {

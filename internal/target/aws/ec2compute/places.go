@@ -25,7 +25,7 @@ var zoneID = regexp.MustCompile(`^[a-z]+\d+-az\d+$`)
 // network is where a region's machines go.
 type network struct {
 	SecurityGroup string `json:"security_group"`
-	// Zones has one subnet for each.
+	// Zones holds one subnet for each zone.
 	Zones []zone `json:"zones"`
 }
 
@@ -56,12 +56,13 @@ func (n network) zonesFor(needs port.Needs, region string) []zone {
 	})
 }
 
-// network finds what the region's stack made by its tag, so that no stack refers to another region's.
+// network finds the subnets and security group of the region's stack by their tag, so that no stack has to refer to a
+// stack in another region.
 func (c *Compute) network(ctx context.Context, region string) (network, error) {
 	return catalog.Cached(ctx, c.cache, region+"/network", networkLife, func(ctx context.Context) (network, error) {
 		subnets, err := c.subnets(ctx, region)
 		if err != nil {
-			return network{}, typed(err)
+			return network{}, classify(err)
 		}
 		missing := fmt.Errorf("%w: the deployment has no subnet or no security group here; deploy all of its stacks",
 			port.ErrNotOffered)
@@ -70,9 +71,9 @@ func (c *Compute) network(ctx context.Context, region string) (network, error) {
 		}
 		groups, err := c.ec2.DescribeSecurityGroups(ctx, &ec2.DescribeSecurityGroupsInput{
 			Filters: []types.Filter{c.ours(), filter("vpc-id", aws.ToString(subnets[0].VpcId))},
-		}, in(region))
+		}, inRegion(region))
 		if err != nil {
-			return network{}, typed(err)
+			return network{}, classify(err)
 		}
 		if len(groups.SecurityGroups) == 0 {
 			return network{}, missing
@@ -96,7 +97,8 @@ func (c *Compute) subnets(ctx context.Context, region string) ([]types.Subnet, e
 	if own, given := c.Config.Networks[region]; given {
 		which = filter("subnet-id", own.Subnets...)
 	}
-	answer, err := c.ec2.DescribeSubnets(ctx, &ec2.DescribeSubnetsInput{Filters: []types.Filter{which}}, in(region))
+	answer, err := c.ec2.DescribeSubnets(ctx,
+		&ec2.DescribeSubnetsInput{Filters: []types.Filter{which}}, inRegion(region))
 	if err != nil {
 		return nil, err
 	}

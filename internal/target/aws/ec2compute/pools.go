@@ -36,7 +36,7 @@ func (c *Compute) offers(ctx context.Context, region string, needs port.Needs) (
 		return nil, err
 	}
 	provisioning := needs.Scheduling.Provisioning
-	prices, _ := c.prices(ctx, region, provisioning) // without them, each price is unknown
+	prices, _ := c.prices(ctx, region, provisioning) // if this fails, every price is unknown
 	onDemand, _ := c.prices(ctx, region, task.OnDemand)
 	var offers []catalog.Offer
 	for _, o := range offerings {

@@ -25,7 +25,7 @@ const (
 // prices holds USD an hour by type and zone. A price for all zones is under "".
 type prices map[string]map[string]float64
 
-// add leaves out what is no price. The list has zeros for what is not for sale.
+// add records a price, unless it is malformed or zero. The price list has zeros for what is not for sale.
 func (p prices) add(machine, zone, text string) {
 	if price, err := strconv.ParseFloat(text, 64); err == nil && price > 0 {
 		if p[machine] == nil {
@@ -60,9 +60,9 @@ func (c *Compute) spotPrices(ctx context.Context, region string) (prices, error)
 		ProductDescriptions: []string{"Linux/UNIX", "Linux/UNIX (Amazon VPC)"}, StartTime: new(c.Now()),
 	}
 	for pages := ec2.NewDescribeSpotPriceHistoryPaginator(c.ec2, input); pages.HasMorePages(); {
-		page, err := pages.NextPage(ctx, in(region))
+		page, err := pages.NextPage(ctx, inRegion(region))
 		if err != nil {
-			return nil, typed(err)
+			return nil, classify(err)
 		}
 		for _, p := range page.SpotPriceHistory {
 			pool := [2]string{string(p.InstanceType), aws.ToString(p.AvailabilityZone)}
@@ -75,7 +75,7 @@ func (c *Compute) spotPrices(ctx context.Context, region string) (prices, error)
 	return found, nil
 }
 
-// product is the little of a price list's entry that is read.
+// product holds the few fields of a price list entry that Stint reads.
 type product struct {
 	Product struct {
 		Attributes struct {
@@ -102,11 +102,12 @@ func (c *Compute) onDemandPrices(ctx context.Context, region string) (prices, er
 			Type: types.FilterTypeTermMatch, Field: &term[0], Value: &term[1],
 		})
 	}
-	found, client := prices{}, pricing.NewFromConfig(c.AWS, func(o *pricing.Options) { o.Region = pricingRegion })
+	found := prices{}
+	client := pricing.NewFromConfig(c.AWS, func(o *pricing.Options) { o.Region = pricingRegion })
 	for pages := pricing.NewGetProductsPaginator(client, input); pages.HasMorePages(); {
 		page, err := pages.NextPage(ctx)
 		if err != nil {
-			return nil, typed(err)
+			return nil, classify(err)
 		}
 		for _, entry := range page.PriceList {
 			var p product

@@ -16,12 +16,13 @@ import (
 )
 
 const (
-	// gatherTime is how long a termination waits for those of the same batch of messages.
+	// gatherTime is how long a termination waits for others from the same batch of messages, so that they share one
+	// call.
 	gatherTime      = 25 * time.Millisecond
 	maxTerminations = 200
 )
 
-// termination is the instances of one region that go in one call.
+// termination is a batch of instances in one region that are terminated together.
 type termination struct {
 	ids      []string
 	done     chan struct{}
@@ -44,27 +45,28 @@ func (c *Compute) Release(ctx context.Context, refs ...port.Ref) error {
 			byRegion[ref.Pool.Region] = append(byRegion[ref.Pool.Region], ref.ID)
 		}
 	}
-	_, errs := catalog.InEach(slices.Collect(maps.Keys(byRegion)), func(region string) ([]struct{}, error) {
+	_, errs := catalog.InEachRegion(slices.Collect(maps.Keys(byRegion)), func(region string) ([]struct{}, error) {
 		return nil, c.terminateTogether(ctx, region, byRegion[region])
 	})
 	return errors.Join(append(lookErrs, errs...)...)
 }
 
-// terminateTogether joins the region's next call, or makes it if nobody else will.
+// terminateTogether adds the ids to the region's next batch, and waits for the result.
+// The caller that starts a batch is the one that sends it.
 func (c *Compute) terminateTogether(ctx context.Context, region string, ids []string) (err error) {
-	c.gatherers.Lock()
+	c.gatheringMu.Lock()
 	t, joined := c.gathering[region]
 	if !joined {
 		t = &termination{done: make(chan struct{}), failures: map[string]error{}}
 		c.gathering[region] = t
 	}
 	t.ids = append(t.ids, ids...)
-	c.gatherers.Unlock()
+	c.gatheringMu.Unlock()
 	if !joined {
 		time.Sleep(gatherTime)
-		c.gatherers.Lock()
+		c.gatheringMu.Lock()
 		delete(c.gathering, region)
-		c.gatherers.Unlock()
+		c.gatheringMu.Unlock()
 		slices.Sort(t.ids)
 		for batch := range slices.Chunk(slices.Compact(t.ids), maxTerminations) {
 			c.terminate(ctx, region, batch, t.failures)
@@ -80,14 +82,15 @@ func (c *Compute) terminateTogether(ctx context.Context, region string, ids []st
 	return err
 }
 
-// terminate halves a batch that was refused, since one bad id fails a whole call.
+// terminate terminates instances, and records each one's error in failures.
+// It splits a refused batch in half and retries, since one bad id fails the whole call.
 func (c *Compute) terminate(ctx context.Context, region string, ids []string, failures map[string]error) {
-	_, err := c.ec2.TerminateInstances(ctx, &ec2.TerminateInstancesInput{InstanceIds: ids}, in(region))
+	_, err := c.ec2.TerminateInstances(ctx, &ec2.TerminateInstancesInput{InstanceIds: ids}, inRegion(region))
 	code := awserr.Code(err)
 	if !strings.HasPrefix(code, "InvalidInstanceID") && code != "UnauthorizedOperation" &&
 		code != "OperationNotPermitted" {
 		for _, id := range ids {
-			failures[id] = typed(err)
+			failures[id] = classify(err)
 		}
 		return
 	}
@@ -96,9 +99,9 @@ func (c *Compute) terminate(ctx context.Context, region string, ids []string, fa
 		c.terminate(ctx, region, ids[len(ids)/2:], failures)
 		return
 	}
-	// The right to terminate goes by a tag, which an instance that is gone no longer has.
+	// The permission to terminate depends on a tag, which an instance that is gone no longer has.
 	machine, lookErr := c.Describe(ctx, port.Ref{ID: ids[0], Pool: port.Pool{Region: region}})
 	if machine.State != port.Ended && !errors.Is(lookErr, port.ErrNotFound) {
-		failures[ids[0]] = typed(err)
+		failures[ids[0]] = classify(err)
 	}
 }

@@ -15,7 +15,7 @@ import (
 
 const typesLife = 24 * time.Hour
 
-// offering is a type, and how and where a region has it.
+// offering is an instance type, with the zones that have it and the ways in which it can be bought.
 type offering struct {
 	catalog.Type
 	Zones   []string            `json:"zones"`
@@ -31,9 +31,9 @@ func (c *Compute) offerings(ctx context.Context, region string) ([]offering, err
 		var all []offering
 		for pages := ec2.NewDescribeInstanceTypesPaginator(c.ec2,
 			&ec2.DescribeInstanceTypesInput{MaxResults: new(int32(100))}); pages.HasMorePages(); {
-			page, err := pages.NextPage(ctx, in(region))
+			page, err := pages.NextPage(ctx, inRegion(region))
 			if err != nil {
-				return nil, typed(err)
+				return nil, classify(err)
 			}
 			for _, info := range page.InstanceTypes {
 				if o := offeringOf(info); o.Arch != "" {
@@ -52,9 +52,9 @@ func (c *Compute) zonesByType(ctx context.Context, region string) (map[types.Ins
 		LocationType: types.LocationTypeAvailabilityZone, MaxResults: new(int32(1000)),
 	}
 	for pages := ec2.NewDescribeInstanceTypeOfferingsPaginator(c.ec2, input); pages.HasMorePages(); {
-		page, err := pages.NextPage(ctx, in(region))
+		page, err := pages.NextPage(ctx, inRegion(region))
 		if err != nil {
-			return nil, typed(err)
+			return nil, classify(err)
 		}
 		for _, o := range page.InstanceTypeOfferings {
 			zones[o.InstanceType] = append(zones[o.InstanceType], aws.ToString(o.Location))
@@ -95,8 +95,9 @@ func offeringOf(info types.InstanceTypeInfo) offering {
 	if info.GpuInfo != nil && len(info.GpuInfo.Gpus) > 0 {
 		gpu := info.GpuInfo.Gpus[0]
 		if strings.EqualFold(aws.ToString(gpu.Manufacturer), "NVIDIA") && gpu.MemoryInfo != nil {
-			o.GPU, o.GPUs, o.GPUMemory = aws.ToString(gpu.Name), int(aws.ToInt32(gpu.Count)),
-				int64(aws.ToInt32(gpu.MemoryInfo.SizeInMiB))<<20
+			o.GPU = aws.ToString(gpu.Name)
+			o.GPUs = int(aws.ToInt32(gpu.Count))
+			o.GPUMemory = int64(aws.ToInt32(gpu.MemoryInfo.SizeInMiB)) << 20
 		}
 		// Other makers' cards, and parts of a card, need drivers that the images lack.
 		o.Special = o.Special || o.GPUs == 0

@@ -12,8 +12,8 @@ import (
 
 const (
 	pollEvery = 2 * time.Second
-	// fullNotice is what EC2 promises. The time that it names is held to at least
-	// leastNotice from now, since this machine's clock may be off.
+	// fullNotice is the notice that EC2 promises.
+	// The time in a notice is taken to be at least leastNotice from now, since this machine's clock may be off.
 	fullNotice, leastNotice = 2 * time.Minute, 15 * time.Second
 )
 
@@ -39,7 +39,8 @@ func Watch(ctx context.Context, endpoint string, notices chan<- time.Duration) {
 	}
 }
 
-// notice takes any failure for no notice. Until there is one, the answer is 404.
+// notice asks for the interruption notice, and treats any failure as no notice.
+// The service answers 404 until there is one.
 func notice(ctx context.Context, client *imds.Client) (left time.Duration, given bool) {
 	answer, err := client.GetMetadata(ctx, &imds.GetMetadataInput{Path: "spot/instance-action"})
 	if err != nil {

@@ -41,8 +41,8 @@ func New(client *s3.Client, name string) *Bucket {
 	return &Bucket{client, s3.NewPresignClient(client), &name}
 }
 
-// Grant implements port.Bucket. A URL dies early if the credentials that signed it
-// do, and its holder then asks for another.
+// Grant implements port.Bucket.
+// A URL expires early if the credentials that signed it expire, and its holder then asks for another.
 func (b *Bucket) Grant(ctx context.Context, method string, ttl time.Duration, keys ...string) ([]port.Grant, error) {
 	return port.GrantEach(keys, func(key string) (port.Grant, error) { return b.grant(ctx, method, key, ttl) })
 }
@@ -74,7 +74,8 @@ func (b *Bucket) grant(ctx context.Context, method, key string, ttl time.Duratio
 	return grant, nil
 }
 
-// Put implements port.Bucket. S3's 409 for a race is no ErrConflict: the other write may yet fail.
+// Put implements port.Bucket.
+// S3's 409 for two concurrent writes is not reported as ErrConflict, since the other write may yet fail.
 func (b *Bucket) Put(ctx context.Context, key string, data []byte) error {
 	_, err := b.client.PutObject(ctx, &s3.PutObjectInput{
 		Bucket: b.name, Key: &key, Body: bytes.NewReader(data), IfNoneMatch: new("*"),
@@ -120,8 +121,8 @@ func (b *Bucket) Delete(ctx context.Context, keys []string) (err error) {
 	return err
 }
 
-// deleteBatch wants each key confirmed: single keys fail inside a 200, and a
-// throttled answer can be a 200 with nothing in it.
+// deleteBatch fails unless S3 confirms each key.
+// A single key can fail in an answer with the status 200, and a throttled answer can be an empty 200.
 func (b *Bucket) deleteBatch(ctx context.Context, keys []string) error {
 	request := &types.Delete{}
 	for _, key := range keys {

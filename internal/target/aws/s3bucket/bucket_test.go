@@ -36,9 +36,13 @@ func TestAKeyThatFailsInsideA200IsAnError(t *testing.T) {
 func TestOnlyDefiniteAnswersAreTyped(t *testing.T) {
 	err := answering(t, http.StatusConflict, `<Error><Code>ConditionalRequestConflict</Code></Error>`).Put(t.Context(),
 		"a", nil)
-	Equal(t, err != nil && !errors.Is(err, port.ErrConflict), true)
+	if err == nil || errors.Is(err, port.ErrConflict) {
+		t.Fatalf("got %v, want an error other than ErrConflict", err)
+	}
 	_, err = answering(t, http.StatusNotFound, `<Error><Code>NoSuchBucket</Code></Error>`).Open(t.Context(), "a")
-	Equal(t, err != nil && !errors.Is(err, port.ErrNotFound), true)
+	if err == nil || errors.Is(err, port.ErrNotFound) {
+		t.Fatalf("got %v, want an error other than ErrNotFound", err)
+	}
 }
 
 // A checksum in the URL would be that of an empty body, and S3 would refuse every upload.

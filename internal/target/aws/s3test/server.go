@@ -43,7 +43,8 @@ func Client(url string) *s3.Client {
 func Start(t testing.TB) Server {
 	dir := t.TempDir()
 	WriteFiles(t, dir, map[string]string{"s3.json": fmt.Sprintf(
-		`{"identities": [{"name": "test", "credentials": [{"accessKey": %q, "secretKey": %[1]q}], "actions": ["Admin", "Read", "Write", "List"]}]}`, Key)})
+		`{"identities": [{"name": "test", "credentials": [{"accessKey": %q, "secretKey": %[1]q}], `+
+			`"actions": ["Admin", "Read", "Write", "List"]}]}`, Key)})
 	args := []string{
 		"server", "-dir", dir, "-ip", "127.0.0.1", "-ip.bind", "127.0.0.1", "-master.telemetry=false",
 		"-master.volumeSizeLimitMB=4096", "-volume.max=200", "-filer.maxMB=16",
@@ -58,7 +59,9 @@ func Start(t testing.TB) Server {
 	} {
 		listener := Must(net.Listen("tcp", "127.0.0.1:0"))
 		_, port, _ := net.SplitHostPort(listener.Addr().String())
-		args, held, s.URL = append(args, "-"+flag+"="+port), append(held, listener), "http://127.0.0.1:"+port
+		args = append(args, "-"+flag+"="+port)
+		held = append(held, listener)
+		s.URL = "http://127.0.0.1:" + port
 	}
 	for _, listener := range held {
 		OK(t, listener.Close())
@@ -70,7 +73,7 @@ func Start(t testing.TB) Server {
 	}
 	t.Cleanup(func() {
 		OK(t, weed.Process.Kill())
-		_ = weed.Wait() // it says that it was killed
+		_ = weed.Wait() // the error only says that the server was killed
 	})
 	s.Client = Client(s.URL)
 	Eventually(t, "the S3 server", func() bool {

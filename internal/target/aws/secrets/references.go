@@ -13,10 +13,11 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// Admit refuses references that Resolve would.
+// Admit refuses the references that Resolve would refuse.
 func (s Store) Admit(spec task.Spec) []task.Problem { return vault.Admit(spec, s.allow) }
 
-// allow does not leave it to IAM, since the same role reads Stint's own secrets.
+// allow returns an error unless tasks may read the secret.
+// IAM can't enforce this, since the same role also reads Stint's own secrets.
 func (s Store) allow(reference string) error {
 	service, name, _ := strings.Cut(reference, ":")
 	name, prefix := strings.TrimPrefix(name, "/"), strings.TrimPrefix(s.Prefix, "/")
@@ -29,7 +30,7 @@ func (s Store) allow(reference string) error {
 	case !strings.HasPrefix(name, prefix) || strings.Contains(name, "..") || strings.Contains(name, ":"):
 		return fmt.Errorf("its name is not under the deployment's secret_prefix, %s", s.Prefix)
 	case strings.HasPrefix(lower, settings.InternalSecrets), strings.HasPrefix(lower, "aws/"):
-		// aws/reference/ reaches any secret
+		// Names under aws/reference/ can reach any secret.
 		return errors.New("that name is reserved")
 	}
 	return nil
@@ -41,7 +42,7 @@ func (s Store) Resolve(ctx context.Context, reference string) (value string, err
 		return "", fmt.Errorf("%w: %w", port.ErrDenied, err)
 	}
 	if service, name, _ := strings.Cut(reference, ":"); service == "ssm" {
-		if strings.Contains(name, "/") { // such a name must begin with one
+		if strings.Contains(name, "/") { // a parameter's name that contains a slash must begin with one
 			name = "/" + strings.TrimPrefix(name, "/")
 		}
 		value, err = s.parameter(ctx, name)

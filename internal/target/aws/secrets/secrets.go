@@ -1,6 +1,7 @@
 // Package secrets is the secret store on SSM Parameter Store and Secrets Manager.
 //
-// A group is one SecureString parameter, which is free. One too large for that is a secret.
+// A group of secrets is stored as one SecureString parameter, which is free.
+// A group that is too large for a parameter is stored in Secrets Manager.
 package secrets
 
 import (
@@ -26,7 +27,7 @@ const maxParameterBytes = 4 << 10
 type Store struct {
 	SSM     *ssm.Client
 	Manager *secretsmanager.Client
-	// Path begins the names of the deployment's own secrets, and Prefix those that tasks may read.
+	// Path is the prefix of the deployment's own secrets, and Prefix is the prefix of the secrets that tasks may read.
 	Path, Prefix string
 }
 
@@ -40,7 +41,7 @@ func (s Store) Put(ctx context.Context, group string, values map[string]string) 
 	if err != nil {
 		return err
 	}
-	// In base64 also because SSM refuses a value with {{ in it.
+	// The value is in base64 both because it is binary and because SSM refuses a value that contains {{.
 	if encoded := base64.StdEncoding.EncodeToString(packed); len(encoded) <= maxParameterBytes {
 		return s.putParameter(ctx, s.name(group), encoded, true)
 	}
@@ -55,7 +56,7 @@ func (s Store) Put(ctx context.Context, group string, values map[string]string) 
 	if err != nil {
 		return err
 	}
-	return s.deleteParameter(ctx, group) // it would hide the secret
+	return s.deleteParameter(ctx, group) // Get reads the parameter first, so an old one would hide the secret
 }
 
 func (s Store) putParameter(ctx context.Context, name, value string, overwrite bool) error {
@@ -93,7 +94,8 @@ func (s Store) parameter(ctx context.Context, name string) (string, error) {
 func (s Store) secret(ctx context.Context, name string) ([]byte, error) {
 	answer, err := s.Manager.GetSecretValue(ctx, &secretsmanager.GetSecretValueInput{SecretId: &name})
 	switch code := awserr.Code(err); {
-	case code == "ResourceNotFoundException", code == "InvalidRequestException": // the second is marked for deletion
+	// InvalidRequestException means that the secret is marked for deletion.
+	case code == "ResourceNotFoundException", code == "InvalidRequestException":
 		return nil, port.ErrNotFound
 	case err != nil:
 		return nil, err

@@ -12,11 +12,11 @@ const (
 	Variable = "STINT_SETTINGS"
 	// ConfigFile is the deployment's configuration, beside the function's program.
 	ConfigFile = "config.yaml"
-	// DeploymentTag is on all that belongs to a deployment, with its ID.
+	// DeploymentTag is the tag on every resource of a deployment. Its value is the deployment's ID.
 	DeploymentTag = "stint:deployment"
 	// InternalSecrets begins the names of the secrets that Stint keeps. No task may read them.
 	InternalSecrets = "stint-internal/"
-	// EventSource is that of the events that Stint publishes.
+	// EventSource is the source of the events that Stint publishes.
 	EventSource = "stint"
 )
 
@@ -27,7 +27,7 @@ const (
 	StateChange  = "EC2 Instance State-change Notification"
 )
 
-// Function is one of the jobs of the one program.
+// Function names one of the Lambda functions, which all run the same program.
 type Function string
 
 // The functions.
@@ -39,14 +39,14 @@ const (
 	Gateway Function = "gateway"
 )
 
-// Deployment names one. Two may share a name if their regions differ.
+// Deployment identifies a deployment. Two deployments may share a name if their regions differ.
 type Deployment struct {
 	Name string `json:"name"`
 	// Region is where the functions and the data are.
 	Region string `json:"region"`
 }
 
-// ID is distinct within the account, so that no sweep takes another deployment's machines.
+// ID is unique within the account, so that a sweep never releases another deployment's machines.
 func (d Deployment) ID() string { return d.Name + "@" + d.Region }
 
 // SecretsPath begins the names of this deployment's own secrets.

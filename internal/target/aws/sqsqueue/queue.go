@@ -20,10 +20,10 @@ import (
 
 const (
 	maxDelay = 900 * time.Second
-	// A dead letter is hidden for redriveHold while it is tried, and a sweep tries maxRedriven.
+	// A dead letter is hidden for redriveHold while it is retried, and one sweep retries at most maxRedriven.
 	redriveHold = 4 * time.Minute
 	maxRedriven = 1000
-	// reportTime is kept at the end of a function's time, to say which messages failed.
+	// reportTime is reserved before the function's deadline, to report which messages failed.
 	reportTime = 3 * time.Second
 )
 
@@ -35,7 +35,7 @@ type Queue struct {
 
 var _ port.Queue = Queue{}
 
-// Send implements port.Queue. It rounds up, since a timer that comes early costs another.
+// Send implements port.Queue. It rounds the delay up, since a timer that fires early has to be sent again.
 func (q Queue) Send(ctx context.Context, body []byte, delay time.Duration) error {
 	seconds := int32(math.Ceil(min(delay, maxDelay).Seconds()))
 	_, err := q.Client.SendMessage(ctx, &sqs.SendMessageInput{
@@ -56,13 +56,15 @@ func (q Queue) Receive(ctx context.Context, batch events.SQSEvent, handle port.H
 	var handlers sync.WaitGroup
 	for i, record := range batch.Records {
 		handlers.Go(func() {
-			count, _ := strconv.Atoi(record.Attributes["ApproximateReceiveCount"]) // without it, it may be a redelivery
+			// Without a receive count, the message is treated as a possible redelivery.
+			count, _ := strconv.Atoi(record.Attributes["ApproximateReceiveCount"])
 			failed[i] = handle(work, port.Message{
 				ID: record.MessageId, Body: []byte(record.Body), Redelivered: count != 1,
 			}) != nil
 			if failed[i] {
-				// Otherwise it stays hidden for several times the function's timeout, which is only slower.
-				_ = q.showIn(ctx, q.URL, &record.ReceiptHandle, 2<<min(max(count, 0), 6))
+				// Retry soon. If this call fails, the message stays hidden for several times the function's timeout,
+				// which only delays the retry.
+				_ = q.setVisibility(ctx, q.URL, &record.ReceiptHandle, 2<<min(max(count, 0), 6))
 			}
 		})
 	}
@@ -77,7 +79,7 @@ func (q Queue) Receive(ctx context.Context, batch events.SQSEvent, handle port.H
 	return answer
 }
 
-func (q Queue) showIn(ctx context.Context, url string, receipt *string, seconds int32) error {
+func (q Queue) setVisibility(ctx context.Context, url string, receipt *string, seconds int32) error {
 	ctx, cancel := context.WithTimeout(ctx, reportTime/2)
 	defer cancel()
 	_, err := q.Client.ChangeMessageVisibility(ctx,
@@ -94,15 +96,16 @@ func (q Queue) Redrive(ctx context.Context, handle port.Handler) error {
 	if err != nil || counts.Attributes[string(visible)] == "0" {
 		return err
 	}
-	kept, err := q.offerDead(ctx, handle)
+	kept, err := q.retryDeadLetters(ctx, handle)
 	for _, receipt := range kept {
-		_ = q.showIn(ctx, q.DeadURL, receipt, 0) // or it shows by the next sweep
+		_ = q.setVisibility(ctx, q.DeadURL, receipt, 0) // if this fails, the letter is still visible by the next sweep
 	}
 	return err
 }
 
-// offerDead returns the receipts of the letters that were not acknowledged, which are still hidden.
-func (q Queue) offerDead(ctx context.Context, handle port.Handler) (kept []*string, failures error) {
+// retryDeadLetters passes each dead letter to handle.
+// It returns the receipts of the letters that failed again, which are still hidden.
+func (q Queue) retryDeadLetters(ctx context.Context, handle port.Handler) (kept []*string, failures error) {
 	for offered := map[string]bool{}; len(offered) < maxRedriven; {
 		page, err := q.Client.ReceiveMessage(ctx, &sqs.ReceiveMessageInput{
 			QueueUrl: &q.DeadURL, MaxNumberOfMessages: 10, WaitTimeSeconds: 1,

@@ -16,7 +16,8 @@ import (
 const (
 	records = "records"
 	events  = "events"
-	// shards leads each index on a rising value, which would else take only 500 writes a second.
+	// shards is the number of values in the first field of each index.
+	// Without that field, an index on an increasing value would take only 500 writes a second.
 	shards = 8
 )
 
@@ -34,7 +35,8 @@ func binary(value []byte) *pb.Value {
 
 func hash(key port.Key) uint32 { return crc32.ChecksumIEEE([]byte(key.ID)) }
 
-// recordName begins with a hash, so that ids which count up do not crowd one range of keys.
+// recordName returns a record's document name.
+// The document's id begins with a hash, so that sequential ids do not crowd one range of keys.
 func (s *Store) recordName(key port.Key) string {
 	return fmt.Sprintf("%s/documents/%s/%08x~%s~%s", s.database, records, hash(key), key.Kind, url.QueryEscape(key.ID))
 }
@@ -43,13 +45,15 @@ func shard(n uint32, parts ...string) *pb.Value {
 	return text(strings.Join(append([]string{fmt.Sprint(n % shards)}, parts...), "/"))
 }
 
-// recordDocument is the next version of a record. It is in only the indexes that it has fields for.
+// recordDocument returns the document for the next version of a record.
+// The document appears only in the indexes for which it has fields.
 func (s *Store) recordDocument(w port.Write) *pb.Document {
 	fields := map[string]*pb.Value{
 		"kind": text(w.Key.Kind), "id": text(w.Key.ID), "version": number(w.Version + 1), "body": binary(w.Data),
 	}
 	if !w.Due.IsZero() {
-		fields["due_shard"], fields["due_order"] = shard(hash(w.Key)), text(port.DueKey{Key: w.Key, Due: w.Due}.Order())
+		fields["due_shard"] = shard(hash(w.Key))
+		fields["due_order"] = text(port.DueKey{Key: w.Key, Due: w.Due}.Order())
 	}
 	if w.Order != "" {
 		fields["list_shard"], fields["list_order"] = shard(hash(w.Key), w.Key.Kind), text(w.Order)

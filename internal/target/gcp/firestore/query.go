@@ -24,7 +24,7 @@ func where(name string, op pb.StructuredQuery_FieldFilter_Operator, value *pb.Va
 	}}
 }
 
-// inAnyShard has Firestore merge the shards.
+// inAnyShard returns a filter that matches every shard of an index, so that Firestore merges them.
 func inAnyShard(name string, parts ...string) *pb.StructuredQuery_Filter {
 	all := &pb.ArrayValue{}
 	for n := range uint32(shards) {
@@ -123,8 +123,8 @@ func (s *Store) Events(ctx context.Context, stream string, after, limit int) (fo
 	return found, err
 }
 
-// DeleteEvents implements port.Store. It reads on from the last that it deleted, since
-// a query slows as it passes over deleted entries.
+// DeleteEvents implements port.Store.
+// Each page starts after the last event that was deleted, since a query slows down as it skips deleted entries.
 func (s *Store) DeleteEvents(ctx context.Context, stream string) error {
 	const pageSize = 500
 	for after := 0; ; {

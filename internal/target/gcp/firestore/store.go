@@ -1,7 +1,7 @@
 // Package firestore is the store on Google's Firestore.
 //
-// A commit holds each record to the update time at which its version was read. That takes
-// no lock, where transactions that meet would wait for each other.
+// A commit requires each record to still have the update time at which its version was read.
+// That takes no lock, whereas overlapping transactions would wait for each other.
 package firestore
 
 import (
@@ -20,7 +20,7 @@ import (
 	"github.com/stint-run/stint/internal/port"
 )
 
-// maxSeen bounds the memory of update times. One that is forgotten costs a read.
+// maxSeen bounds the cache of update times. A time that was evicted costs one more read.
 const maxSeen = 1024
 
 // Store is a port.Store.
@@ -108,11 +108,13 @@ func (s *Store) Commit(ctx context.Context, commit port.Commit) error {
 		request.Writes = append(request.Writes, &pb.Write{Operation: &pb.Write_Update{Update: s.eventDocument(event)}})
 	}
 	answer, err := s.client.Commit(ctx, request)
-	// Aborted is a collision with another commit, after which the caller reads again all the same.
+	// Aborted means a collision with another commit.
+	// It counts as a conflict, since the caller reads again in either case.
 	if code := status.Code(err); code == codes.FailedPrecondition || code == codes.AlreadyExists ||
 		code == codes.Aborted || isMissing(err) {
 		for _, write := range commit.Writes {
-			s.remember(write.Key, stamp{}) // it may have been deleted and made again, with the same version
+			// Forget the update time: the record may have been deleted and made again, with the same version.
+			s.remember(write.Key, stamp{})
 		}
 		return fmt.Errorf("%w: %s", port.ErrConflict, status.Convert(err).Message())
 	} else if err != nil {
@@ -128,7 +130,8 @@ func (s *Store) Commit(ctx context.Context, commit port.Commit) error {
 	return nil
 }
 
-// isMissing tells a missing document from a missing database, which must not look like an empty one.
+// isMissing reports whether a document is missing.
+// It is false for a missing database, which must not look like an empty one.
 func isMissing(err error) bool {
 	return status.Code(err) == codes.NotFound &&
 		!strings.Contains(status.Convert(err).Message(), "does not exist for project")

@@ -21,7 +21,7 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// deploymentLabel is on all of a deployment's machines, with its name.
+// deploymentLabel is the label on all of a deployment's machines. Its value is the deployment's name.
 const deploymentLabel = "stint-deployment"
 
 // Options are what a Compute works with.
@@ -47,7 +47,7 @@ type Compute struct {
 
 var _ port.Compute = (*Compute)(nil)
 
-// New makes no call.
+// New returns a Compute. It makes no network call.
 func New(o Options) *Compute {
 	return &Compute{o, &catalog.Cache{Store: o.Store, Now: o.Now, Log: o.Log}}
 }
@@ -60,7 +60,7 @@ var (
 	secretPrefix = regexp.MustCompile(`^[\w-]*$`)
 )
 
-// Resolve returns the configuration with Google's own names of regions, and home if it names none.
+// Resolve returns the configuration with Google's own region names, and with the region home if it names no region.
 func Resolve(c config.Config, home string) (config.Config, error) {
 	c, err := c.OnCloud(home, genericRegions, regionName)
 	if !secretPrefix.MatchString(c.SecretPrefix) {
@@ -79,7 +79,8 @@ func Resolve(c config.Config, home string) (config.Config, error) {
 	return c, err
 }
 
-// NamesRegion lets us-east stand for us-east1, us-east4 and so on.
+// NamesRegion reports whether name stands for region.
+// A generic name such as us-east stands for us-east1, us-east4 and so on.
 func NamesRegion(name, region string) bool {
 	const digits = "0123456789"
 	return name == region || genericRegions[name] != "" &&
@@ -96,7 +97,7 @@ func (c *Compute) regionsFor(needs port.Needs) []string {
 	})
 }
 
-// Admit refuses what Google or the deployment can't give, as far as that is known without a call.
+// Admit refuses what Google or the deployment can't provide, as far as that is known without a network call.
 func (c *Compute) Admit(spec task.Spec) []task.Problem {
 	problems := catalog.Admit(spec, c.Config, c.regionsFor(port.NeedsOf(spec)))
 	if why := unschedulable(spec); why != nil {

@@ -24,24 +24,24 @@ const (
 )
 
 func timeOf(text string) time.Time {
-	at, _ := time.Parse(time.RFC3339, text) // zero is unknown
+	at, _ := time.Parse(time.RFC3339, text) // on an error the time stays zero, which means unknown
 	return at.UTC()
 }
 
-// Describe implements port.Compute. What became of an instance that is not there is in its operations.
+// Describe implements port.Compute. If the instance does not exist, its operations tell what became of it.
 func (c *Compute) Describe(ctx context.Context, ref port.Ref) (port.Machine, error) {
 	ref.ID = ref.Owner.Name()
 	instance, err := c.API.Instances.Get(c.Project, ref.Pool.Zone, ref.ID).Context(ctx).Do()
 	if err == nil {
 		return machineOf(instance, ref), nil
 	} else if gerr.Status(err) != http.StatusNotFound {
-		return port.Machine{}, typed(err)
+		return port.Machine{}, classify(err)
 	}
 	m := port.Machine{Ref: ref}
 	if ref.Operation != "" {
 		if operation, err := c.API.ZoneOperations.Get(c.Project, ref.Pool.Zone,
 			ref.Operation).Context(ctx).Do(); err == nil {
-			note(&m, operation)
+			applyOperation(&m, operation)
 			if m.State != 0 {
 				return m, nil
 			}
@@ -50,12 +50,12 @@ func (c *Compute) Describe(ctx context.Context, ref port.Ref) (port.Machine, err
 	err = c.API.ZoneOperations.List(c.Project, ref.Pool.Zone).Filter(`targetLink eq ".*/instances/`+ref.ID+
 		`"`).Pages(ctx, func(page *compute.OperationList) error {
 		for _, operation := range page.Items {
-			note(&m, operation)
+			applyOperation(&m, operation)
 		}
 		return nil
 	})
-	// Filtered lists have a quota that can't be raised. Without one, all that is known is the 404.
-	err = typed(err)
+	// Filtered lists have a quota that can't be raised. If the list is throttled, all that is known is the 404.
+	err = classify(err)
 	if err != nil && !errors.Is(err, port.ErrThrottled) {
 		return port.Machine{}, err
 	}
@@ -65,9 +65,9 @@ func (c *Compute) Describe(ctx context.Context, ref port.Ref) (port.Machine, err
 	return m, nil
 }
 
-// note adds what one operation says of an instance that was not found. An insert that
-// succeeded says nothing: it may have done so since.
-func note(m *port.Machine, operation *compute.Operation) {
+// applyOperation updates m with what one operation says about an instance that was not found.
+// A successful insert says nothing, since it may have finished after the instance was looked up.
+func applyOperation(m *port.Machine, operation *compute.Operation) {
 	done, refusal := operation.Status == "DONE", refusalOf(operation)
 	switch kind := operation.OperationType; {
 	case kind == "insert" && !done:
@@ -87,7 +87,7 @@ func machineOf(instance *compute.Instance, ref port.Ref) port.Machine {
 		Ref: ref, State: port.Alive, LaunchedAt: timeOf(instance.LastStartTimestamp),
 		Scheduling: schedulingOf(instance.Scheduling),
 	}
-	// One that is out of stock shows for a while too, and never starts.
+	// An instance that hit a stock-out is also visible for a while, and never starts.
 	if instance.LastStartTimestamp == "" && instance.Status != "RUNNING" {
 		m.State = port.Pending
 	}
@@ -106,20 +106,21 @@ func (c *Compute) Release(ctx context.Context, refs ...port.Ref) (failures error
 	for _, ref := range refs {
 		_, err := c.API.Instances.Delete(c.Project, ref.Pool.Zone, cmp.Or(ref.ID, ref.Owner.Name())).Context(ctx).Do()
 		if gerr.Status(err) != http.StatusNotFound {
-			failures = errors.Join(failures, typed(err))
+			failures = errors.Join(failures, classify(err))
 		}
 	}
 	return failures
 }
 
-// List implements port.Compute. It looks in every zone, also of regions that the deployment has dropped.
+// List implements port.Compute. It looks in every zone, including those of regions that the deployment no longer uses.
 func (c *Compute) List(ctx context.Context) (machines []port.Machine, err error) {
 	list := c.API.Instances.AggregatedList(c.Project).Filter(`labels.`+deploymentLabel+` = "`+c.Deployment+`"`).
 		Fields("nextPageToken", "items/*/instances(name,zone,description,status,lastStartTimestamp)")
 	err = list.Pages(ctx, func(page *compute.InstanceAggregatedList) error {
 		for _, scope := range page.Items {
 			for _, instance := range scope.Instances {
-				owner, _ := port.OwnerOf(instance.Name) // no task wants one of another name
+				// A name that is not Stint's gives an owner that no task claims.
+				owner, _ := port.OwnerOf(instance.Name)
 				zone := path.Base(instance.Zone)
 				owner.Task = instance.Description
 				machines = append(machines, machineOf(instance, port.Ref{
@@ -129,16 +130,17 @@ func (c *Compute) List(ctx context.Context) (machines []port.Machine, err error)
 		}
 		return nil
 	})
-	return machines, typed(err)
+	return machines, classify(err)
 }
 
-// Nudge implements port.Compute. A machine has no open port, so it hears at its next heartbeat.
+// Nudge implements port.Compute.
+// It does nothing: a machine has no open port, so it gets the news at its next heartbeat.
 func (*Compute) Nudge(context.Context, port.Ref) {}
 
 var instancePath = regexp.MustCompile(`/zones/[^/]+/instances/([^/]+)$`)
 
-// Notice reads an entry of the audit log. It reports false unless that is a preemption of
-// what may be a machine of Stint's. The instance may be gone by now, so it is not asked.
+// Notice parses an entry of the audit log. It reports false unless the entry is the preemption of an instance whose
+// name may be Stint's. The instance may be gone by now, so it is not described.
 func Notice(logEntry []byte) (port.Notice, bool) {
 	var entry struct {
 		Timestamp time.Time `json:"timestamp"`

@@ -13,8 +13,8 @@ import (
 	"github.com/stint-run/stint/internal/port"
 )
 
-// codes holds parts of operations' codes and of answers' reasons, in capitals and without
-// underscores. The first that is found counts.
+// codes maps substrings of an operation's error code, or of an API error's reason, to the port's errors.
+// They are in capitals and without underscores. The first match wins.
 var codes = []struct {
 	part string
 	kind error
@@ -42,8 +42,9 @@ func kindOf(code string) error {
 	return nil
 }
 
-// typed wraps an answer in the port's error for it. Any other, such as a 503, leaves the outcome unknown.
-func typed(err error) error {
+// classify wraps an API error in the matching error of package port.
+// Any other error, such as a 503, leaves the outcome unknown.
+func classify(err error) error {
 	answer, ok := errors.AsType[*googleapi.Error](err)
 	if !ok {
 		return err
@@ -58,7 +59,8 @@ func typed(err error) error {
 	return fmt.Errorf("%w: %s", kind, answer.Message)
 }
 
-// refusalOf returns why an insert failed. It made no machine, so for an unknown code another pool is tried.
+// refusalOf returns why an insert failed, or nil.
+// A failed insert made no machine, so an unknown code counts as no capacity, and another pool is tried.
 func refusalOf(operation *compute.Operation) error {
 	if operation.Error == nil || len(operation.Error.Errors) == 0 {
 		return nil

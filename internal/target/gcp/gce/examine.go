@@ -15,7 +15,7 @@ const rightsFix = "deploy again, which turns on the APIs and restores the functi
 
 // Examine checks each region. It launches nothing.
 func (c *Compute) Examine(ctx context.Context) []port.Finding {
-	findings, _ := catalog.InEach(c.Config.Regions, func(region string) ([]port.Finding, error) {
+	findings, _ := catalog.InEachRegion(c.Config.Regions, func(region string) ([]port.Finding, error) {
 		return []port.Finding{c.examineQuotas(ctx, region), c.examinePools(ctx, region)}, nil
 	})
 	return findings
@@ -26,7 +26,7 @@ func (c *Compute) examinePools(ctx context.Context, region string) port.Finding 
 		Regions: []string{region}, Scheduling: task.Scheduling{Provisioning: task.Spot},
 	})
 	if err == nil {
-		subnet := c.Deployment // as its network is
+		subnet := c.Deployment // Stint's own subnet is named after the deployment, like its network
 		if own, given := c.Config.Networks[region]; given {
 			subnet = own.Subnets[0]
 		}
@@ -54,7 +54,7 @@ func (c *Compute) examineQuotas(ctx context.Context, region string) port.Finding
 			notes = append(notes, fmt.Sprintf("%s %v", quota.Metric, free[quota.Metric]))
 		}
 	}
-	// Spot machines use the plain quota until the project has one of their own.
+	// Spot machines count against the CPUS quota until the project has a PREEMPTIBLE_CPUS quota.
 	if max(free["CPUS"], free["PREEMPTIBLE_CPUS"]) < 2 {
 		err = fmt.Errorf("%v vCPUs are free", max(free["CPUS"], free["PREEMPTIBLE_CPUS"]))
 		return port.Found(check, err,

@@ -29,7 +29,8 @@ func imageFor(name string, t catalog.Type) string {
 	return "projects/ubuntu-os-cloud/global/images/family/ubuntu-2404-lts-" + t.Arch
 }
 
-// image is what a launch must know of one. Its Path is never a family's, which may move on between two tries.
+// image is what a launch must know about a VM image.
+// Path never names an image family, whose newest image may change between two tries.
 type image struct {
 	Path string `json:"path"`
 	Arch string `json:"arch"`
@@ -46,7 +47,7 @@ func (c *Compute) image(ctx context.Context, path string) (image, error) {
 			found, err = c.API.Images.GetFromFamily(match[1], match[3]).Context(ctx).Do()
 		}
 		if err != nil {
-			return i, fmt.Errorf("vm_image: %w", typed(err))
+			return i, fmt.Errorf("vm_image: %w", classify(err))
 		}
 		i = image{
 			Path: "projects/" + match[1] + "/global/images/" + found.Name, Arch: catalog.AMD64, GiB: found.DiskSizeGb,

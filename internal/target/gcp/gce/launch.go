@@ -16,7 +16,7 @@ import (
 	"github.com/stint-run/stint/internal/target/gcp/gerr"
 )
 
-// onPersistentDisk holds the families that boot from one. Later ones need Hyperdisk.
+// onPersistentDisk lists the machine families that boot from a Persistent Disk. Later families need Hyperdisk.
 var onPersistentDisk = []string{
 	"a2", "a3", "c2", "c2d", "c3", "c3d", "e2", "f1", "g1", "g2", "m1", "m2", "m3", "n1", "n2", "n2d", "t2a", "t2d",
 }
@@ -39,14 +39,14 @@ func (c *Compute) Launch(ctx context.Context, launch port.Launch) (port.Machine,
 	operation, err := c.API.Instances.Insert(c.Project, launch.Pool.Zone,
 		instance).RequestId(requestID).Context(ctx).Do()
 	if gerr.Status(err) == http.StatusConflict || err == nil && operation.Status == "DONE" {
-		// An earlier try came through. Whatever fails now, there may be a machine.
+		// An earlier try reached Google, so there may be a machine. No error from here on may look like a refusal.
 		machine, err := c.Describe(ctx, ref)
 		if err != nil {
 			return machine, fmt.Errorf("the machine was asked for before, and can't be described: %s", err.Error())
 		}
 		return machine, nil
 	} else if err != nil {
-		return port.Machine{}, typed(err)
+		return port.Machine{}, classify(err)
 	}
 	ref.Operation = operation.Name
 	return port.Machine{Ref: ref, State: port.Pending}, nil
@@ -71,14 +71,15 @@ func (c *Compute) instance(ctx context.Context, launch port.Launch) (*compute.In
 	if err != nil {
 		return nil, err
 	}
-	zone, labels := "zones/"+pool.Zone, map[string]string{deploymentLabel: c.Deployment, "stint-uid": launch.Owner.UID}
+	zone := "zones/" + pool.Zone
+	labels := map[string]string{deploymentLabel: c.Deployment, "stint-uid": launch.Owner.UID}
 	machineType, card, cards := splitType(pool.Type)
 	disk := &compute.AttachedDiskInitializeParams{
 		SourceImage: pool.Image, DiskSizeGb: boot.DiskGiB(i.GiB, needs.Disk),
 		DiskType: zone + "/diskTypes/" + diskType(machineType), Labels: labels,
 	}
 	instance := &compute.Instance{
-		// No label could hold every task's id.
+		// The task's id goes in the description, since not every id is a valid label value.
 		Name: name, Description: launch.Owner.Task, Labels: labels, MachineType: zone + "/machineTypes/" + machineType,
 		Scheduling:        schedule,
 		Disks:             []*compute.AttachedDisk{{Boot: true, AutoDelete: true, InitializeParams: disk}},
@@ -100,7 +101,8 @@ func (c *Compute) instance(ctx context.Context, launch port.Launch) (*compute.In
 	return instance, nil
 }
 
-// networkInterface has a public address on Stint's own network, which has no NAT and lets nothing in.
+// networkInterface returns a machine's interface.
+// On Stint's own network, which has no NAT and lets nothing in, the interface has a public address.
 func (c *Compute) networkInterface(region string) *compute.NetworkInterface {
 	if own, given := c.Config.Networks[region]; given {
 		return &compute.NetworkInterface{

@@ -19,7 +19,7 @@ type NodeType struct {
 	Card string
 }
 
-// NodeTypes returns a region's, by name.
+// NodeTypes returns a region's machine types, by name.
 func (c *Compute) NodeTypes(ctx context.Context, region string) (map[string]NodeType, error) {
 	offerings, err := c.offerings(ctx, region)
 	types := map[string]NodeType{}
@@ -37,7 +37,8 @@ func Cards(needs task.Machine) ([]string, error) {
 	})
 	if len(names) == 0 {
 		return nil, fmt.Errorf(
-			"%w: machine: no GPU that Stint knows is as asked; ask for gpus alone, and select its label in node_selector", port.ErrInvalid)
+			"%w: machine: no GPU that Stint knows is as asked; "+
+				"ask for gpus alone, and select its label in node_selector", port.ErrInvalid)
 	}
 	return names, nil
 }

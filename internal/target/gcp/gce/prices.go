@@ -21,7 +21,7 @@ const (
 	computeEngine = "services/6F81-5844-456A"
 )
 
-// rates holds USD an hour, by rateKey, for a vCPU or a GiB of a family, or for a GPU.
+// rates holds prices in USD an hour, by rateKey. Each is for one vCPU or one GiB of a machine family, or for one GPU.
 type rates map[string]float64
 
 func rateKey(region string, provisioning task.Provisioning, what string) string {
@@ -29,24 +29,25 @@ func rateKey(region string, provisioning task.Provisioning, what string) string 
 }
 
 var (
-	// The price list says what a SKU is only in its description. Custom, sole-tenant and
-	// committed ones have more words, and do not match.
+	// The price list identifies a SKU only by its description.
+	// The descriptions of custom, sole-tenant and committed-use SKUs have more words, and do not match.
 	familySKU = regexp.MustCompile(
-		`(?i)^(?:Spot Preemptible |Preemptible )?(\w+|Compute optimized)(?: Predefined| AMD| Arm)?(?: Instance)? (Core|Ram) running in `)
+		`(?i)^(?:Spot Preemptible |Preemptible )?(\w+|Compute optimized)` +
+			`(?: Predefined| AMD| Arm)?(?: Instance)? (Core|Ram) running in `)
 	gpuSKU = regexp.MustCompile(`^(Nvidia .* GPU)(?: attached to (?:Spot Preemptible|preemptible) VMs)? running in `)
 
 	usageTypes = map[string]task.Provisioning{"OnDemand": task.OnDemand, "Preemptible": task.Spot}
 )
 
 func (c *Compute) rates(ctx context.Context) (rates, error) {
-	// The list is of all regions at once, and only the deployment's are kept.
+	// The price list covers all regions at once, and only the rates of the deployment's regions are kept.
 	name := "rates/" + strconv.Itoa(int(crc32.ChecksumIEEE([]byte(strings.Join(c.Config.Regions, " ")))))
 	return catalog.Cached(ctx, c.cache, name, ratesLife, func(ctx context.Context) (rates, error) {
 		found := rates{}
 		list := c.Billing.Services.Skus.List(computeEngine).CurrencyCode("USD").
 			Fields("nextPageToken",
 				"skus(description,category/usageType,serviceRegions,pricingInfo/pricingExpression/tieredRates/unitPrice)")
-		return found, typed(list.Pages(ctx, func(page *cloudbilling.ListSkusResponse) error {
+		return found, classify(list.Pages(ctx, func(page *cloudbilling.ListSkusResponse) error {
 			for _, sku := range page.Skus {
 				found.add(sku, c.Config.Regions)
 			}
@@ -80,12 +81,14 @@ func (r rates) add(sku *cloudbilling.Sku, regions []string) {
 	}
 }
 
-// price is unknown unless every part's is known. Special types are not sold by these parts.
+// price adds up the rates of a type's vCPUs, memory and GPUs.
+// It returns nil if any rate is unknown, and for special types, which are not priced by these parts.
 func (r rates) price(o offering, region string, provisioning task.Provisioning) *float64 {
 	if o.Special {
 		return nil
 	}
-	total, sold := 0.0, family(strings.Replace(o.Name, "a3-megagpu", "a3plus", 1))
+	total := 0.0
+	sold := family(strings.Replace(o.Name, "a3-megagpu", "a3plus", 1))
 	for _, part := range []struct {
 		what  string
 		units float64

@@ -17,7 +17,8 @@ import (
 const (
 	migrate, terminate = "migrate", "terminate"
 
-	// earlyBy has Google delete the machine before its own power-off would leave a stopped one, with its disk.
+	// earlyBy makes Google delete the machine that long before it would power itself off, which would leave a stopped
+	// instance and its disk behind.
 	earlyBy                  = time.Minute
 	leastRunTime, maxRunTime = 30 * time.Second, 120 * 24 * time.Hour
 )
@@ -27,12 +28,13 @@ func family(machineType string) string {
 	return name
 }
 
-// hasGPU goes by the name of a size or a type. An attached GPU follows a plus in both.
+// hasGPU reports whether the name of a size or a type implies a GPU. In both, an attached GPU follows a plus sign.
 func hasGPU(name string) bool {
 	return strings.Contains(name, "+") || slices.Contains([]string{"a2", "a3", "a4", "a4x", "g2", "g4"}, family(name))
 }
 
-// maintenance returns what an on-demand machine of a type does, or why it can't do as asked.
+// maintenance returns the host maintenance policy for an on-demand machine of a type, or an error if the type does not
+// support the policy that was asked for.
 func maintenance(machineType, asked string) (string, error) {
 	switch stays := hasGPU(machineType) || family(machineType) == "t2a"; {
 	case stays && asked == migrate:
@@ -45,8 +47,8 @@ func maintenance(machineType, asked string) (string, error) {
 	return cmp.Or(asked, migrate), nil
 }
 
-// unschedulable returns why no machine that the task accepts can be scheduled as it asks.
-// What spot machines can't do is refused on every target.
+// unschedulable returns an error if none of the task's machines supports the scheduling that it asks for.
+// It checks only on-demand machines, since what spot machines can't do is refused on every target.
 func unschedulable(spec task.Spec) (why error) {
 	names := spec.Machine.Types
 	if m := spec.Machine; m.GPU != "" || m.GPUs > 0 || m.GPUMemory > 0 {
@@ -67,26 +69,29 @@ func schedulable(t catalog.Type, s task.Scheduling) bool {
 	return why == nil && !onlySpot || s.Provisioning != task.OnDemand
 }
 
-// scheduling leaves nothing to Google's defaults. The run time counts from each start, so the
-// boot script's own stop time is what keeps a restart from extending it.
+// scheduling sets every scheduling field, and leaves none to Google's defaults. Google counts the run time from each
+// start, so it is the boot script's stop time that keeps a restart from extending the run.
 func scheduling(launch port.Launch) (*compute.Scheduling, error) {
 	runTime := min(max(launch.Boot.StopAt.Sub(launch.AskedAt)-earlyBy, leastRunTime), maxRunTime)
 	s := &compute.Scheduling{
 		InstanceTerminationAction: "DELETE", MaxRunDuration: &compute.Duration{Seconds: int64(runTime.Seconds())},
 	}
 	if launch.Pool.Provisioning == task.Spot {
-		s.ProvisioningModel, s.Preemptible, s.AutomaticRestart, s.OnHostMaintenance = "SPOT", true,
-			new(false), "TERMINATE"
+		s.ProvisioningModel = "SPOT"
+		s.Preemptible = true
+		s.AutomaticRestart = new(false)
+		s.OnHostMaintenance = "TERMINATE"
 		return s, nil
 	}
 	asked := launch.Needs.Scheduling
 	action, err := maintenance(launch.Pool.Type, asked.OnHostMaintenance)
-	s.ProvisioningModel, s.AutomaticRestart, s.OnHostMaintenance = "STANDARD", cmp.Or(asked.AutomaticRestart,
-		new(true)), strings.ToUpper(action)
+	s.ProvisioningModel = "STANDARD"
+	s.AutomaticRestart = cmp.Or(asked.AutomaticRestart, new(true))
+	s.OnHostMaintenance = strings.ToUpper(action)
 	return s, err
 }
 
-// schedulingOf is only shown. It is never compared with the spec.
+// schedulingOf converts an instance's scheduling for display. The result is never compared with the spec.
 func schedulingOf(s *compute.Scheduling) *task.Scheduling {
 	if s == nil {
 		return nil

@@ -22,7 +22,7 @@ const typesLife = 24 * time.Hour
 type card struct {
 	model string
 	gib   int64
-	// sku begins its descriptions in the price list.
+	// sku is how the GPU's descriptions in the price list begin.
 	sku string
 	// maxCPUs, for a card that is attached to N1, holds the most vCPUs for each number of cards.
 	maxCPUs map[int]int
@@ -40,7 +40,8 @@ var cards = map[string]card{
 	"nvidia-h100-mega-80gb": {"H100", 80, "Nvidia H100 80GB Mega GPU", nil},
 }
 
-// generalFamilies are chosen for a task's needs. Others are used only by name.
+// generalFamilies are the families from which a type is chosen for a task's needs.
+// Other families are used only if a task names a type.
 var generalFamilies = []string{
 	"a2", "a3", "c2", "c2d", "c3", "c3d", "c4", "c4a", "c4d", "e2", "g2", "n1", "n2", "n2d", "n4", "t2a", "t2d",
 }
@@ -49,7 +50,7 @@ var generalFamilies = []string{
 func splitType(name string) (machineType, card string, count int64) {
 	machineType, attached, _ := strings.Cut(name, "+")
 	model, number, _ := strings.Cut(attached, "*")
-	count, _ = strconv.ParseInt(number, 10, 64) // none is 0
+	count, _ = strconv.ParseInt(number, 10, 64) // 0 if the name has no count
 	return machineType, "nvidia-tesla-" + model, count
 }
 
@@ -63,7 +64,7 @@ type offering struct {
 func (o offering) with(name string, count int) offering {
 	o.Card, o.GPUs, o.GPU, o.GPUMemory = name, count, cards[name].model, cards[name].gib<<30
 	o.Special = o.Special || o.GPU == ""
-	o.Old = slices.Contains([]string{"P4", "P100", "V100"}, o.GPU) // NVIDIA's open driver lacks these
+	o.Old = slices.Contains([]string{"P4", "P100", "V100"}, o.GPU) // NVIDIA's open driver does not support these GPUs
 	return o
 }
 
@@ -83,23 +84,24 @@ func offeringOf(t *compute.MachineType) offering {
 	return o
 }
 
-// offerings lists the region's zones, since their letters can't be guessed.
+// offerings returns the types that a region has. It asks for the region's zones, since their letters can't be guessed.
 func (c *Compute) offerings(ctx context.Context, region string) ([]offering, error) {
 	return catalog.Cached(ctx, c.cache, region+"/types", typesLife,
 		func(ctx context.Context) (all []offering, err error) {
 			found, err := c.API.Regions.Get(c.Project, region).Context(ctx).Do()
 			if err != nil {
-				return nil, typed(err)
+				return nil, classify(err)
 			}
 			index := map[string]int{}
 			for _, link := range found.Zones {
 				inZone, err := c.offeringsIn(ctx, path.Base(link))
 				if err != nil {
-					return nil, typed(err)
+					return nil, classify(err)
 				}
 				for _, o := range inZone {
 					if _, seen := index[o.Name]; !seen {
-						index[o.Name], all = len(all), append(all, o)
+						index[o.Name] = len(all)
+						all = append(all, o)
 					}
 					all[index[o.Name]].Zones = append(all[index[o.Name]].Zones, path.Base(link))
 				}
@@ -170,7 +172,7 @@ func (c *Compute) Offers(ctx context.Context, region string, needs port.Needs) (
 		return nil, err
 	}
 	rates, err := c.rates(ctx)
-	if err != nil && needs.Scheduling.MaxPrice != nil { // Google holds no limit itself
+	if err != nil && needs.Scheduling.MaxPrice != nil { // Google enforces no price limit itself
 		return nil, fmt.Errorf("%w: scheduling.max_price can't be kept while prices are unknown: %s",
 			port.ErrNotOffered, err.Error())
 	}

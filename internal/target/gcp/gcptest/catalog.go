@@ -14,7 +14,7 @@ func builtIn(card string) []*compute.MachineTypeAccelerators {
 	return []*compute.MachineTypeAccelerators{{GuestAcceleratorType: card, GuestAcceleratorCount: 1}}
 }
 
-// machineTypesIn has GPUs and Arm only in zones a and b.
+// machineTypesIn returns a zone's machine types. Only zones a and b have GPUs and Arm.
 func machineTypesIn(zone string) []*compute.MachineType {
 	types := []*compute.MachineType{
 		{Name: "e2-micro", GuestCpus: 2, MemoryMb: 1024, IsSharedCpu: true},
@@ -76,7 +76,7 @@ func listAccelerators(r request) any {
 	return list
 }
 
-// getImage knows any whose name does not say that it is missing.
+// getImage finds any image whose name does not contain "missing".
 func getImage(r request) any {
 	image := compute.Image{
 		Name: cmp.Or(r.given["image"], r.given["family"]+"-v1"), DiskSizeGb: 10, Architecture: "X86_64",

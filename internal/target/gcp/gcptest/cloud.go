@@ -24,14 +24,14 @@ import (
 	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
-// Region is the one whose run.app names the cloud answers for.
+// Region is the region whose run.app host names the fake cloud serves.
 const Region = "us-central1"
 
 var quiet = log.New(io.Discard, "", 0)
 
 // Cloud serves one Project at a time.
 type Cloud struct {
-	// Environment leads a program here.
+	// Environment holds the variables that direct a program to this fake cloud.
 	Environment []string
 
 	project   atomic.Pointer[Project]
@@ -40,7 +40,7 @@ type Cloud struct {
 	stops     []func()
 }
 
-// Start keeps its certificate in folder.
+// Start starts the fake cloud, and writes its TLS certificate in folder.
 func Start(folder string) (*Cloud, error) {
 	c := &Cloud{emulators: map[string]http.Handler{}, documents: readDocuments()}
 	if err := c.startEmulators(); err != nil {
@@ -52,8 +52,8 @@ func Start(folder string) (*Cloud, error) {
 		NotAfter: time.Now().Add(24 * time.Hour),
 		IsCA:     true, BasicConstraintsValid: true, Subject: pkix.Name{CommonName: "test"},
 	}
-	certificate, trusted := Must(x509.CreateCertificate(rand.Reader, self, self, &key.PublicKey, key)),
-		filepath.Join(folder, "ca.pem")
+	certificate := Must(x509.CreateCertificate(rand.Reader, self, self, &key.PublicKey, key))
+	trusted := filepath.Join(folder, "ca.pem")
 	google := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		c.project.Load().ServeHTTP(w, r)
 	}))
@@ -63,8 +63,8 @@ func Start(folder string) (*Cloud, error) {
 		NextProtos:   []string{"h2", "http/1.1"},
 	}
 	google.StartTLS()
-	proxy, metadata := httptest.NewServer(tunnelTo(google.Listener.Addr().String())),
-		httptest.NewServer(http.HandlerFunc(serveCredentials))
+	proxy := httptest.NewServer(tunnelTo(google.Listener.Addr().String()))
+	metadata := httptest.NewServer(http.HandlerFunc(serveCredentials))
 	c.Environment = []string{
 		"HTTPS_PROXY=" + proxy.URL, "https_proxy=" + proxy.URL, "HTTP_PROXY=" + proxy.URL, "NO_PROXY=", "no_proxy=",
 		"SSL_CERT_FILE=" + trusted, "CURL_CA_BUNDLE=" + trusted,
@@ -81,7 +81,7 @@ func (c *Cloud) Stop() {
 	}
 }
 
-// tunnelTo takes every CONNECT to one address, whichever it names, and refuses plain HTTP.
+// tunnelTo returns a proxy that sends every CONNECT to address, whatever host it names, and refuses plain HTTP.
 func tunnelTo(address string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if r.Method != http.MethodConnect {

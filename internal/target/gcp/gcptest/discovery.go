@@ -46,7 +46,7 @@ type schema struct {
 	Items, AdditionalProperties        *schema
 }
 
-// readDocuments returns them by the first word of their hosts.
+// readDocuments returns the discovery documents, keyed by the first word of each API's host name.
 func readDocuments() map[string]*document {
 	module := strings.TrimSpace(string(Must(exec.Command("go", "list", "-m", "-f", "{{.Dir}}",
 		"google.golang.org/api").Output())))

@@ -1,8 +1,8 @@
 // Package gcptest stands in for Google Cloud in tests. Programs reach it as their HTTPS proxy,
 // so they need no setting of their own for it, and it connects to nothing but loopback.
 //
-// Behind it are Google's Firestore and Pub/Sub emulators, fake-gcs-server, and fakes of the
-// rest that are held to Google's discovery documents.
+// Behind it are Google's Firestore and Pub/Sub emulators, fake-gcs-server, and fakes of the other APIs, whose requests
+// are checked against Google's discovery documents.
 package gcptest
 
 import (

@@ -14,7 +14,7 @@ import (
 
 // engine is the state of Compute Engine. Change its exported fields within Project.Do.
 type engine struct {
-	// Refusals holds the code with which inserts in a zone fail, after their 200.
+	// Refusals holds, by zone, the error code with which an insert's operation fails after the call has answered 200.
 	Refusals map[string]string
 	CPUQuota float64
 	// Inserted holds each instance that was accepted, in order.
@@ -27,7 +27,7 @@ type engine struct {
 // Instance is a machine, whether or not it is still there.
 type Instance struct {
 	compute.Instance
-	// Gone is true once it is deleted, and DiskLeft if its disk is not.
+	// Gone is true once the instance is deleted. DiskLeft is true if its disk was not deleted with it.
 	Gone, DiskLeft bool
 
 	insert *compute.Operation
@@ -69,8 +69,12 @@ func (p *Project) find(zone, name string) *Instance {
 }
 
 func insertInstance(r request) any {
-	i, zone, id := &Instance{Instance: *read[compute.Instance](r)}, r.given["zone"], r.given["requestId"]
-	i.Scheduling, i.Zone, i.Status = withDefaults(*i.Scheduling), r.link("zones/"+zone), "STAGING"
+	i := &Instance{Instance: *read[compute.Instance](r)}
+	zone := r.given["zone"]
+	id := r.given["requestId"]
+	i.Scheduling = withDefaults(*i.Scheduling)
+	i.Zone = r.link("zones/" + zone)
+	i.Status = "STAGING"
 	if broken := brokenRules(&i.Instance, zone, id); len(broken) > 0 {
 		r.t.Errorf("an insert broke the rules %q", broken)
 		return fail(http.StatusBadRequest, "invalid", "%v", broken)
@@ -85,16 +89,17 @@ func insertInstance(r request) any {
 	return r.byRequest[id]
 }
 
-// ForgetRequests is what Google does after a time that it does not state.
+// ForgetRequests forgets the request ids of inserts, as Google does after an undocumented time.
 func (p *Project) ForgetRequests() { p.Do(func() { clear(p.byRequest) }) }
 
-// getInstance also decides an insert, so that none is decided before it has been followed.
+// getInstance also settles a pending insert, so that no insert finishes before the caller has polled it.
 func getInstance(r request) any {
 	i := r.find(r.given["zone"], r.given["instance"])
 	if i != nil && i.insert.Status != "DONE" {
 		i.insert.Status = "DONE"
 		if code := r.Refusals[r.given["zone"]]; code != "" {
-			i.Gone, i.insert.Error = true, &compute.OperationError{
+			i.Gone = true
+			i.insert.Error = &compute.OperationError{
 				Errors: []*compute.OperationErrorErrors{{Code: code, Message: "as the test wishes"}},
 			}
 			i.insert.HttpErrorStatusCode = http.StatusServiceUnavailable
@@ -102,8 +107,9 @@ func getInstance(r request) any {
 				i.insert.HttpErrorStatusCode = http.StatusNotFound
 			}
 		} else {
-			i.Status, i.LastStartTimestamp, i.NetworkInterfaces[0].NetworkIP = "RUNNING",
-				r.Now().Format(time.RFC3339Nano), "10.128.0.2"
+			i.Status = "RUNNING"
+			i.LastStartTimestamp = r.Now().Format(time.RFC3339Nano)
+			i.NetworkInterfaces[0].NetworkIP = "10.128.0.2"
 			if r.OnStart != nil {
 				r.OnStart(*i)
 			}
@@ -132,8 +138,8 @@ func deleteInstance(r request) any {
 	return r.operate("delete", "DONE", i)
 }
 
-// Stop is the end of a machine's running. One that powers itself off stays, with its disk,
-// whatever its termination action.
+// Stop simulates a machine that is preempted or powers itself off.
+// A machine that powers itself off stays, with its disk, whatever its termination action.
 func (p *Project) Stop(stopped Instance, preempted bool) {
 	p.Do(func() {
 		if i := p.find(path.Base(stopped.Zone), stopped.Name); i != nil {
@@ -160,7 +166,7 @@ func (p *Project) Left() (names []string) {
 	return names
 }
 
-// Instances returns all that were accepted, in order.
+// Instances returns every instance that was accepted, in order.
 func (p *Project) Instances() (all []Instance) {
 	p.Do(func() {
 		for _, i := range p.Inserted {

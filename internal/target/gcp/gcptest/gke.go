@@ -11,15 +11,17 @@ import (
 	"google.golang.org/api/container/v1"
 )
 
-// TokenWithEmail is the access token of a caller who asked for the scope that tells a cluster its address.
+// TokenWithEmail is the access token of a caller who asked for the email scope, which tells a cluster the caller's
+// email address.
 const TokenWithEmail = "token-with-email"
 
 // Cluster is the state of GKE, with its one cluster. Change it within Project.Do.
 type Cluster struct {
 	container.Cluster
-	// Busy refuses changes, as another operation on the cluster does.
+	// Busy makes the cluster refuse changes, as it does while another operation runs.
 	Busy bool
-	// StockOut holds the zones, joined by commas, of pools that end in an error as they are made.
+	// StockOut lists sets of zones, each joined by commas.
+	// A node pool that is made in one of these sets ends in an error.
 	StockOut []string
 	// Created holds each pool that was accepted, in order.
 	Created []container.NodePool
@@ -35,7 +37,7 @@ func (p *Project) Pools() (all []container.NodePool) {
 	return all
 }
 
-// MachineType returns one of a zone's, or nil.
+// MachineType returns the zone's machine type of that name, or nil.
 func MachineType(zone, name string) *compute.MachineType {
 	all := machineTypesIn(zone)
 	if at := slices.IndexFunc(all, func(t *compute.MachineType) bool { return t.Name == name }); at >= 0 {
@@ -85,7 +87,7 @@ func createPool(r request) any {
 	return container.Operation{Name: "create-" + pool.Name, Status: "RUNNING"}
 }
 
-// getPool also decides a creation, so that none is decided before it has been followed.
+// getPool also settles a pending creation, so that no creation finishes before the caller has polled it.
 func getPool(r request) any {
 	at := r.pool(r.given["nodePoolsId"])
 	if at < 0 || r.noCluster() {
@@ -123,7 +125,8 @@ var (
 	reservedLabel = regexp.MustCompile(`(kubernetes\.io|k8s\.io|cloud\.google\.com)/`)
 )
 
-// brokenPoolRules holds a pool to what GKE's reference says, and the discovery document can't.
+// brokenPoolRules returns the rules of GKE's reference that a pool breaks, beyond what the discovery document can
+// express.
 func brokenPoolRules(pool *container.NodePool, location string) (broken []string) {
 	rule := func(kept bool, name string) {
 		if !kept {

@@ -17,7 +17,7 @@ import (
 // Index is an entry of infra/gcp/indexes.json, from which the module makes a composite index.
 type Index struct{ Collection, Equal, By, Order string }
 
-// Indexes returns those that the module declares. Tests run two folders below the root.
+// Indexes returns the indexes that the Terraform module declares. Tests run two folders below the root.
 var Indexes = sync.OnceValue(func() (declared map[string]Index) {
 	Must(0, json.Unmarshal(Must(os.ReadFile("../../infra/gcp/indexes.json")), &declared))
 	return declared
@@ -52,7 +52,7 @@ func IndexFor(query *pb.StructuredQuery) (needed Index) {
 	return needed
 }
 
-// checkQuery does what the emulator does not.
+// checkQuery fails the test if a query needs an index that is not declared. The emulator does not check that.
 func (p *Project) checkQuery(call Call) {
 	if !strings.HasSuffix(call.Method, "/RunQuery") {
 		return

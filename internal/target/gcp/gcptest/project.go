@@ -21,14 +21,15 @@ import (
 // LoseAnswer is the fault of a call that takes effect, and answers 503.
 const LoseAnswer = "lose the answer"
 
-// Project is a new and empty one. Its test fails if a request broke one of Google's rules.
+// Project is a fake project, which starts empty. Its test fails if a request breaks one of Google's rules.
 type Project struct {
 	ID, Number string
 	// Now is Google's clock. Set it and the hooks before the first call.
 	Now func() time.Time
-	// OnStart and OnDelete, unless nil, hear of each machine once. They may not call back at once.
+	// OnStart and OnDelete, unless nil, are called once for each machine.
+	// They run under the project's lock, so they must not call the project synchronously.
 	OnStart, OnDelete func(Instance)
-	// OnTimer, unless nil, hears of each task of Cloud Tasks, which is else kept and not sent.
+	// OnTimer, unless nil, is called for each Cloud Tasks task. The fake never sends such a task by itself.
 	OnTimer func(Timer)
 
 	cloud *Cloud
@@ -52,7 +53,7 @@ type Call struct {
 	Signed bool
 }
 
-// NewProject takes the place of the last.
+// NewProject returns an empty project, which replaces the one that the cloud was serving.
 func (c *Cloud) NewProject(t testing.TB) *Project {
 	number := fmt.Sprint(1e11 + rand.Int64N(9e11))
 	p := &Project{
@@ -71,11 +72,11 @@ func (p *Project) Do(change func()) {
 	change()
 }
 
-// Next sets what befalls the next calls of a faked method: LoseAnswer,
-// or a status and a reason such as "403 rateLimitExceeded".
+// Next sets the outcomes of the next calls of a faked method.
+// Each is LoseAnswer, or a status and a reason such as "403 rateLimitExceeded".
 func (p *Project) Next(method string, faults ...string) { p.Do(func() { p.faults[method] = faults }) }
 
-// Calls returns those so far whose method has part in it.
+// Calls returns the calls so far whose method contains part.
 func (p *Project) Calls(part string) (calls []Call) {
 	p.Do(func() {
 		calls = slices.DeleteFunc(slices.Clone(p.calls), func(c Call) bool { return !strings.Contains(c.Method, part) })
@@ -109,7 +110,7 @@ func (p *Project) Invoke(url, audience string, header http.Header, body []byte) 
 func (p *Project) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	host := strings.TrimSuffix(r.Host, ":443")
 	service, _, _ := strings.Cut(host, ".")
-	body, _ := io.ReadAll(r.Body) // one that is cut short fails further on
+	body, _ := io.ReadAll(r.Body) // a truncated body fails further on
 	r.Body = io.NopCloser(bytes.NewReader(body))
 	call := Call{Method: r.URL.Path, Path: r.URL.Path, Body: body, Signed: r.URL.Query().Has("X-Goog-Signature")}
 	var next http.Handler

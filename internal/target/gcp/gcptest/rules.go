@@ -12,7 +12,7 @@ import (
 
 var labelKey, labelValue = regexp.MustCompile(`^[a-z][a-z0-9_-]{0,62}$`), regexp.MustCompile(`^[a-z0-9_-]{0,63}$`)
 
-// withDefaults fills in what Google does.
+// withDefaults fills in the defaults that Google applies.
 func withDefaults(s compute.Scheduling) *compute.Scheduling {
 	if s.AutomaticRestart == nil {
 		s.AutomaticRestart = new(true)
@@ -35,8 +35,8 @@ func brokenRules(i *compute.Instance, zone, requestID string) (broken []string) 
 		return []string{"the zone has no such machine type"}
 	}
 	machineType, disk := machineTypesIn(zone)[at], i.Disks[0].InitializeParams
-	spot, gpu := s.ProvisioningModel == "SPOT" ||
-		s.Preemptible, len(i.GuestAccelerators)+len(machineType.Accelerators) > 0
+	spot := s.ProvisioningModel == "SPOT" || s.Preemptible
+	gpu := len(i.GuestAccelerators)+len(machineType.Accelerators) > 0
 	id, err := uuid.Parse(requestID)
 	rules := map[string]bool{
 		"a request's id is a UUID other than zero": err != nil || id == uuid.Nil,

@@ -78,7 +78,7 @@ type Timer struct {
 	Delay               time.Duration
 }
 
-// Send makes one try, counted from 0, and reports whether that was acknowledged.
+// Send delivers a timer once, and reports whether it was acknowledged. Try counts from 0.
 func (p *Project) Send(timer Timer, try int) bool {
 	status, _ := p.Invoke(timer.URL, timer.Audience, http.Header{
 		"X-Cloudtasks-Taskname": {timer.Name}, "X-Cloudtasks-Taskretrycount": {strconv.Itoa(try)},
@@ -115,7 +115,7 @@ func (p *Project) AddSecret(name string, values ...string) {
 	})
 }
 
-// Secrets returns how many there are.
+// Secrets returns the number of secrets.
 func (p *Project) Secrets() (count int) {
 	p.Do(func() { count = len(p.secrets) })
 	return count

@@ -16,8 +16,8 @@ func sign(account string, text []byte) []byte {
 	return sum[:]
 }
 
-// signedRightly follows Google's account of V4 signatures. fake-gcs-server takes any.
-func signedRightly(r *http.Request) bool {
+// hasValidSignature checks a V4 signature as Google documents it. fake-gcs-server accepts any signature.
+func hasValidSignature(r *http.Request) bool {
 	query := r.URL.Query()
 	signature := query.Get("X-Goog-Signature")
 	query.Del("X-Goog-Signature")
@@ -46,7 +46,7 @@ func (p *Project) serveStorage(w http.ResponseWriter, r *http.Request) {
 	if r.URL.Query().Has("X-Goog-Signature") {
 		bucket, object, _ := strings.Cut(r.URL.Path[1:], "/")
 		switch {
-		case !signedRightly(r):
+		case !hasValidSignature(r):
 			http.Error(w, "<Error><Code>SignatureDoesNotMatch</Code></Error>", http.StatusForbidden)
 			return
 		case r.Method == http.MethodPut:

@@ -18,7 +18,7 @@ import (
 	"github.com/stint-run/stint/internal/target/gcp/gerr"
 )
 
-// callsAtOnce is for signing and deleting, which take a call for each object.
+// callsAtOnce limits the concurrency of signing and deleting, which take one call for each object.
 const callsAtOnce = 32
 
 // Bucket is a port.Bucket.
@@ -60,8 +60,8 @@ func (b Bucket) grant(ctx context.Context, method, key string, ttl time.Duration
 		},
 	}
 	if method == http.MethodPut { // the condition is signed, so the holder can't leave it out
-		grant.Headers, options.Headers = map[string]string{"x-goog-if-generation-match": "0"},
-			[]string{"x-goog-if-generation-match:0"}
+		grant.Headers = map[string]string{"x-goog-if-generation-match": "0"}
+		options.Headers = []string{"x-goog-if-generation-match:0"}
 	}
 	grant.URL, err = b.Objects.SignedURL(key, options)
 	return grant, err
@@ -114,7 +114,8 @@ func (b Bucket) Delete(ctx context.Context, keys []string) error {
 	for _, key := range keys {
 		group.Go(func() error {
 			// An object is written once, so deleting it again is safe.
-			if err := b.Objects.Object(key).Retryer(storage.WithPolicy(storage.RetryAlways)).Delete(ctx); !errors.Is(err, storage.ErrObjectNotExist) {
+			err := b.Objects.Object(key).Retryer(storage.WithPolicy(storage.RetryAlways)).Delete(ctx)
+			if !errors.Is(err, storage.ErrObjectNotExist) {
 				return err
 			}
 			return nil

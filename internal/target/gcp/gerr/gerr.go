@@ -15,7 +15,7 @@ func Status(err error) int {
 	return 0
 }
 
-// Brief returns the service's own words, without the details that follow them.
+// Brief returns the service's own message, without the details that follow it.
 func Brief(err error) error {
 	if answer, ok := errors.AsType[*googleapi.Error](err); ok && answer.Message != "" {
 		return errors.New(answer.Message)

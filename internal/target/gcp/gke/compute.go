@@ -26,7 +26,7 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// Stint's labels, on Jobs and on its pools' nodes. The pool's is also the key of their taint.
+// The labels that Stint puts on Jobs and on the nodes of its pools. poolLabel is also the key of those nodes' taint.
 const (
 	deploymentLabel = "stint-deployment"
 	needsLabel      = "stint-needs"
@@ -47,8 +47,8 @@ const (
 	regionLabel   = "topology.kubernetes.io/region"
 )
 
-// EmailScope is needed beside the cloud platform's. Without it a cluster knows a service
-// account only by its number, and no role binding by its address applies.
+// EmailScope is needed in addition to the cloud-platform scope. Without it a cluster knows a service account only by
+// its number, so role bindings that name its email address do not apply.
 const EmailScope = "https://www.googleapis.com/auth/userinfo.email"
 
 const endpointLife, callLimit = 10 * time.Minute, 20 * time.Second
@@ -79,12 +79,12 @@ type Compute struct {
 
 var _ port.Compute = (*Compute)(nil)
 
-// New makes no call.
+// New returns a Compute. It makes no network call.
 func New(o Options) *Compute {
 	return &Compute{o, &catalog.Cache{Store: o.Store, Now: o.Now, Log: o.Log}}
 }
 
-// Admit refuses what the deployment can't give, as far as that is known without a call.
+// Admit refuses what the deployment can't provide, as far as that is known without a network call.
 func (c *Compute) Admit(spec task.Spec) (problems []task.Problem) {
 	k := spec.Kubernetes
 	if k == nil {
@@ -110,7 +110,7 @@ func (c *Compute) Admit(spec task.Spec) (problems []task.Problem) {
 type site struct {
 	config.Cluster
 	namespace string
-	// zones is nil for all of the region's.
+	// zones is nil if the task may run in any zone of the region.
 	zones []string
 }
 
@@ -164,12 +164,12 @@ func (c *Compute) path(cluster port.Cluster) string {
 // endpoint is how a function reaches a cluster's own API.
 type endpoint struct {
 	Host string `json:"host"`
-	// CA is empty for a public one.
+	// CA is empty if a public certificate authority signed the endpoint's certificate.
 	CA        []byte `json:"ca,omitempty"`
 	Autopilot bool   `json:"autopilot,omitempty"`
 }
 
-// errNoCluster is for one that never was, or has been deleted with all its pods.
+// errNoCluster means that the cluster never existed, or has been deleted with all its pods.
 var errNoCluster = fmt.Errorf("%w: there is no such cluster", port.ErrInvalid)
 
 // endpointOf prefers the DNS name, which works also for a private cluster, or one with an allow-list.
@@ -181,7 +181,7 @@ func (c *Compute) endpointOf(ctx context.Context, cluster port.Cluster) (endpoin
 			if gerr.Status(err) == http.StatusNotFound {
 				return e, fmt.Errorf("%w: %s", errNoCluster, c.path(cluster))
 			} else if err != nil {
-				return e, typed(err)
+				return e, classify(err)
 			}
 			e.Host, e.Autopilot = found.Endpoint, found.Autopilot != nil && found.Autopilot.Enabled
 			if all := found.ControlPlaneEndpointsConfig; all != nil && all.DnsEndpointConfig != nil &&
@@ -212,7 +212,7 @@ func (c *Compute) connect(ctx context.Context, cluster port.Cluster) (*kube.Name
 	}, cluster.Namespace)
 }
 
-// authorized is oauth2.Transport less its CancelRequest, at which client-go would log.
+// authorized is oauth2.Transport without its CancelRequest method, which would make client-go write to the log.
 type authorized struct {
 	base   http.RoundTripper
 	tokens oauth2.TokenSource
@@ -236,18 +236,19 @@ func (c *Compute) targets() (all []port.Cluster) {
 func (c *Compute) Examine(ctx context.Context) []port.Finding {
 	findings := c.VMs.Examine(ctx)
 	for _, target := range c.targets() {
-		err := c.reach(ctx, target)
+		err := c.checkAccess(ctx, target)
 		if err == nil {
 			_, err = c.listPools(ctx, target)
 		}
 		findings = append(findings, port.Found("cluster "+target.Name+", namespace "+target.Namespace, err,
-			"deploy again and run the kubectl command that it prints; if the cluster can't be reached, allow external traffic to its DNS endpoint"))
+			"deploy again and run the kubectl command that it prints; "+
+				"if the cluster can't be reached, allow external traffic to its DNS endpoint"))
 	}
 	return findings
 }
 
-// reach proves that tasks can be run in a namespace.
-func (c *Compute) reach(ctx context.Context, target port.Cluster) error {
+// checkAccess returns an error unless tasks can be run in the namespace.
+func (c *Compute) checkAccess(ctx context.Context, target port.Cluster) error {
 	if e, err := c.endpointOf(ctx, target); err == nil && e.Autopilot {
 		return fmt.Errorf("%w: it is an Autopilot cluster, which allows neither node pools nor Stint's affinity",
 			port.ErrInvalid)

@@ -15,13 +15,15 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// shortWait is for what the cluster does at once if it can: bind a pod, start a scale-up, find an image.
+// shortWait is how long to wait for what the cluster does at once if it can: bind a pod, start a scale-up, or find an
+// image.
 func (c *Compute) shortWait() time.Duration { return 4 * c.Timing.Heartbeat }
 
-// longWait is for a new node. It is within the engine's own limit for a pod.
+// longWait is how long to wait for a new node. It is shorter than the engine's own boot limit for a pod.
 func (c *Compute) longWait() time.Duration { return c.Timing.Boot * 3 / 2 }
 
-// pullWait is long unless the registry has said no: a large image may fail once, late in its pull.
+// pullWait is how long to wait for an image whose pull has failed.
+// It is long unless the registry has refused the image, since a large image may fail once, late in its pull.
 func (c *Compute) pullWait(trouble string) time.Duration {
 	if noSuchImage.MatchString(trouble) {
 		return c.shortWait()
@@ -42,50 +44,52 @@ func (c *Compute) Describe(ctx context.Context, ref port.Ref) (port.Machine, err
 	} else if err != nil {
 		return port.Machine{}, err
 	}
-	seen, err := n.Look(ctx, ref.ID)
+	seen, err := n.Observe(ctx, ref.ID)
 	if errors.Is(err, port.ErrNotFound) {
-		return c.recall(ctx, ref)
+		return c.describeDeleted(ctx, ref)
 	} else if err != nil {
 		return port.Machine{}, err
 	}
-	spent := false
+	poolUnusable := false
 	switch {
 	case seen.State == port.Pending && !seen.Deleting:
-		if spent, err = c.judgePending(ctx, n, ref, &seen); err != nil {
-			return port.Machine{}, unknown(err)
+		if poolUnusable, err = c.judgePending(ctx, n, ref, &seen); err != nil {
+			return port.Machine{}, unknownOutcome(err)
 		}
 	case seen.PullTrouble != "" && c.Now().Sub(seen.StartedAt) >= c.pullWait(seen.PullTrouble):
 		seen.Fail(task.ReasonContainer, seen.PullTrouble)
 	}
 	if seen.State != port.Ended {
-		seen.Ref, seen.Scheduling = ref, &task.Scheduling{Provisioning: ref.Pool.Provisioning}
+		seen.Ref = ref
+		seen.Scheduling = &task.Scheduling{Provisioning: ref.Pool.Provisioning}
 		seen.Pool.Zone = zoneOf(ref, seen)
 		return seen.Machine, nil
 	}
 	err = c.remove(ctx, n, ref, seen)
-	if err == nil && spent {
+	if err == nil && poolUnusable {
 		err = c.giveUpPool(ctx, ref.Pool.Cluster, seen.Labels[needsLabel], seen.Labels[poolLabel])
 	}
 	if err != nil {
-		return port.Machine{}, unknown(err)
+		return port.Machine{}, unknownOutcome(err)
 	}
-	return c.recall(ctx, ref)
+	return c.describeDeleted(ctx, ref)
 }
 
-// zoneOf is empty only for a pod that was never seen on a node.
-func zoneOf(ref port.Ref, seen kube.Sight) string {
+// zoneOf returns a pod's zone. It is empty only for a pod that was never seen on a node.
+func zoneOf(ref port.Ref, seen kube.Observation) string {
 	if seen.NodeLabels == nil {
 		return ref.Pool.Zone
 	}
 	return cmp.Or(ref.Pool.Zone, seen.NodeLabels[zoneLabel], ref.Pool.Cluster.Location)
 }
 
-// judgePending ends a launch that will get no node, and else says what it waits for.
+// judgePending marks a pending launch as refused if it will get no node, and otherwise notes in seen what it waits for.
 // It reports whether the launch's node pool is of no more use.
 func (c *Compute) judgePending(
-	ctx context.Context, n *kube.Namespace, ref port.Ref, seen *kube.Sight,
-) (spent bool, err error) {
-	waited, name := c.Now().Sub(seen.CreatedAt), seen.Labels[poolLabel]
+	ctx context.Context, n *kube.Namespace, ref port.Ref, seen *kube.Observation,
+) (poolUnusable bool, err error) {
+	waited := c.Now().Sub(seen.CreatedAt)
+	name := seen.Labels[poolLabel]
 	refuse := func(why error) { seen.State, seen.Refusal = port.Ended, why }
 	if name != "" {
 		making, why, err := c.judgePool(ctx, ref, seen.Labels, waited)
@@ -118,7 +122,7 @@ func (c *Compute) judgePending(
 		refuse(shortage(failed))
 		return true, nil
 	}
-	limit, _ := strconv.Atoi(seen.Labels[nodeCountLabel]) // none is 0
+	limit, _ := strconv.Atoi(seen.Labels[nodeCountLabel]) // 0 if the Job has no such label
 	patience, placed := c.shortWait(), 0
 	if limit > 0 && waited >= patience {
 		if placed, err = n.CountPlaced(ctx, poolLabel, name, limit); err != nil {
@@ -130,8 +134,9 @@ func (c *Compute) judgePending(
 		failed = fmt.Sprintf("The node pool has its node_count of %d.", limit)
 	case events["TriggeredScaleUp"] != "" && (failed == "" || name != ""):
 		patience = c.longWait()
-	case name != "" && events["NotTriggerScaleUp"] != "": // which may be from before the pool was ready
-		patience, failed = c.longWait()/2, cmp.Or(failed, events["NotTriggerScaleUp"])
+	case name != "" && events["NotTriggerScaleUp"] != "": // this event may be from before the pool was ready
+		patience = c.longWait() / 2
+		failed = cmp.Or(failed, events["NotTriggerScaleUp"])
 	case name != "":
 		patience = c.longWait()
 	}
@@ -146,7 +151,7 @@ func (c *Compute) judgePending(
 	return name != "" && placed == 0, nil
 }
 
-// nodesOf names what Stint has added to the pod's affinity.
+// nodesOf describes, for a message, the nodes to which Stint has restricted the pod's affinity.
 func nodesOf(pool port.Pool) string {
 	if pool.Flavor != "" {
 		return fmt.Sprintf("%s nodes of the flavor %s", pool.Provisioning, pool.Flavor)
@@ -185,19 +190,20 @@ func (c *Compute) judgePool(
 	return false, fmt.Errorf("%w: the node pool %s is gone", port.ErrNoCapacity, name), nil
 }
 
-// remove records how a Job ended, unless that is known, and deletes it. One whose pod may
-// still run lingers, so that it counts as gone only when the pod is.
-func (c *Compute) remove(ctx context.Context, n *kube.Namespace, ref port.Ref, seen kube.Sight) error {
-	e := ending{zoneOf(ref, seen), seen.LaunchedAt, seen.EndedAt, seen.Preempted, seen.Failure, seen.Detail, ""}
+// remove records how a Job ended, unless that is already recorded, and deletes the Job. If its pod may still be
+// running, the Job stays until the pod is gone, so that the machine does not count as gone too early.
+func (c *Compute) remove(ctx context.Context, n *kube.Namespace, ref port.Ref, seen kube.Observation) error {
+	e := jobEnd{zoneOf(ref, seen), seen.LaunchedAt, seen.EndedAt, seen.Preempted, seen.Failure, seen.Detail, ""}
 	if e.Zone == "" && seen.Refusal == nil {
 		// No agent has had the lease, so there was no attempt.
 		seen.Refusal = fmt.Errorf("%w: %s", port.ErrNoCapacity, cmp.Or(seen.Detail, "it was given up"))
 	}
 	if at := slices.IndexFunc(refusals, func(kind error) bool { return errors.Is(seen.Refusal, kind) }); at >= 0 {
 		e.Refused = refusals[at].Error()
-		e.Detail, e.Preempted = strings.TrimPrefix(seen.Refusal.Error(), e.Refused+": "), false
+		e.Detail = strings.TrimPrefix(seen.Refusal.Error(), e.Refused+": ")
+		e.Preempted = false
 	}
-	_, record, err := read[ending](ctx, c, kindEnding, ref.ID)
+	_, record, err := read[jobEnd](ctx, c, kindJobEnd, ref.ID)
 	if err == nil && record.Version == 0 {
 		err = write(ctx, c, record, e)
 	}
@@ -207,9 +213,9 @@ func (c *Compute) remove(ctx context.Context, n *kube.Namespace, ref port.Ref, s
 	return n.Remove(ctx, ref.ID, seen.State != port.Ended)
 }
 
-// recall describes a Job that is not there.
-func (c *Compute) recall(ctx context.Context, ref port.Ref) (port.Machine, error) {
-	e, record, err := read[ending](ctx, c, kindEnding, ref.ID)
+// describeDeleted describes a Job that no longer exists, from the record of how it ended.
+func (c *Compute) describeDeleted(ctx context.Context, ref port.Ref) (port.Machine, error) {
+	e, record, err := read[jobEnd](ctx, c, kindJobEnd, ref.ID)
 	if err != nil || record.Version == 0 {
 		return port.Machine{}, cmp.Or(err, port.ErrNotFound)
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/stint-run/stint/internal/target/gcp/gerr"
 )
 
-// GKE and the kubelet tell these apart only in words.
+// GKE and the kubelet distinguish these failures only in the text of their messages.
 var (
 	busy = regexp.MustCompile(
 		`(?i)CLUSTER_ALREADY_HAS_OPERATION|incompatible operation|operation \S+ is currently|cluster is currently being`)
@@ -21,8 +21,9 @@ var (
 	stockOut = regexp.MustCompile(`(?i)STOCKOUT|POOL_EXHAUSTED|out of resources|not have enough resources|IP.space`)
 )
 
-// typed wraps an answer of GKE's API in the port's error for it. Any other leaves the outcome unknown.
-func typed(err error) error {
+// classify wraps an error of GKE's API in the matching error of package port.
+// Any other error leaves the outcome unknown.
+func classify(err error) error {
 	var kind error
 	switch status := gerr.Status(err); {
 	case status == 0 || status >= http.StatusInternalServerError:
@@ -42,7 +43,8 @@ func typed(err error) error {
 	return fmt.Errorf("%w: %w", kind, gerr.Brief(err))
 }
 
-// shortage is the refusal for a pool or a scale-up that failed. For unknown words another pool is tried.
+// shortage returns the refusal for a node pool or a scale-up that failed.
+// An unrecognized message counts as no capacity, so another pool is tried.
 func shortage(words string) error {
 	if quota.MatchString(words) && !stockOut.MatchString(words) {
 		return fmt.Errorf("%w: %s", port.ErrQuota, words)

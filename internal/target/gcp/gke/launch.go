@@ -21,10 +21,10 @@ func (c *Compute) Launch(ctx context.Context, launch port.Launch) (port.Machine,
 		return c.VMs.Launch(ctx, launch)
 	}
 	ref := port.Ref{Owner: launch.Owner, Pool: launch.Pool, ID: launch.Owner.Name()}
-	_, ended, err := read[ending](ctx, c, kindEnding, ref.ID)
+	_, ended, err := read[jobEnd](ctx, c, kindJobEnd, ref.ID)
 	if err == nil && ended.Version > 0 {
 		m, err := c.Describe(ctx, ref)
-		return m, unknown(err)
+		return m, unknownOutcome(err)
 	}
 	var n *kube.Namespace
 	if err == nil {
@@ -49,8 +49,8 @@ func isRefusal(err error) bool {
 	return slices.ContainsFunc(refusals, func(kind error) bool { return errors.Is(err, kind) })
 }
 
-// unknown hides an error's kind, where there may be a Job whatever it says.
-func unknown(err error) error {
+// unknownOutcome strips an error of its kind, so that it is not taken for a refusal when a Job may exist.
+func unknownOutcome(err error) error {
 	if err == nil {
 		return nil
 	}
@@ -73,8 +73,10 @@ func (c *Compute) prepare(ctx context.Context, n *kube.Namespace, job *kube.Job)
 	if err != nil {
 		return "", err
 	}
-	job.Resources, job.Required, job.Tolerated, job.InitImage = s.Resources, c.required(pool, f,
-		s), s.tolerated(f), site.InitImage
+	job.Resources = s.Resources
+	job.Required = c.required(pool, f, s)
+	job.Tolerated = s.tolerated(f)
+	job.InitImage = site.InitImage
 	if needs.Identity != "" {
 		job.ServiceAccount = rbac.Account(needs.Identity)
 	}
@@ -82,8 +84,9 @@ func (c *Compute) prepare(ctx context.Context, n *kube.Namespace, job *kube.Job)
 		job.Labels[flavorLabel] = f.Name
 	}
 	if needs.Kubernetes.NodePool == nil {
-		// A task that tolerates everything must still keep off the pools of others.
-		job.Resources.Disk, job.Required = int64(needs.Disk), append(job.Required, flavor.Absent(poolLabel))
+		// A task that tolerates every taint must still stay off the node pools of other tasks.
+		job.Resources.Disk = int64(needs.Disk)
+		job.Required = append(job.Required, flavor.Absent(poolLabel))
 		return "", nil
 	}
 	key := c.needsKey(pool, f, needs)
@@ -92,13 +95,14 @@ func (c *Compute) prepare(ctx context.Context, n *kube.Namespace, job *kube.Job)
 		return "", err
 	}
 	// GKE's own label, unlike Stint's, keeps node auto-provisioning from making a second pool for the pod.
-	job.Required, job.Tolerated = append(job.Required, flavor.In(nodePoolLabel, name)), append(job.Tolerated,
-		poolTaint(name))
-	job.Labels[needsLabel], job.Labels[poolLabel], job.Labels[nodeCountLabel] = key, name,
-		strconv.Itoa(nodeCount(needs))
-	operation, err = c.provide(ctx, pool.Cluster, c.nodePool(name, key, launch, f, s))
+	job.Required = append(job.Required, flavor.In(nodePoolLabel, name))
+	job.Tolerated = append(job.Tolerated, poolTaint(name))
+	job.Labels[needsLabel] = key
+	job.Labels[poolLabel] = name
+	job.Labels[nodeCountLabel] = strconv.Itoa(nodeCount(needs))
+	operation, err = c.ensurePool(ctx, pool.Cluster, c.nodePool(name, key, launch, f, s))
 	if errors.Is(err, port.ErrThrottled) && c.Now().Sub(launch.AskedAt) > c.longWait() {
-		// so that the status says it
+		// Report a refusal rather than throttling, so that the task's status shows the cause.
 		return "", fmt.Errorf("%w: the cluster takes no new node pool: %s", port.ErrNoCapacity, err.Error())
 	}
 	if isRefusal(err) {
@@ -142,7 +146,7 @@ func (c *Compute) release(ctx context.Context, ref port.Ref) error {
 	if err != nil {
 		return err
 	}
-	seen, err := n.Look(ctx, ref.ID)
+	seen, err := n.Observe(ctx, ref.ID)
 	if err != nil || seen.Deleting && seen.State != port.Ended {
 		return err
 	}
@@ -162,7 +166,7 @@ func (c *Compute) List(ctx context.Context) ([]port.Machine, error) {
 			failures = errors.Join(failures, fmt.Errorf("the cluster %s: %w", target.Name, err))
 		}
 		for _, job := range jobs {
-			// A Job of another name is someone's copy.
+			// A Job whose name is not one of Stint's is a copy that someone made.
 			if owner, ours := port.OwnerOf(job.Name); ours && !job.Deleting {
 				owner.Task = job.Task
 				machines = append(machines, port.Machine{
@@ -174,5 +178,5 @@ func (c *Compute) List(ctx context.Context) ([]port.Machine, error) {
 	return machines, failures
 }
 
-// Nudge implements port.Compute. A pod hears at its next heartbeat.
+// Nudge implements port.Compute. It does nothing: a pod gets the news at its next heartbeat.
 func (*Compute) Nudge(context.Context, port.Ref) {}

@@ -24,8 +24,8 @@ func nodeCount(needs port.Needs) int {
 	return cmp.Or(needs.Kubernetes.NodePool.NodeCount, defaultNodeCount)
 }
 
-// claim returns the name of the node pool that a launch is to run on, and keeps the sweep
-// off it. The first launch of those with the same needs decides the pool's type and zones.
+// claim returns the name of the node pool that a launch is to run on, and marks the pool as used so that the sweep
+// leaves it. Among tasks with the same needs, the first launch decides the pool's type and zones.
 func (c *Compute) claim(ctx context.Context, n *kube.Namespace, key string, launch port.Launch) (string, error) {
 	s, record, err := c.readShared(ctx, key)
 	if err != nil {
@@ -38,7 +38,8 @@ func (c *Compute) claim(ctx context.Context, n *kube.Namespace, key string, laun
 		return "", fmt.Errorf("%w: tasks with these needs share the node pool %s, of %s",
 			port.ErrNoCapacity, live.Name, live.Type)
 	}
-	if limit := nodeCount(launch.Needs); s.Replaced { // the new pool's own ceiling leaves out the old one's nodes
+	// The new pool's own size limit does not count the nodes of the pool that it replaced.
+	if limit := nodeCount(launch.Needs); s.Replaced {
 		if jobs, err := n.Jobs(ctx, needsLabel, key, limit); err != nil || len(jobs) >= limit {
 			return "", cmp.Or(err,
 				fmt.Errorf("%w: tasks with these needs have their node_count of %d", port.ErrNoCapacity, limit))
@@ -51,7 +52,7 @@ func (c *Compute) claim(ctx context.Context, n *kube.Namespace, key string, laun
 	return s.Live.Name, write(ctx, c, record, s)
 }
 
-// retire lets no more tasks onto a pool. Those that run there go on.
+// retire stops a pool from taking new tasks. Tasks that already run there continue.
 func (c *Compute) retire(ctx context.Context, key, name string) error {
 	s, record, err := c.readShared(ctx, key)
 	if err != nil || !s.has(name) {
@@ -64,12 +65,12 @@ func (c *Compute) retire(ctx context.Context, key, name string) error {
 func (c *Compute) getPool(ctx context.Context, cluster port.Cluster, name string) (*container.NodePool, error) {
 	pool, err := c.API.Projects.Locations.Clusters.NodePools.Get(c.path(cluster) + "/nodePools/" +
 		name).Context(ctx).Do()
-	return pool, typed(err)
+	return pool, classify(err)
 }
 
-// provide asks for the pool unless it is there, and returns the operation if it made one.
-// The name is what makes that idempotent: the call has no request id.
-func (c *Compute) provide(
+// ensurePool creates the node pool unless it exists, and returns the operation if it started one.
+// The call has no request id, so it is the pool's name that makes this idempotent.
+func (c *Compute) ensurePool(
 	ctx context.Context, cluster port.Cluster, wanted *container.NodePool,
 ) (operation string, err error) {
 	pool, err := c.getPool(ctx, cluster, wanted.Name)
@@ -81,7 +82,7 @@ func (c *Compute) provide(
 	begun, err := c.API.Projects.Locations.Clusters.NodePools.Create(c.path(cluster),
 		&container.CreateNodePoolRequest{NodePool: wanted}).Context(ctx).Do()
 	if err != nil {
-		return "", typed(err) // if another launch was first, this one finds the pool at its next try
+		return "", classify(err) // if another launch created the pool first, this launch finds it on its retry
 	}
 	return begun.Name, nil
 }
@@ -90,7 +91,8 @@ var effects = map[string]string{
 	"NoSchedule": "NO_SCHEDULE", "PreferNoSchedule": "PREFER_NO_SCHEDULE", "NoExecute": "NO_EXECUTE",
 }
 
-// nodePool starts at no nodes and grows by its total, since GKE's plain counts are for each zone.
+// nodePool returns the definition of a node pool.
+// The pool starts with no nodes, and its limit is a total count, since GKE's plain counts apply to each zone.
 func (c *Compute) nodePool(name, key string, launch port.Launch, f flavor.Flavor, s shape) *container.NodePool {
 	marks := map[string]string{
 		deploymentLabel: c.Deployment, needsLabel: key, poolLabel: name, namespaceLabel: launch.Pool.Cluster.Namespace,
@@ -120,7 +122,7 @@ func (c *Compute) nodePool(name, key string, launch port.Launch, f flavor.Flavor
 		Autoscaling: &container.NodePoolAutoscaling{
 			Enabled: true, TotalMaxNodeCount: int64(nodeCount(launch.Needs)), LocationPolicy: "ANY",
 		},
-		// A cluster in a release channel takes no pool without these.
+		// A cluster in a release channel refuses a pool without these settings.
 		Management: &container.NodeManagement{AutoRepair: true, AutoUpgrade: true},
 	}
 }
@@ -129,11 +131,11 @@ func poolTaint(name string) flavor.Taint {
 	return flavor.Taint{Key: poolLabel, Value: name, Effect: "NoSchedule"}
 }
 
-// listPools returns those that this deployment made.
+// listPools returns the node pools that this deployment made.
 func (c *Compute) listPools(ctx context.Context, cluster port.Cluster) ([]*container.NodePool, error) {
 	list, err := c.API.Projects.Locations.Clusters.NodePools.List(c.path(cluster)).Context(ctx).Do()
 	if err != nil {
-		return nil, typed(err)
+		return nil, classify(err)
 	}
 	return slices.DeleteFunc(list.NodePools, func(pool *container.NodePool) bool {
 		// Someone's copy of a pool has its labels, but another name.
@@ -142,8 +144,8 @@ func (c *Compute) listPools(ctx context.Context, cluster port.Cluster) ([]*conta
 	}), nil
 }
 
-// SweepNodePools deletes the pools that have been idle a while, and those that no record names.
-// It lists first, and a pool is recorded before it is asked for.
+// SweepNodePools deletes the pools that have been idle for a while, and the pools that no record names.
+// That is safe because it lists the pools before it reads the records, and a pool is recorded before it is created.
 func (c *Compute) SweepNodePools(ctx context.Context, dryRun bool) (deleted int, failures error) {
 	for _, cluster := range c.Config.Clusters {
 		target := site{Cluster: cluster}.target()
@@ -166,7 +168,7 @@ func (c *Compute) SweepNodePools(ctx context.Context, dryRun bool) (deleted int,
 	return deleted, failures
 }
 
-// sweepPool deletes one pool if no task wants it, and reports whether that is so.
+// sweepPool deletes a pool if no task wants it, and reports whether the pool was unwanted.
 func (c *Compute) sweepPool(ctx context.Context, target port.Cluster, key, name string, dryRun bool) (bool, error) {
 	s, record, err := c.readShared(ctx, key)
 	if err != nil {
@@ -196,5 +198,5 @@ func (c *Compute) sweepPool(ctx context.Context, target port.Cluster, key, name 
 	if gerr.Status(err) == http.StatusNotFound {
 		return false, nil
 	}
-	return true, typed(err)
+	return true, classify(err)
 }

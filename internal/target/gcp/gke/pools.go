@@ -20,7 +20,7 @@ import (
 // maxTypes is lower than for VMs, since each refusal takes minutes.
 const maxTypes = 3
 
-// Pools implements port.Compute. A flavor that can't serve the task costs it only that flavor.
+// Pools implements port.Compute. A flavor that can't serve the task is skipped, and the task can still use the others.
 func (c *Compute) Pools(ctx context.Context, needs port.Needs) (pools []port.Pool, err error) {
 	if needs.Kubernetes == nil {
 		return c.VMs.Pools(ctx, needs)
@@ -30,11 +30,12 @@ func (c *Compute) Pools(ctx context.Context, needs port.Needs) (pools []port.Poo
 	if err = cmp.Or(siteErr, err); err != nil {
 		return nil, fmt.Errorf("%w: %w", port.ErrInvalid, err)
 	}
-	// A cluster that can't be reached then shows in the task's status, before any launch is in doubt.
-	if err := c.reach(ctx, s.target()); err != nil {
+	// Check access now, so that an unreachable cluster shows in the task's status before any launch has an unknown
+	// outcome.
+	if err := c.checkAccess(ctx, s.target()); err != nil {
 		return nil, fmt.Errorf("the cluster %s: %w", s.Name, err)
 	}
-	find := c.onNodes
+	find := c.onExistingNodes
 	if needs.Kubernetes.NodePool != nil {
 		find = c.onOwnPool
 	}
@@ -43,7 +44,8 @@ func (c *Compute) Pools(ctx context.Context, needs port.Needs) (pools []port.Poo
 		base := port.Pool{
 			Region: s.Region(), Provisioning: f.Bought(), Price: f.Price, Rank: 2 * i, Cluster: s.target(),
 		}
-		base.Flavor, base.Cluster.Zones = f.Name, strings.Join(s.zones, ",")
+		base.Flavor = f.Name
+		base.Cluster.Zones = strings.Join(s.zones, ",")
 		base.OnDemandPrice = c.Config.Flavors.OnDemandPrice(f)
 		found, err := find(ctx, base, f, needs)
 		if err != nil && f.Name != "" {
@@ -52,12 +54,13 @@ func (c *Compute) Pools(ctx context.Context, needs port.Needs) (pools []port.Poo
 		pools, errs = append(pools, found...), append(errs, err)
 	}
 	if len(pools) == 0 {
-		return nil, catalog.Weightiest(errs)
+		return nil, catalog.PreferTransient(errs)
 	}
 	return pools, nil
 }
 
-// withoutUnaskedGPUs keeps a task that names neither a flavor nor a GPU off the dearest nodes, if it has others.
+// withoutUnaskedGPUs drops the GPU flavors, which cost the most, for a task that names neither a flavor nor a GPU.
+// It keeps them if there is no other flavor.
 func withoutUnaskedGPUs(flavors []flavor.Flavor, needs port.Needs) []flavor.Flavor {
 	m := needs.Machine
 	mayHaveGPU := func(name string) bool { size, isSize := catalog.Size(name); return !isSize || size.GPU != "" }
@@ -85,8 +88,9 @@ func (c *Compute) required(pool port.Pool, f flavor.Flavor, s shape) []task.Requ
 	return all
 }
 
-// onNodes has a pool for each of the task's machines. The scheduler chooses the zone.
-func (c *Compute) onNodes(
+// onExistingNodes returns a pool for each of the task's machine types, on nodes that the cluster already has.
+// The scheduler chooses the zone.
+func (c *Compute) onExistingNodes(
 	ctx context.Context, base port.Pool, f flavor.Flavor, needs port.Needs,
 ) (pools []port.Pool, why error) {
 	if limit := needs.Scheduling.MaxPrice; limit != nil && (f.Price == nil || *f.Price > *limit) {
@@ -106,17 +110,19 @@ func (c *Compute) onNodes(
 		}
 		if key := flavor.Conflict(needs.Kubernetes, c.required(base, f, s)); key != "" {
 			errs = append(errs,
-				fmt.Errorf("%w: no node can have the label %s as the task's machine, zones, selectors and flavor all want it", port.ErrInvalid, key))
+				fmt.Errorf("%w: no node can have the label %s "+
+					"as the task's machine, zones, selectors and flavor all want it", port.ErrInvalid, key))
 			continue
 		}
 		base.CPUs, base.GPUs = cmp.Or(s.node.CPUs, int(s.MilliCPUs+999)/1000), int(s.GPUs)
 		pools = append(pools, base)
 	}
-	return pools, catalog.Weightiest(errs)
+	return pools, catalog.PreferTransient(errs)
 }
 
-// onOwnPool offers the node pool that tasks with these needs have. If there is none, it
-// offers a few types over all their zones, and after those the best in each zone alone.
+// onOwnPool returns the pools of a task that asks for a node pool.
+// If tasks with the same needs already have one, it offers only that.
+// Otherwise it offers a few types, each across all its zones, and then the best type in each zone alone.
 func (c *Compute) onOwnPool(
 	ctx context.Context, base port.Pool, f flavor.Flavor, needs port.Needs,
 ) ([]port.Pool, error) {
@@ -135,7 +141,9 @@ func (c *Compute) onOwnPool(
 			pools[at].Cluster.Zones += "," + offer.Zone
 			continue
 		}
-		base.Type, base.Cluster.Zones, base.Price = offer.Type, offer.Zone, cmp.Or(offer.Price, f.Price)
+		base.Type = offer.Type
+		base.Cluster.Zones = offer.Zone
+		base.Price = cmp.Or(offer.Price, f.Price)
 		base.OnDemandPrice, base.CPUs, base.GPUs = offer.OnDemandPrice, offer.Has.CPUs, offer.Has.GPUs
 		pools = append(pools, base)
 	}
@@ -153,7 +161,8 @@ func (c *Compute) onOwnPool(
 	return pools, nil
 }
 
-// offers returns the types and zones whose nodes would suit the task, best first, or those of its live pool.
+// offers returns the types and zones whose nodes would suit the task, best first.
+// If the task has a live node pool, it returns only the offers of that pool's type.
 func (c *Compute) offers(
 	ctx context.Context, base port.Pool, f flavor.Flavor, needs port.Needs, live *livePool,
 ) ([]catalog.Offer, error) {
@@ -174,8 +183,8 @@ func (c *Compute) offers(
 			return nil, errTooSmall(name)
 		}
 	}
-	obstacles, fixed := map[string]bool{}, slices.Concat(c.Config.Flavors.Requirements(f),
-		ownLabelFacts(f, needs.Kubernetes))
+	obstacles := map[string]bool{}
+	fixed := slices.Concat(c.Config.Flavors.Requirements(f), ownLabelFacts(f, needs.Kubernetes))
 	offers = slices.DeleteFunc(offers, func(o catalog.Offer) bool {
 		key := flavor.Conflict(needs.Kubernetes, slices.Concat(fixed, systemLabelFacts(o, types[o.Type])))
 		if key != "" {
@@ -192,13 +201,13 @@ func (c *Compute) offers(
 	if live != nil {
 		machine = task.Machine{Types: []string{live.Type}}
 	}
-	if machine.Memory > 0 { // it is what the script can use
+	if machine.Memory > 0 { // a task's memory is what its script can use, not the node's total
 		for i := range offers {
 			offers[i].Has.Memory = usableMemory(offers[i].Has.Memory)
 		}
 	}
 	if !slices.ContainsFunc(offers, func(o catalog.Offer) bool { return o.Has.GPUs == 0 }) && len(machine.Types) == 0 {
-		machine.GPUs = max(machine.GPUs, 1) // the labels have asked for one
+		machine.GPUs = max(machine.GPUs, 1) // only GPU types are left, so the labels imply a GPU
 	}
 	offers, err = catalog.Choose(machine, offers)
 	if err != nil && len(obstacles) > 0 {
@@ -210,7 +219,7 @@ func (c *Compute) offers(
 	return catalog.WithinPrice(offers, scheduling)
 }
 
-// ownLabels are those that Stint gives a pool for its flavor and its tasks' selector.
+// ownLabels returns the labels that Stint gives a node pool, from its flavor and its tasks' node selector.
 func ownLabels(f flavor.Flavor, k *task.Kubernetes) map[string]string {
 	labels := map[string]string{}
 	maps.Copy(labels, k.NodeSelector)
@@ -222,10 +231,11 @@ func ownLabels(f flavor.Flavor, k *task.Kubernetes) map[string]string {
 	return labels
 }
 
-// ownLabelFacts says that a new pool has its own labels, and no others that a task could name.
+// ownLabelFacts describes a new pool's nodes as requirements: they have the pool's own labels, and none of the other
+// labels that the task names, apart from system labels.
 func ownLabelFacts(f flavor.Flavor, k *task.Kubernetes) []task.Requirement {
 	own := ownLabels(f, k)
-	facts := append(flavor.Having(own), flavor.Absent(nodePoolLabel)) // no task can know its name
+	facts := append(flavor.Having(own), flavor.Absent(nodePoolLabel)) // no task can know the new pool's name
 	for _, term := range flavor.Terms(k, flavor.Having(k.NodeSelector)) {
 		for _, r := range term.MatchExpressions {
 			if _, has := own[r.Key]; !has && !label.IsSystem(r.Key) {
@@ -236,7 +246,8 @@ func ownLabelFacts(f flavor.Flavor, k *task.Kubernetes) []task.Requirement {
 	return facts
 }
 
-// systemLabelFacts holds what GKE would label a node with. Of its other labels the task is given the benefit.
+// systemLabelFacts describes, as requirements, the labels that GKE would give a node.
+// GKE's other labels are assumed to be as the task wants them.
 func systemLabelFacts(o catalog.Offer, t gce.NodeType) []task.Requirement {
 	card := flavor.Absent(cardLabel)
 	if t.Card != "" {

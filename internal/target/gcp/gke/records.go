@@ -16,9 +16,10 @@ import (
 // The kinds of record, and their format.
 const (
 	kindShared = "node_pool" // by a needsKey
-	kindEnding = "job_end"   // by the Job's name
+	kindJobEnd = "job_end"   // by the Job's name
 	format     = 1
-	// recordLife counts from a record's last write. The sweep renews that of a pool in use.
+	// recordLife is how long a record is kept after its last write.
+	// The sweep rewrites the record of a pool that is in use.
 	recordLife = 30 * 24 * time.Hour
 )
 
@@ -27,7 +28,7 @@ type stored[T any] struct {
 	Value  T   `json:"value"`
 }
 
-// read returns the zero value, and a record of version 0, if there is none.
+// read returns the value in a record. If there is no such record, it returns the zero value and a record of version 0.
 func read[T any](ctx context.Context, c *Compute, kind, id string) (T, port.Record, error) {
 	var s stored[T]
 	key := port.Key{Kind: kind, ID: id}
@@ -51,8 +52,8 @@ func write[T any](ctx context.Context, c *Compute, record port.Record, value T) 
 	return c.Store.Commit(ctx, port.Commit{Writes: []port.Write{{Record: record, DropAfter: c.Now().Add(recordLife)}}})
 }
 
-// shared is what tasks with the same needs have in common. A node pool is recorded here
-// before it is asked for, and one that is not Live takes no more tasks.
+// shared is the record of the node pool that tasks with the same needs share.
+// A pool is recorded here before it is created, and a pool that is not Live takes no more tasks.
 type shared struct {
 	Live   *livePool `json:"live,omitempty"`
 	UsedAt time.Time `json:"used_at"`
@@ -81,7 +82,7 @@ func digest[T any](value T) string {
 
 // needsKey is the same for tasks that can share a node pool.
 func (c *Compute) needsKey(pool port.Pool, f flavor.Flavor, needs port.Needs) string {
-	s, _ := c.siteOf(needs) // whoever asks has checked it
+	s, _ := c.siteOf(needs) // every caller has already checked the site
 	f.Price, pool.Cluster.Zones = nil, ""
 	return digest(struct {
 		Cluster   port.Cluster
@@ -99,16 +100,16 @@ func (c *Compute) needsKey(pool port.Pool, f flavor.Flavor, needs port.Needs) st
 	})
 }
 
-// ending is how a Job ended. It is written before the Job is deleted, so that a late
+// jobEnd is how a Job ended. It is written before the Job is deleted, so that a late
 // launch does not make it again, and a repeated Describe says the same.
-type ending struct {
+type jobEnd struct {
 	Zone       string      `json:"zone,omitempty"`
 	LaunchedAt time.Time   `json:"launched_at,omitzero"`
 	EndedAt    time.Time   `json:"ended_at,omitzero"`
 	Preempted  bool        `json:"preempted,omitempty"`
 	Failure    task.Reason `json:"failure,omitempty"`
 	Detail     string      `json:"detail,omitempty"`
-	// Refused is the text of one of refusals, and Detail then the rest of the error.
+	// Refused is the text of one of the errors in refusals. If it is set, Detail holds the rest of the error's message.
 	Refused string `json:"refused,omitempty"`
 }
 

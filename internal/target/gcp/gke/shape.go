@@ -13,7 +13,7 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// anyNode is the type of a pod that states least needs, on nodes that are there.
+// anyNode is the machine type of a pod that states only minimum needs, and runs on existing nodes.
 const anyNode = "pod"
 
 const mib, gib = 1 << 20, 1 << 30
@@ -54,7 +54,8 @@ func (c *Compute) shapeOf(ctx context.Context, pool port.Pool, needs port.Needs)
 		return s, nil
 	}
 	cards, err := gce.Cards(least)
-	s.GPUs, s.required = max(s.GPUs, 1), append(s.required, flavor.In(cardLabel, cards...))
+	s.GPUs = max(s.GPUs, 1)
+	s.required = append(s.required, flavor.In(cardLabel, cards...))
 	return s, err
 }
 
@@ -74,7 +75,8 @@ func wholeNode(t gce.NodeType) shape {
 	return s
 }
 
-// tooSmall counts e2-medium in, since GKE reserves over half of its shared cores.
+// tooSmall reports whether a node has no room for a task.
+// That includes e2-medium, since GKE reserves over half of its shared cores.
 func tooSmall(t gce.NodeType) bool {
 	return t.CPUs < 2 || usableMemory(t.Memory) < gib || t.MachineType == "e2-medium"
 }
@@ -83,15 +85,16 @@ func errTooSmall(name string) error {
 	return fmt.Errorf("%w: machine: a node of %s has no room for a task beside GKE's own pods", port.ErrInvalid, name)
 }
 
-// bootDiskGiB leaves a task its disk, beside what GKE reserves and the eviction threshold.
+// bootDiskGiB returns a boot disk size that leaves a task the space it asked for, after GKE's reservation and the
+// eviction threshold.
 func bootDiskGiB(disk task.Size) int64 {
 	const usual, mostReserved = 100, 100
 	asked := (int64(disk) + gib - 1) / gib
 	return max(min(asked*5/2, (asked+mostReserved)*10/9+1), usual)
 }
 
-// usableMemory is a machine's, less what the kernel keeps, what GKE reserves, the eviction
-// threshold and room for the cluster's own pods.
+// usableMemory returns a machine's memory, less what the kernel keeps, what GKE reserves, the eviction threshold and
+// room for the cluster's own pods.
 func usableMemory(memory int64) int64 {
 	usable, left := memory*97/100-100*mib-gib, memory
 	for _, tier := range []struct{ size, percent int64 }{

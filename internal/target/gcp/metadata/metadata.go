@@ -11,10 +11,10 @@ import (
 )
 
 const (
-	// notice is Google's 30 s, less the time for the word to come and the report to go.
+	// notice is Google's 30 s, less the time that it takes to learn of the preemption and to report it.
 	notice     = 28 * time.Second
 	retryPause = time.Second
-	// The server answers a long poll within a minute, and pollLimit is for when it does not.
+	// The server answers a long poll within a minute. pollLimit ends a poll that it fails to answer.
 	pollLimit = 90 * time.Second
 )
 
@@ -40,8 +40,8 @@ func Watch(ctx context.Context, endpoint string, notices chan<- time.Duration) {
 	}
 }
 
-// poll waits for a change from the value with that tag, so that none is missed between two
-// polls. With no tag it answers at once. After a failure it returns no tag.
+// poll waits for the value to change from the one with the given ETag, so that no change is missed between two polls.
+// With an empty tag it returns at once. After a failure it returns an empty tag.
 func poll(ctx context.Context, client *http.Client, endpoint, tag string) (preempted bool, next string) {
 	address := endpoint + "/computeMetadata/v1/instance/preempted"
 	if tag != "" {

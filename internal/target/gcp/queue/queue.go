@@ -1,7 +1,7 @@
 // Package queue is the queue on Pub/Sub, with Cloud Tasks for messages that must wait.
 //
-// Pub/Sub gives a dead letter a new id, and Cloud Tasks has no dead letters. So a message
-// that keeps failing is put with the dead letters here, together with its first id.
+// Pub/Sub gives a dead letter a new id, and Cloud Tasks has no dead letters. So this package itself publishes a message
+// that keeps failing to the dead-letter topic, together with its original id.
 package queue
 
 import (
@@ -26,15 +26,15 @@ import (
 const (
 	// maxDelay is within the 30 days of Cloud Tasks.
 	maxDelay = 29 * 24 * time.Hour
-	// firstID is the attribute of a dead letter that has it.
+	// firstID is the attribute in which a dead letter carries its original message id.
 	firstID = "stint_message_id"
-	// A pull waits for pullWait if there is nothing. What it brings is hidden for holdSeconds.
+	// A pull waits up to pullWait for messages. The messages that it returns are hidden for holdSeconds.
 	pullWait    = 3 * time.Second
 	holdSeconds = 240
 	maxRedriven = 1000
 )
 
-// Queue is a port.Queue. Its names are whole, from "projects/" on.
+// Queue is a port.Queue. Its resource names are full paths that begin with "projects/".
 type Queue struct {
 	PubSub                      *pubsub.Client
 	Topic, DeadTopic, DeadQueue string
@@ -48,7 +48,8 @@ type Queue struct {
 
 var _ port.Queue = Queue{}
 
-// publish uses no batching, which works on after a function has answered and lost its CPU.
+// publish sends one message directly.
+// The client's batching would work in the background, after a function has answered and lost its CPU.
 func publish(
 	ctx context.Context, client *pubsub.Client, topic string, body []byte, attributes map[string]string,
 ) error {
@@ -62,7 +63,7 @@ func (q Queue) Send(ctx context.Context, body []byte, delay time.Duration) error
 	if delay <= 0 {
 		return publish(ctx, q.PubSub, q.Topic, body, nil)
 	}
-	// The task gets no name of ours, which would be blocked for a day after it has run.
+	// The task is left unnamed, since a name can't be used again for a day after its task has run.
 	_, err := q.Tasks.Projects.Locations.Queues.Tasks.Create(q.Timers,
 		&cloudtasks.CreateTaskRequest{Task: &cloudtasks.Task{
 			ScheduleTime: time.Now().Add(min(delay, maxDelay)).UTC().Format(time.RFC3339Nano),
@@ -74,7 +75,7 @@ func (q Queue) Send(ctx context.Context, body []byte, delay time.Duration) error
 	return err
 }
 
-// Delivery is a message, and which try of it this is. 0 is unknown.
+// Delivery is one delivery of a message. Try counts from 1, and is 0 if it is unknown.
 type Delivery struct {
 	ID   string
 	Body []byte
@@ -111,7 +112,7 @@ func (q Queue) Receive(ctx context.Context, d Delivery, handle port.Handler) err
 	if err == nil || d.Try < q.Tries {
 		return err
 	}
-	// the handler may have used up its time
+	// The handler may have used up the context's time.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer cancel()
 	return publish(ctx, q.PubSub, q.DeadTopic, d.Body, map[string]string{firstID: d.ID})
@@ -121,7 +122,7 @@ func (q Queue) Receive(ctx context.Context, d Delivery, handle port.Handler) err
 func (q Queue) Redrive(ctx context.Context, handle port.Handler) (err error) {
 	subscriptions := q.PubSub.SubscriptionAdminClient
 	hide := func(seconds int32, receipts ...string) {
-		if len(receipts) > 0 { // after a failure they only show sooner or later than was meant
+		if len(receipts) > 0 { // if the call fails, the letters only become visible sooner or later than intended
 			_ = subscriptions.ModifyAckDeadline(ctx,
 				&pb.ModifyAckDeadlineRequest{Subscription: q.DeadQueue, AckIds: receipts, AckDeadlineSeconds: seconds})
 		}
@@ -135,7 +136,7 @@ func (q Queue) Redrive(ctx context.Context, handle port.Handler) (err error) {
 		}
 		for _, letter := range letters {
 			hide(holdSeconds, letter.AckId)
-			// One that Pub/Sub put here, when the worker was down for hours, has only its new id.
+			// A letter that Pub/Sub itself moved here, when the worker was down for hours, has only its new id.
 			id := cmp.Or(letter.Message.Attributes[firstID], letter.Message.MessageId)
 			if offered[letter.Message.MessageId] ||
 				handle(ctx, port.Message{ID: id, Body: letter.Message.Data, Redelivered: true}) != nil {

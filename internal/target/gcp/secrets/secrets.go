@@ -44,7 +44,7 @@ func (s Store) Put(ctx context.Context, group string, values map[string]string) 
 	if err != nil {
 		return err
 	}
-	// In one named region, which an organization's policy on locations allows.
+	// The secret is replicated in one named region, which an organization's policy on locations allows.
 	secret := &secretmanager.Secret{Replication: &secretmanager.Replication{
 		UserManaged: &secretmanager.UserManaged{Replicas: []*secretmanager.Replica{{Location: s.Region}}},
 	}}
@@ -85,14 +85,16 @@ func (s Store) Get(ctx context.Context, group string) (map[string]string, error)
 
 // Delete implements port.Secrets.
 func (s Store) Delete(ctx context.Context, group string) error {
-	if _, err := s.Manager.Projects.Secrets.Delete(s.path(s.nameOf(group))).Context(ctx).Do(); gerr.Status(err) != http.StatusNotFound {
+	_, err := s.Manager.Projects.Secrets.Delete(s.path(s.nameOf(group))).Context(ctx).Do()
+	if gerr.Status(err) != http.StatusNotFound {
 		return err
 	}
 	return nil
 }
 
-// Key returns the first version of the secret that the deployment made empty, so that the key
-// is not in Terraform's state. With create set it adds one if there is none. Racers read the same.
+// Key returns the deployment's key, which is the first version of a secret.
+// Terraform makes that secret empty, so that the key is not in its state.
+// With create set, Key adds a version if there is none. Callers that race to add one all read the same first version.
 func (s Store) Key(ctx context.Context, create bool) ([]byte, error) {
 	name := internal + s.Deployment + "_key"
 	key, err := s.read(ctx, name, "1")
@@ -107,7 +109,7 @@ func (s Store) Key(ctx context.Context, create bool) ([]byte, error) {
 	return key, nil
 }
 
-// Admit refuses references that Resolve would.
+// Admit refuses the references that Resolve would refuse.
 func (s Store) Admit(spec task.Spec) []task.Problem { return vault.Admit(spec, s.allow) }
 
 func (s Store) allow(reference string) error {

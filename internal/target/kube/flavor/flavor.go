@@ -14,14 +14,14 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// The labels by which GKE says how a node was bought. An on-demand node has only the last.
+// The labels by which GKE says how a node was bought. An on-demand node has only provisioningLabel.
 const (
 	SpotLabel         = "cloud.google.com/gke-spot"
 	preemptibleLabel  = "cloud.google.com/gke-preemptible"
 	provisioningLabel = "cloud.google.com/gke-provisioning"
 )
 
-// maxFlavors bounds the check of every pair.
+// maxFlavors bounds the cost of Check, which compares every pair of flavors.
 const maxFlavors = 64
 
 // Flavor is a kind of node.
@@ -51,22 +51,22 @@ func (f Flavor) Bought() task.Provisioning {
 	return cmp.Or(f.Provisioning, task.OnDemand)
 }
 
-// NamesNodes reports whether the flavor says more than how a machine is bought, which no VM can honour.
-func (f Flavor) NamesNodes() bool { return len(f.marks())+len(f.Taints) > 0 }
+// NamesNodes reports whether the flavor has labels or taints beyond its provisioning. A VM can't honour those.
+func (f Flavor) NamesNodes() bool { return len(f.distinguishingLabels())+len(f.Taints) > 0 }
 
-// marks returns the labels that tell f from other flavors that are bought the same way.
-func (f Flavor) marks() map[string]string {
-	marks := maps.Clone(f.NodeLabels)
-	delete(marks, SpotLabel)
-	delete(marks, provisioningLabel)
-	return marks
+// distinguishingLabels returns the labels that tell f from other flavors with the same provisioning.
+func (f Flavor) distinguishingLabels() map[string]string {
+	labels := maps.Clone(f.NodeLabels)
+	delete(labels, SpotLabel)
+	delete(labels, provisioningLabel)
+	return labels
 }
 
 // Set is a deployment's flavors, in their order.
 type Set []Flavor
 
-// Requirements returns what a node of flavor f must meet. Where another flavor has all
-// of f's labels and more, f is known by the absence of those.
+// Requirements returns what a node of flavor f must meet.
+// If another flavor has all of f's labels and more, a node of f must not have those extra labels.
 func (s Set) Requirements(f Flavor) []task.Requirement {
 	all := []task.Requirement{In(SpotLabel, "true"), notIn(provisioningLabel, "standard")}
 	if f.Bought() == task.OnDemand {
@@ -75,11 +75,11 @@ func (s Set) Requirements(f Flavor) []task.Requirement {
 		}
 	}
 	all = append(all, Having(f.NodeLabels)...)
-	own, excluded := f.marks(), map[string][]string{}
+	own, excluded := f.distinguishingLabels(), map[string][]string{}
 	for _, other := range s {
-		extra := other.marks()
+		extra := other.distinguishingLabels()
 		maps.DeleteFunc(extra, func(key, value string) bool { mine, has := own[key]; return has && mine == value })
-		if other.Bought() == f.Bought() && len(other.marks())-len(extra) == len(own) {
+		if other.Bought() == f.Bought() && len(other.distinguishingLabels())-len(extra) == len(own) {
 			for key, value := range extra {
 				excluded[key] = append(excluded[key], value)
 			}
@@ -111,7 +111,8 @@ func (s Set) Check(fail func(field, message string)) {
 				fail(field+".name", fmt.Sprintf("%.80q is also the name of flavors[%d]", f.Name, j))
 			} else if conflict(slices.Concat(required[j], required[i])) == "" {
 				fail(field, fmt.Sprintf("the flavors %.80q and %.80q could match the same node; "+
-					"give them different values of one label, or give one of them all of the other's labels and one more", earlier.Name, f.Name))
+					"give them different values of one label, or give one of them all of the other's labels and one more",
+					earlier.Name, f.Name))
 			}
 		}
 	}
@@ -146,17 +147,17 @@ func (f Flavor) check(field string, fail func(field, message string)) {
 	}
 }
 
-// OnDemandPrice returns that of the on-demand flavor with f's labels, or nil.
+// OnDemandPrice returns the price of the on-demand flavor that has f's labels, or nil.
 func (s Set) OnDemandPrice(f Flavor) *float64 {
 	for _, other := range s {
-		if other.Bought() == task.OnDemand && maps.Equal(other.marks(), f.marks()) {
+		if other.Bought() == task.OnDemand && maps.Equal(other.distinguishingLabels(), f.distinguishingLabels()) {
 			return other.Price
 		}
 	}
 	return nil
 }
 
-// Named returns a flavor, or for "" the plain one that is bought so.
+// Named returns the flavor of that name. For "" it returns a flavor that has only the given provisioning.
 func (s Set) Named(name string, bought task.Provisioning) (Flavor, error) {
 	if name == "" {
 		return Flavor{Provisioning: bought}, nil
@@ -172,8 +173,8 @@ func (s Set) Named(name string, bought task.Provisioning) (Flavor, error) {
 		name, names, strict.Suggest(name, names))
 }
 
-// For returns those that may serve a task, in its order. With no names the task accepts
-// all. It returns an error if a name is unknown, or none is left.
+// For returns the flavors that may serve a task, in the task's order. A task that names no flavor accepts all.
+// It returns an error if a name is unknown, or if no flavor is left.
 func (s Set) For(names []string, asked task.Provisioning, k *task.Kubernetes) (fitting []Flavor, err error) {
 	accepted := s
 	if len(names) > 0 {

@@ -160,5 +160,6 @@ func TestATaskGetsItsFlavorsInItsOrder(t *testing.T) {
 	Equal(t, names(task.OnDemand, nil), "plain ssd <nil>")
 	Equal(t, names("", map[string]string{"disk": "ssd"}, "plain", "ssd"), "ssd <nil>")
 	Equal(t, names(task.OnDemand, map[string]string{"disk": "hdd"}, "spot", "ssd"), "no flavor can serve the task: "+
-		"spot is spot, and scheduling.provisioning is on_demand; ssd contradicts the task's node_selector or affinity in the label disk")
+		"spot is spot, and scheduling.provisioning is on_demand; "+
+		"ssd contradicts the task's node_selector or affinity in the label disk")
 }

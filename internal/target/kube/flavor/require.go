@@ -29,8 +29,8 @@ func Having(labels map[string]string) (all []task.Requirement) {
 	return all
 }
 
-// Terms returns the task's required terms, with more ANDed into each. Terms are ORed,
-// so one of Stint's beside them would widen the choice.
+// Terms returns the task's required terms, with the requirements in more ANDed into each.
+// Terms are ORed, so adding a separate term of Stint's would widen the choice of nodes.
 func Terms(k *task.Kubernetes, more []task.Requirement) []task.NodeTerm {
 	terms := slices.Clone(k.Affinity.NodeAffinity.Required.Terms)
 	if len(terms) == 0 {
@@ -42,7 +42,8 @@ func Terms(k *task.Kubernetes, more []task.Requirement) []task.NodeTerm {
 	return terms
 }
 
-// Conflict returns "" if a node could meet both the task's selectors and more, and else a label that stands in the way.
+// Conflict returns "" if a node could meet both the task's selectors and the requirements in more.
+// Otherwise it returns the key of a label on which they conflict.
 func Conflict(k *task.Kubernetes, more []task.Requirement) (key string) {
 	for _, term := range Terms(k, slices.Concat(Having(k.NodeSelector), more)) {
 		key = conflict(term.MatchExpressions)

@@ -35,14 +35,15 @@ type Cluster struct {
 	admin  *http.Client
 }
 
-// Start needs the programs on the PATH. The token signs in the user, who has no rights yet.
+// Start starts a cluster, whose programs must be on the PATH. The token authenticates the user, who has no rights yet.
 func Start(t testing.TB, token, user string) *Cluster {
 	c := &Cluster{Address: FreeAddress(), folder: t.TempDir()}
 	key := Must(x509.MarshalECPrivateKey(Must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))))
 	WriteFiles(t, c.folder, map[string]string{
 		"tokens": fmt.Sprintf("admin,admin,1,system:masters\n%s,%s,2\n", token, user),
 		"key":    string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: key})),
-		"config": `{apiVersion: v1, kind: Config, current-context: c, contexts: [{name: c, context: {cluster: c, user: u}}], users: [{name: u, user: {token: admin}}],
+		"config": `{apiVersion: v1, kind: Config, current-context: c, contexts: [{name: c, context: {cluster: c, user: u}}], ` +
+			`users: [{name: u, user: {token: admin}}],
   clusters: [{name: c, cluster: {server: "https://` + c.Address + `", certificate-authority: certs/apiserver.crt}}]}`,
 	})
 	etcd, peer := FreeAddress(), "http://"+FreeAddress()
@@ -86,7 +87,7 @@ func (c *Cluster) serve(t testing.TB, name string, args ...string) {
 	t.Cleanup(func() { _, _ = input.Close(), server.Wait() })
 }
 
-// Kubectl runs the real one as the administrator.
+// Kubectl runs the real kubectl as the administrator.
 func (c *Cluster) Kubectl(t testing.TB, input string, args ...string) string {
 	t.Helper()
 	cmd := exec.Command("kubectl", append([]string{"--kubeconfig=config", "--cache-dir=cache"}, args...)...)
@@ -128,13 +129,13 @@ func List[T any](c *Cluster, path string) []T {
 	return list.Items
 }
 
-// Pods returns those of every namespace.
+// Pods returns the pods of every namespace.
 func (c *Cluster) Pods() []corev1.Pod { return List[corev1.Pod](c, "/api/v1/pods") }
 
-// Nodes returns all.
+// Nodes returns every node.
 func (c *Cluster) Nodes() []corev1.Node { return List[corev1.Node](c, "/api/v1/nodes") }
 
-// NewNode returns a ready one, with this much to allocate.
+// NewNode returns a ready node with the given allocatable resources.
 func NewNode(name string, labels map[string]string, milliCPUs, memory, gpus int64, taints ...corev1.Taint) corev1.Node {
 	has := corev1.ResourceList{
 		"cpu":            *resource.NewMilliQuantity(milliCPUs, resource.DecimalSI),
@@ -152,10 +153,10 @@ func NewNode(name string, labels map[string]string, milliCPUs, memory, gpus int6
 	}
 }
 
-// AddNode is a kubelet's registration.
+// AddNode registers a node, as its kubelet would.
 func (c *Cluster) AddNode(node corev1.Node) { Must(c.Call(http.MethodPost, "/api/v1/nodes", node)) }
 
-// DeleteNode is the loss of a machine, with no notice.
+// DeleteNode simulates the loss of a machine, with no notice.
 func (c *Cluster) DeleteNode(name string) {
 	Must(c.Call(http.MethodDelete, "/api/v1/nodes/"+name, nil))
 }

@@ -22,19 +22,19 @@ import (
 	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
-// Kubelet stands in for that of every node. It runs a pod's commands on this computer,
-// with its volumes in a folder, whatever its images. An image called missing can't be pulled.
+// Kubelet stands in for the kubelet of every node. It runs a pod's commands on this computer, with the pod's volumes in
+// a folder, whatever its images are. An image whose name contains "missing" can't be pulled.
 type Kubelet struct {
 	cluster *Cluster
 	t       testing.TB
-	// environment is given to each container. With none, pods are only said to run.
+	// environment is given to each container. If it is nil, pods are reported as running, but nothing is run.
 	environment []string
 
 	mu   sync.Mutex
 	pods map[types.UID]*Pod
 }
 
-// Pod is one that a node has taken up.
+// Pod is a pod that has been bound to a node.
 type Pod struct {
 	corev1.Pod
 	// Home is its $HOME.
@@ -102,12 +102,12 @@ func (k *Kubelet) Started() (found *Pod) {
 	return found
 }
 
-// Path is the pod's in the API.
+// Path returns the pod's path in the API.
 func (p *Pod) Path() string { return "/api/v1/namespaces/" + p.Namespace + "/pods/" + p.Name }
 
 func (k *Kubelet) report(p *Pod, status corev1.PodStatus) {
 	if p.lost.Err() == nil {
-		// the pod may be gone
+		// The error is ignored, since the pod may be gone.
 		_, _ = k.cluster.Call(http.MethodPatch, p.Path()+"/status", map[string]corev1.PodStatus{"status": status})
 	}
 }
@@ -149,7 +149,7 @@ func (k *Kubelet) run(p *Pod) {
 	k.report(p, status)
 	<-p.deleted.Done()
 	if p.lost.Err() == nil {
-		// it may be gone
+		// The error is ignored, since the pod may be gone.
 		_, _ = k.cluster.Call(http.MethodDelete, p.Path(), metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))})
 	}
 }
@@ -212,7 +212,7 @@ func (k *Kubelet) runContainer(p *Pod, c corev1.Container) *corev1.ContainerStat
 		case <-time.After(time.Duration(*p.Spec.TerminationGracePeriodSeconds) * time.Second):
 		}
 	}
-	_ = cmd.Process.Kill() // first, so that it has no word to say of its children
+	_ = cmd.Process.Kill() // the agent goes first, so that it can't report the death of its children
 	if !(proc.Family{Machine: p.Labels["job-name"], Session: cmd.Process.Pid}).Kill() {
 		k.t.Errorf("the processes of %s will not end", p.Name)
 	}

@@ -16,8 +16,8 @@ import (
 	"github.com/stint-run/stint/internal/storage/disk"
 )
 
-// reserve is kept free of large objects, so that the store on the same disk can
-// still record that the disk is full.
+// reserve is the disk space that objects larger than smallObject must leave free, so that the store on the same disk
+// can still record that the disk is full.
 const (
 	reserve     = 16 << 20
 	smallObject = 64 << 10
@@ -28,7 +28,7 @@ type Bucket struct {
 	objects, temp string
 	url           string
 	key           []byte
-	// folders keeps a removal of empty folders from crossing a write into one.
+	// folders keeps the removal of empty folders from racing with a write into one of them.
 	folders sync.RWMutex
 }
 
@@ -75,7 +75,7 @@ func (b *Bucket) put(key string, content io.Reader, size int64) error {
 	return err
 }
 
-// link gives a whole file its name, which fails if the name is taken.
+// link gives a completely written file its final name. It fails if the name is taken.
 func (b *Bucket) link(temp, path string) error {
 	b.folders.RLock()
 	defer b.folders.RUnlock()

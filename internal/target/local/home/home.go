@@ -110,7 +110,8 @@ func (h Home) Answers(ctx context.Context) bool {
 
 // Listen opens the worker's socket. The caller holds the worker's lock.
 func (h Home) Listen() (listener net.Listener, err error) {
-	_ = os.Remove(h.socket()) // the last worker's; if it stays, Listen says so
+	// Remove the last worker's socket. If that fails, net.Listen reports it.
+	_ = os.Remove(h.socket())
 	err = h.withSocket(func(path string) error {
 		listener, err = net.Listen("unix", path)
 		return err

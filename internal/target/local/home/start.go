@@ -19,8 +19,8 @@ import (
 	"github.com/stint-run/stint/internal/protocol/wire"
 )
 
-// Ready is what a worker writes to its standard output once it listens. Anything
-// else that it writes there is why it can't.
+// Ready is what a worker writes to its standard output once it listens.
+// Any other output is the reason why it can't start.
 const Ready = "ready"
 
 // Connect dials the worker, and first starts it if need be. Program is the stint
@@ -121,7 +121,8 @@ func (h Home) Install(program string) (string, error) {
 	if err := errors.Join(os.MkdirAll(dir, 0o700), os.Chtimes(dir, time.Time{}, time.Now())); err != nil {
 		return "", err
 	}
-	// Waiting for the disk would double a first start. A copy that a crash has cut short is made again.
+	// The copy is not synced, which would double the time of a first start.
+	// A copy that a crash has truncated is made again.
 	if had, err := os.Stat(copied); err == nil && had.Size() == info.Size() {
 		return copied, nil
 	}

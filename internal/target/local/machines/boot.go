@@ -26,9 +26,10 @@ const shutdownNotice = 90 * time.Second
 
 var plainPath = regexp.MustCompile(`^[\w./-]{1,64}$`)
 
-// Boot is the life of a process that Compute launched: it runs the agent, and powers off.
+// Boot is the main function of a process that Compute launched: it runs the agent, and then destroys the machine.
 func Boot(ctx context.Context, h home.Home) error {
-	syscall.CloseOnExec(3) // the lock that says that the agent lives; the script must not hold it
+	// File 3 holds the lock that shows that the agent is alive. The script must not inherit it.
+	syscall.CloseOnExec(3)
 	m := machine{h, os.Getenv(proc.MarkerVariable)}
 	var boot port.Boot
 	if err := json.NewDecoder(os.Stdin).Decode(&boot); err != nil || m.name == "" {

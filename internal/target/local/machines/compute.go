@@ -22,9 +22,9 @@ import (
 )
 
 const (
-	// nudgeSignal does nothing to a process that is not ready for it.
+	// nudgeSignal is ignored by default, so it does no harm to a process that has no handler for it yet.
 	nudgeSignal = syscall.SIGWINCH
-	// tombstonesLast outlasts any retry of a launch.
+	// tombstonesLast is how long the record of an ended machine is kept. It outlasts any retry of a launch.
 	tombstonesLast = time.Hour
 )
 
@@ -37,14 +37,14 @@ type Compute struct {
 
 	seed  maphash.Seed
 	locks [64]sync.Mutex
-	// watched holds the names of machines whose end would be news.
+	// watched holds the names of the machines whose end must be reported.
 	watched sync.Map
 }
 
 var _ port.Compute = (*Compute)(nil)
 
-// New returns a compute whose machines run command, which calls Boot. Regions are
-// for tasks that name none. Ended hears of machines that end without being released.
+// New returns a compute whose machines run command, which must call Boot. Tasks that name no region use regions.
+// The function ended is called for each machine that ends without being released.
 func New(h home.Home, command, regions []string, ended func(port.Notice)) (*Compute, error) {
 	if len(regions) == 0 {
 		regions = []string{"local"}
@@ -56,7 +56,7 @@ func New(h home.Home, command, regions []string, ended func(port.Notice)) (*Comp
 	return &Compute{home: h, command: command, regions: regions, ended: ended, seed: maphash.MakeSeed()}, err
 }
 
-// hold returns a machine that no other call touches until release.
+// hold locks the named machine, so that no other call touches it until release is called.
 func (c *Compute) hold(name string) (m machine, release func()) {
 	lock := &c.locks[maphash.String(c.seed, name)%uint64(len(c.locks))]
 	lock.Lock()
@@ -107,13 +107,16 @@ func (c *Compute) start(m machine, launch port.Launch) error {
 	agent := exec.Command(c.command[0], c.command[1:]...)
 	agent.Dir, agent.Env = "/", append(c.home.Environ(), proc.MarkerVariable+"="+m.name)
 	// The token goes by a pipe, so it is in no file and no process's environment.
-	agent.Stdin, agent.Stderr, agent.ExtraFiles = bytes.NewReader(boot), log, []*os.File{file}
+	agent.Stdin = bytes.NewReader(boot)
+	agent.Stderr = log
+	agent.ExtraFiles = []*os.File{file}
 	agent.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := agent.Start(); err != nil {
 		return err
 	}
 	r.PID = agent.Process.Pid
-	_ = json.NewEncoder(file).Encode(r) // without it there are no nudges, only heartbeats
+	// If the process id can't be recorded, the agent gets no nudges and relies on its heartbeats.
+	_ = json.NewEncoder(file).Encode(r)
 	c.watch(m.name, func() { _ = agent.Wait() })
 	return nil
 }
@@ -156,7 +159,8 @@ func (c *Compute) Adopt() error {
 	return err
 }
 
-// describe also clears up after an agent that was killed, which it takes to have died at diedAt.
+// describe returns the machine's state.
+// It also cleans up after an agent that was killed, and takes diedAt as the time of its death.
 func (m machine) describe(diedAt time.Time) (port.Machine, error) {
 	running, err := m.running(false)
 	if err != nil {
@@ -201,7 +205,7 @@ func (c *Compute) Describe(_ context.Context, ref port.Ref) (port.Machine, error
 	return m.describe(unknownEnd)
 }
 
-// Release implements port.Compute. It is done when it returns.
+// Release implements port.Compute. The machines are gone by the time it returns.
 func (c *Compute) Release(_ context.Context, refs ...port.Ref) (err error) {
 	for _, ref := range refs {
 		err = errors.Join(err, c.release(ref))

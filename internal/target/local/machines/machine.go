@@ -19,8 +19,8 @@ import (
 	"github.com/stint-run/stint/internal/target/local/home"
 )
 
-// machine is a machine's files. Its agent holds a lock on the record for as long as
-// it lives. The record is then moved to be the tombstone, whose time is the end.
+// machine locates the files of one machine. Its agent holds a lock on the record file for as long as it lives.
+// The record is then moved, and becomes the tombstone, whose modification time is the time of the machine's end.
 type machine struct {
 	home home.Home
 	name string
@@ -54,7 +54,7 @@ func (m machine) split() (uid string, launch int) {
 	return owner.UID, owner.Launch
 }
 
-// readRecord returns the last whole version, or the zero record.
+// readRecord returns the last complete line of a record file, or the zero record.
 func readRecord(path string) record {
 	var last record
 	data, _ := os.ReadFile(path) // the machine may have just ended
@@ -67,7 +67,7 @@ func readRecord(path string) record {
 	return last
 }
 
-// running reports whether the agent lives. With wait set it returns once it does not.
+// running reports whether the agent is alive. With wait set, it blocks until the agent has exited.
 func (m machine) running(wait bool) (bool, error) {
 	file, err := os.Open(m.record())
 	if err != nil {
@@ -93,8 +93,8 @@ func lock(file *os.File, how int) error {
 	}
 }
 
-// kill also goes by the agent's process id, which finds a script that has cleared its
-// environment, unless the agent died so long ago that the id may be another's.
+// kill ends the machine's processes. It also finds them by the agent's session id, which catches a script that has
+// cleared its environment. It skips that if the agent died so long ago that the id may have been reused.
 func (m machine) kill(justDied bool) error {
 	family := proc.Family{Machine: m.name}
 	if running, _ := m.running(false); running || justDied {
@@ -131,8 +131,8 @@ func (m machine) destroy(endedAt time.Time) error {
 	return err
 }
 
-// The workdir has one path for all of a task's machines, so it stands outside their
-// folders, with a link beside it that names the machine that has it.
+// withWorkdir calls do, under a lock, with the workdir's path and the machine that holds it. The workdir has the same
+// path for all of a task's machines, so it is outside their folders, and a symlink beside it names the holder.
 
 func (m machine) withWorkdir(do func(path string, holder machine) error) error {
 	folder, err := os.Open(m.home.Local("work"))
@@ -149,8 +149,8 @@ func (m machine) withWorkdir(do func(path string, holder machine) error) error {
 	return do(path, machine{m.home, holder})
 }
 
-// takeWorkdir makes an empty workdir. A machine that lost the lease may still be
-// running in the old one, and on one computer it can be ended.
+// takeWorkdir makes an empty workdir. A machine that lost the lease may still be running in the old one.
+// It is on the same computer, so it is killed first.
 func (m machine) takeWorkdir() (workdir string, err error) {
 	err = m.withWorkdir(func(path string, holder machine) error {
 		if holder.name != "" {
@@ -180,8 +180,8 @@ func (m machine) giveUpWorkdir() error {
 	})
 }
 
-// moveWorkdir puts the workdir in its holder's folder, to be removed with that
-// outside the lock. If it can't be moved it is removed here.
+// moveWorkdir moves the workdir into its holder's folder, so that it is removed with that folder, outside the lock.
+// If it can't be moved, it is removed here.
 func moveWorkdir(path string, holder machine) error {
 	if os.Rename(path, filepath.Join(holder.dir(), "workdir")) != nil {
 		if err := disk.RemoveAll(path); err != nil {

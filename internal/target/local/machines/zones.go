@@ -67,7 +67,7 @@ func (c *Compute) Pools(_ context.Context, needs port.Needs) ([]port.Pool, error
 		zones = slices.DeleteFunc(zones, func(zone string) bool { return !slices.Contains(regions, zone) })
 	}
 	var pools []port.Pool
-	cpus, gpus := counted(needs.Machine)
+	cpus, gpus := quotaUsage(needs.Machine)
 	for _, zone := range zones {
 		if region, _ := splitZone(zone); region != "" {
 			pools = append(pools, port.Pool{
@@ -84,10 +84,10 @@ func (c *Compute) Pools(_ context.Context, needs port.Needs) ([]port.Pool, error
 	return pools, nil
 }
 
-// counted is what a machine counts for in a quota: what its task asks for, and at least one CPU.
-func counted(asked task.Machine) (cpus, gpus int) {
+// quotaUsage returns what a machine counts for in a quota: what its task asks for, and at least one CPU.
+func quotaUsage(asked task.Machine) (cpus, gpus int) {
 	if len(asked.Types) > 0 {
-		asked, _ = catalog.Size(asked.Types[0]) // of a cloud's type nothing is known here
+		asked, _ = catalog.Size(asked.Types[0]) // a cloud's machine type is unknown here, and counts as no needs
 	}
 	if asked.GPU != "" || asked.GPUMemory > 0 {
 		asked.GPUs = max(asked.GPUs, 1)
@@ -95,7 +95,7 @@ func counted(asked task.Machine) (cpus, gpus int) {
 	return max(asked.CPUs, 1), asked.GPUs
 }
 
-// spotOnly is in the file of an outage that spares on-demand machines.
+// spotOnly is the content of an outage's file if the outage spares on-demand machines.
 const spotOnly = "spot"
 
 func (c *Compute) isOut(pool port.Pool) bool {

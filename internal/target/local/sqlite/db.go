@@ -36,8 +36,8 @@ PRAGMA user_version = 1;`
 const (
 	// maxBatch bounds how long the first write of a batch waits for the last.
 	maxBatch = 256
-	// foldAfter writes, the log is a few megabytes.
-	foldAfter = 1000
+	// checkpointAfter is the number of writes between checkpoints. By then the write-ahead log is a few megabytes.
+	checkpointAfter = 1000
 )
 
 var errClosed = errors.New("the database is closed")
@@ -53,10 +53,11 @@ type DB struct {
 	running sync.WaitGroup
 }
 
-// write changes nothing if it returns port.ErrConflict. Any other error undoes its whole batch.
+// write is one change in a batch. If apply returns port.ErrConflict it must have changed nothing.
+// Any other error rolls back the whole batch.
 type write struct {
 	apply func(*statements) error
-	// records are those that apply writes.
+	// records lists the records that apply writes.
 	records []port.Write
 	done    chan error
 }
@@ -77,7 +78,7 @@ func Open(ctx context.Context, path string) (*DB, error) {
 	db := &DB{readers: readers, writer: writer, writes: make(chan write, maxBatch)}
 	logGrew := make(chan struct{}, 1)
 	db.running.Go(func() { db.writeBatches(logGrew) })
-	db.running.Go(func() { db.foldLog(logGrew) })
+	db.running.Go(func() { db.checkpointLog(logGrew) })
 	return db, nil
 }
 
@@ -118,7 +119,7 @@ func (db *DB) Close() error {
 	return errors.Join(db.readers.db.Close(), db.writer.db.Close())
 }
 
-// begin hands a write over. Its result arrives once it is durable.
+// begin queues a write. Its result arrives on the channel once the write is durable.
 func (db *DB) begin(apply func(*statements) error, records ...port.Write) <-chan error {
 	done := make(chan error, 1)
 	db.mu.RLock()
@@ -138,11 +139,12 @@ func (db *DB) write(ctx context.Context, apply func(*statements) error, records 
 	return <-db.begin(apply, records...)
 }
 
-// foldLog copies the write-ahead log into the database beside the writer. Left to
-// SQLite, that is done within a commit, which then takes ten times as long.
-func (db *DB) foldLog(logGrew <-chan struct{}) {
+// checkpointLog copies the write-ahead log into the database, concurrently with the writer.
+// Left to itself, SQLite does that within a commit, which then takes ten times as long.
+func (db *DB) checkpointLog(logGrew <-chan struct{}) {
 	for range logGrew {
-		_, _ = db.readers.exec("PRAGMA wal_checkpoint(PASSIVE)") // else the automatic one steps in
+		// If this fails, SQLite's automatic checkpoint steps in.
+		_, _ = db.readers.exec("PRAGMA wal_checkpoint(PASSIVE)")
 	}
 }
 
@@ -179,7 +181,7 @@ func (db *DB) writeBatches(logGrew chan<- struct{}) {
 			w.done <- result
 		}
 		written += len(batch)
-		if written >= foldAfter && len(logGrew) == 0 {
+		if written >= checkpointAfter && len(logGrew) == 0 {
 			written = 0
 			logGrew <- struct{}{}
 		}

@@ -55,7 +55,8 @@ func (db *DB) Queue(name string, firstRetry time.Duration) (*Queue, error) {
 	return q, err
 }
 
-// read marks all as redelivered: the last worker may have died while it handled any.
+// read returns the queue's live or dead messages.
+// It marks them all as redelivered, since the last worker may have died while it handled any of them.
 func (q *Queue) read(dead bool) ([]message, error) {
 	return query(q.db.readers, func(rows *sql.Rows, m *message) error {
 		var at int64
@@ -123,7 +124,8 @@ func (q *Queue) deliver(m message) {
 		return
 	}
 	if q.handle(q.ctx, m.Message) == nil {
-		q.db.begin(remove(m)) // nobody waits: if it is lost, the message comes again
+		// Nobody waits for the removal. If it is lost, the message is delivered again.
+		q.db.begin(remove(m))
 		return
 	}
 	m.Redelivered = true

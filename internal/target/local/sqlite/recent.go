@@ -6,11 +6,11 @@ import (
 	"github.com/stint-run/stint/internal/port"
 )
 
-// generationBytes bounds the cache at about twice as much.
+// generationBytes is the size of one generation of the cache. The cache holds two generations.
 const generationBytes = 8 << 20
 
-// recent holds the records that were written last, since each is read back for its
-// next step. Only the writer adds to it, once a commit is durable, so it is never stale.
+// recent caches the records that were written last, since each is read back for its next step.
+// Only the writer adds to it, once a commit is durable, so it is never stale.
 type recent struct {
 	mu           sync.RWMutex
 	newer, older map[port.Key]port.Record
@@ -27,8 +27,8 @@ func (r *recent) get(key port.Key) (port.Record, bool) {
 	return record, ok
 }
 
-// note takes in writes that were committed, or else forgets their records: a
-// commit that reports an error may still have happened.
+// note caches writes that were committed.
+// If the commit failed it evicts their records, since a commit that reports an error may still have happened.
 func (r *recent) note(writes []port.Write, committed bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -50,7 +50,8 @@ func (db *DB) Commit(ctx context.Context, commit port.Commit) error {
 		}
 	}
 	return db.write(ctx, func(s *statements) error {
-		// The first write checks itself. The others are checked before it, so that a conflict changes nothing.
+		// The first write checks its own version as it is applied.
+		// The others are checked before it, so that a conflict changes nothing.
 		for _, w := range commit.Writes[min(1, len(commit.Writes)):] {
 			if err := checkVersion(s, w); err != nil {
 				return err

@@ -30,16 +30,23 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// leastMachines lets a small computer run a few tasks that mostly wait. A larger one runs one for each CPU.
+// leastMachines is the lowest default limit on machines, so that a small computer can run a few tasks that mostly wait.
+// A larger computer runs one machine for each CPU.
 const leastMachines = 8
 
-// timing is the clouds' timing made quick: processes boot at once, and requests are free.
+// timing returns the clouds' timing with shorter intervals, since processes boot at once and requests are free.
 func timing(c config.Config) port.Timing {
 	t := port.CloudTiming()
-	t.Heartbeat, t.Boot, t.Settle = 5*time.Second, time.Minute, time.Second
-	t.Retry, t.Prune, t.Poll = 100*time.Millisecond, time.Second, time.Second
-	t.Handover, t.Review = 45*time.Second, 2*time.Second
-	t.Logs, t.FollowedLogs = time.Second, 250*time.Millisecond
+	t.Heartbeat = 5 * time.Second
+	t.Boot = time.Minute
+	t.Settle = time.Second
+	t.Retry = 100 * time.Millisecond
+	t.Prune = time.Second
+	t.Poll = time.Second
+	t.Handover = 45 * time.Second
+	t.Review = 2 * time.Second
+	t.Logs = time.Second
+	t.FollowedLogs = 250 * time.Millisecond
 	t.Hold = 7 * 24 * time.Hour // nothing starts a dead worker but the user's next command
 	t.Retention = cmp.Or(time.Duration(c.Retention), t.Retention)
 	return t
@@ -54,7 +61,8 @@ type deployment struct {
 	routes          *http.ServeMux
 }
 
-// open needs the worker's lock. Machines run program, and ended hears of their ends.
+// open builds the deployment. The caller must hold the worker's lock.
+// Machines run program, and ended is called when one of them ends.
 func open(
 	ctx context.Context, h home.Home, program string, log *slog.Logger, ended func(port.Notice),
 ) (*deployment, error) {
@@ -101,7 +109,8 @@ func open(
 	return d, nil
 }
 
-// admit leaves the flavors of a task for a cluster alone, as it does the rest of that.
+// admit returns the problems for which the local target refuses a task.
+// It does not check the flavors of a task for a cluster, just as it ignores the task's other cluster settings.
 func admit(spec task.Spec, settings config.Config) []task.Problem {
 	problems := secrets.Admit(spec)
 	for _, name := range spec.Flavors {

@@ -23,14 +23,14 @@ const handoverLimit = 30 * time.Second
 
 var errServed = errors.New("another worker is serving")
 
-// Background is the life of a process that home.Connect started. It tells its
-// starter on standard output that it is ready, or why not.
+// Background is the main function of a process that home.Connect started.
+// It tells its parent on standard output that it is ready, or why it is not.
 func Background(ctx context.Context, h home.Home) error {
 	closeInherited()
 	say := func(word string) {
 		fmt.Println(word)
 		if null, err := os.Open(os.DevNull); err == nil {
-			_ = unix.Dup2(int(null.Fd()), unix.Stdout) // the starter reads to the end
+			_ = unix.Dup2(int(null.Fd()), unix.Stdout) // close the pipe, since the parent reads until its end
 			_ = null.Close()
 		}
 	}
@@ -54,8 +54,8 @@ func Background(ctx context.Context, h home.Home) error {
 	return err
 }
 
-// closeInherited lets go of files that the starter's shell left open, such as a
-// pipe whose reader waits for its end. Go marks its own as close-on-exec.
+// closeInherited closes the files that the parent's shell left open, such as a pipe whose reader waits for its end.
+// Go's own files are marked close-on-exec, and are left open.
 func closeInherited() {
 	for fd := unix.Stderr + 1; fd < 256; fd++ {
 		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags&unix.FD_CLOEXEC == 0 {
@@ -99,7 +99,8 @@ func Foreground(ctx context.Context, h home.Home, logs io.Writer, ready func()) 
 	return conn.Close()
 }
 
-// takeLock waits for a worker that is leaving, and returns errServed for one that stays.
+// takeLock takes the worker's lock.
+// It waits for a worker that is exiting, and returns errServed if another worker is still serving.
 func takeLock(ctx context.Context, h home.Home) (*flock.Flock, error) {
 	ctx, cancel := context.WithTimeout(ctx, handoverLimit)
 	defer cancel()

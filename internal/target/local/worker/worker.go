@@ -20,7 +20,7 @@ import (
 
 const (
 	sweepEvery = 5 * time.Minute
-	// linger keeps a background worker for the next command of a series.
+	// linger is how long an idle background worker stays, in case another command follows.
 	linger = 1500 * time.Millisecond
 )
 
@@ -103,7 +103,7 @@ func shutDown(server *http.Server) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	if server.Shutdown(ctx) != nil {
-		_ = server.Close() // those cut off will ask the next worker
+		_ = server.Close() // clients that are cut off retry with the next worker
 	}
 }
 
@@ -144,8 +144,8 @@ func (w *worker) sweep(ctx context.Context) {
 	}
 }
 
-// awaitIdle returns true if the worker is in the background and has nothing to do,
-// or false if it must stop in any case. It looks only after some activity.
+// awaitIdle returns true once the worker is in the background and has nothing to do, or false if it must stop in any
+// case. It checks only after some activity, and does not poll.
 func (w *worker) awaitIdle(ctx context.Context) bool {
 	for quiet := time.After(linger); ; {
 		select {
@@ -175,7 +175,7 @@ func (w *worker) idle(ctx context.Context) bool {
 	return err == nil && !busy
 }
 
-// activity counts the requests and messages in hand.
+// activity counts the requests and messages that are being handled.
 type activity struct {
 	running atomic.Int64
 	changed chan struct{}
