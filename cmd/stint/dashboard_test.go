@@ -38,7 +38,8 @@ func TestDashboardShowsATaskAsItMovesAndCancelsIt(t *testing.T) {
 			attempt, 3*attempt))
 		h.run(t, "preempt", "tour")
 	}
-	b.until(`all(".timeline .preempted").length == 2 && all(".timeline .spot:not(.boot)").length == 3 && all(".timeline .checkpointed").length > 9`)
+	b.until(`all(".timeline .preempted").length == 2 && all(".timeline .spot:not(.boot)").length == 3 && ` +
+		`all(".timeline .checkpointed").length > 9`)
 	Contains(t, eval[string](b, `document.querySelector("main").textContent`), "local-a", "local-b", "local-c",
 		"deadline at 2h", "Cost$0.00On demand$0.00", "team=routing", "was preempted in local-a")
 	b.look("task")
@@ -70,7 +71,8 @@ func TestDashboardListsFiltersAndPagesByKeyboardAndKeepsTextAsText(t *testing.T)
 	b.until(`text().includes("No tasks yet")`)
 	const hostile = `<img src=x onerror=alert(1)><b>bold</b>`
 	h.submit(t, fmt.Sprintf(
-		`{id: hostile, name: %q, labels: {k: %[1]q}, script: 'printf "\033[31m%%s\033[0m\n1%%%%\r2%%%%\n" "%[1]s"; exit 3'}`, hostile))
+		`{id: hostile, name: %q, labels: {k: %[1]q}, `+
+			`script: 'printf "\033[31m%%s\033[0m\n1%%%%\r2%%%%\n" "%[1]s"; exit 3'}`, hostile))
 	b.until(`all("tbody .failed").length == 1`)
 	for i := range 60 {
 		h.submit(t, fmt.Sprintf("{id: later-%d, name: waits, after: nobody, script: x}", i))
@@ -105,9 +107,11 @@ func TestDashboardShowsAnArrayAndItsQuota(t *testing.T) {
 		"config.yaml": string(Must(os.ReadFile("../../examples/quotas/stint.config.yaml"))),
 	})
 	b := newBrowser(t, h)
-	h.submit(t, `{id: sweep, array: {count: 500}, script: 'case $STINT_ARRAY_INDEX in 3|17) exit 1;; ?|1?) ;; *) sleep 600 & wait;; esac'}`)
+	h.submit(t, `{id: sweep, array: {count: 500}, `+
+		`script: 'case $STINT_ARRAY_INDEX in 3|17) exit 1;; ?|1?) ;; *) sleep 600 & wait;; esac'}`)
 	b.open("#/tasks/sweep")
-	b.until(`all(".grid a").length == 400 && all(".grid .succeeded").length == 18 && all(".grid .failed").length == 2 && all(".grid .running").length == 10`)
+	b.until(`all(".grid a").length == 400 && all(".grid .succeeded").length == 18 && ` +
+		`all(".grid .failed").length == 2 && all(".grid .running").length == 10`)
 	b.look("array")
 	b.tabTo("✓ 0")
 	b.press(strings.Repeat(kb.ArrowRight, 3) + kb.Enter)

@@ -45,11 +45,13 @@ var forbiddenLinks = map[string]string{
 	"orchestrator":                   `stint/internal/(server|agent|target|cli)|sqlite|` + clouds,
 	"orchestrator/internal": `stint/internal/(protocol|server|agent|storage|target|cli)|net/http$|sqlite|` +
 		clouds,
-	"cmd/stint":       `service/ec2|api/compute|^k8s\.io|aws-cdk`,
-	"cmd/stint-agent": `stint/(orchestrator|internal/(server|cli|target/local))|sqlite|service/(ec2|dynamodb|sqs)|api/compute|go/(firestore|pubsub)`,
-	"functions/aws":   `stint/internal/(agent|cli|target/(gcp|local))|sqlite|cloud\.google\.com|google\.golang\.org/api|k8s\.io|aws-cdk|rclone`,
-	"functions/gcp":   `stint/internal/(agent|cli|target/(aws|local))|sqlite|aws-sdk-go|client-go/kubernetes|rclone`,
-	"infra":           `stint/internal/(agent|cli)`,
+	"cmd/stint": `service/ec2|api/compute|^k8s\.io|aws-cdk`,
+	"cmd/stint-agent": `stint/(orchestrator|internal/(server|cli|target/local))|sqlite|` +
+		`service/(ec2|dynamodb|sqs)|api/compute|go/(firestore|pubsub)`,
+	"functions/aws": `stint/internal/(agent|cli|target/(gcp|local))|sqlite|` +
+		`cloud\.google\.com|google\.golang\.org/api|k8s\.io|aws-cdk|rclone`,
+	"functions/gcp": `stint/internal/(agent|cli|target/(aws|local))|sqlite|aws-sdk-go|client-go/kubernetes|rclone`,
+	"infra":         `stint/internal/(agent|cli)`,
 }
 
 func ruleFor(pkg string) (forbidden string, found bool) {

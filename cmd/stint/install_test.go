@@ -56,7 +56,8 @@ func TestInstallFromAnArchive(t *testing.T) {
 // The clone has what is committed.
 func TestInstallFromAClone(t *testing.T) {
 	dir := t.TempDir()
-	shell(t, dir, `git clone --quiet "file://$FROM" stint && cd stint && go install ./cmd/stint && mv examples .. && cd .. && rm -rf stint`,
+	shell(t, dir, `git clone --quiet "file://$FROM" stint && cd stint && go install ./cmd/stint && `+
+		`mv examples .. && cd .. && rm -rf stint`,
 		"FROM="+Must(filepath.Abs("../..")), "GOBIN="+dir+"/bin")
 	tryOut(t, dir+"/bin", dir+"/examples")
 }

@@ -32,12 +32,12 @@ type Host struct {
 	Containers bool
 	// Dedicated is true for a machine that runs nothing but the task.
 	Dedicated bool
-	// Freezer allows the agent a cgroup below its own, to hold the script with.
+	// Freezer allows the agent to create a cgroup below its own, and to pause the script by freezing it.
 	Freezer bool
-	// Notices brings the time that is left before the machine is taken away.
+	// Notices delivers each preemption notice, as the time that is left before the machine is taken away.
 	Notices <-chan time.Duration
-	// Shutdowns brings the time that is left when the machine
-	// begins to shut down, which the script itself may have caused.
+	// Shutdowns delivers the time that is left when the machine begins to shut down. The script itself may have caused
+	// the shutdown.
 	Shutdowns <-chan time.Duration
 	// SignalsScript, unless nil, reports whether the machine has begun
 	// a shutdown that sends SIGTERM to a script, in a container or not.
@@ -48,10 +48,11 @@ type Host struct {
 }
 
 const (
-	// gcPercent leaves the memory to the script. Most of the heap is buffers, which cost nothing to scan.
+	// gcPercent keeps the heap small, to leave the memory to the script. Most of the heap is buffers, which cost
+	// nothing to scan.
 	gcPercent = 25
 	callLimit = 30 * time.Second
-	// ownNotice is the warning that the agent gives itself of its machine's stop time.
+	// ownNotice is how long before its machine's stop time the agent acts as if it had a preemption notice.
 	ownNotice = 2 * time.Minute
 )
 
@@ -70,7 +71,7 @@ type agent struct {
 	// heartbeat is a time.Duration. Retries are paced by it.
 	heartbeat atomic.Int64
 	beatNow   chan struct{}
-	// requested is the number of a user's last request for a checkpoint, and requestNow tells of a new one.
+	// requested is the number of a user's last request for a checkpoint. requestNow signals a new request.
 	requested  atomic.Int64
 	requestNow chan struct{}
 
@@ -114,10 +115,11 @@ func Run(ctx context.Context, boot port.Boot, host Host) error {
 
 func (a *agent) interval() time.Duration { return time.Duration(a.heartbeat.Load()) }
 
-// retry tries several times in a heartbeat, so that a gateway that works hears the agent.
+// retry returns a policy that retries several times per heartbeat interval, so that a working gateway hears from the
+// agent in time.
 func (a *agent) retry() wire.Retry { return wire.Retry{MaxPause: a.interval() / 5} }
 
-// callOnce powers the machine off if the answer is that it is not wanted.
+// callOnce calls the gateway once. It powers the machine off if the answer is that the attempt is over.
 func callOnce[Answer, Request any](ctx context.Context, a *agent, path string, request Request) (Answer, error) {
 	ctx, cancel := context.WithTimeout(ctx, callLimit)
 	defer cancel()
@@ -151,14 +153,16 @@ func (a *agent) awaitLease(ctx context.Context) (*agentapi.Assignment, error) {
 		if welcome.Assignment != nil {
 			return welcome.Assignment, nil
 		}
-		// The old machine is saving. The longer that takes, the less a moment matters.
+		// The previous machine is still saving. Poll less often the longer that takes, as a short delay then matters
+		// less.
 		if !sleep(ctx, min(max(time.Since(began)/4, a.interval()/500), a.interval()/15)) {
 			return nil, ctx.Err()
 		}
 	}
 }
 
-// objectsOf reaches the objects of a task that is an input, or for "" the task's own.
+// objectsOf returns a client for the objects of a task whose outputs are an input. For "" it returns a client for this
+// task's own objects.
 func (a *agent) objectsOf(source string) *transfer.Client {
 	return &transfer.Client{
 		HTTP: a.host.HTTP, Retry: a.retry(),
@@ -186,7 +190,7 @@ func (a *agent) watchNotices(ctx context.Context, stopAt time.Time) {
 		}
 		// A cloud shuts down the machines that it takes back, so its notice explains a shutdown, whichever comes first.
 		hadNotice = hadNotice || !isShutdown
-		a.tell(func(news *agentapi.Heartbeat) { news.Shutdown = !hadNotice })
+		a.updateNews(func(news *agentapi.Heartbeat) { news.Shutdown = !hadNotice })
 		a.stop.notice(left)
 		signal(a.beatNow)
 	}
@@ -223,8 +227,8 @@ func (a *agent) report() agentapi.Heartbeat {
 	return news
 }
 
-// tell changes what the next heartbeats say.
-func (a *agent) tell(change func(*agentapi.Heartbeat)) {
+// updateNews changes what the next heartbeats report.
+func (a *agent) updateNews(change func(*agentapi.Heartbeat)) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	change(&a.news)
@@ -245,7 +249,7 @@ func (a *agent) obey(orders agentapi.Orders) {
 	}
 }
 
-// signal wakes whoever waits on a channel with room for one.
+// signal wakes the receiver of a channel that has a buffer of one. It never blocks.
 func signal(c chan struct{}) {
 	select {
 	case c <- struct{}{}:

@@ -124,7 +124,9 @@ func TestAMachineEndsAtItsStopTimeWithTheControlPlaneDown(t *testing.T) {
 	}
 	b.boot.StopAt = time.Now().Add(2 * time.Second)
 	_, err := b.run()
-	Equal(t, err != nil && !time.Now().Before(b.boot.StopAt), true)
+	if early := time.Until(b.boot.StopAt); err == nil || early > 0 {
+		t.Fatalf("the agent returned %v with %v left, want an error at its stop time", err, early)
+	}
 }
 
 func TestAResultIsHeldThroughAnOutage(t *testing.T) {
@@ -260,5 +262,7 @@ func TestOnlyTheScriptsOwnTimeCountsAsWork(t *testing.T) {
 	}
 	Must(b.run())
 	worked, ran := time.Duration(finish.Saved.Worked), time.Duration(finish.Ran)
-	Equal(t, worked >= 100*time.Millisecond && ran-worked >= 300*time.Millisecond, true)
+	if worked < 100*time.Millisecond || ran-worked < 300*time.Millisecond {
+		t.Fatalf("the script took %v and the startup script %v, want at least 100ms and 300ms", worked, ran-worked)
+	}
 }

@@ -21,7 +21,7 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// nearlyFull is the free space below which a failure is put down to the disk.
+// nearlyFull is the free space below which a failure is blamed on the disk.
 const nearlyFull = 4 << 20
 
 // attempt is the work of an agent that holds the lease.
@@ -31,21 +31,22 @@ type attempt struct {
 	workdir string
 	saver   *saver
 	result  agentapi.Finish
-	// script is the processes of both scripts. The watcher is nil until the script itself begins.
+	// script tracks the processes of both the startup script and the main script. watcher is nil until the main script
+	// begins.
 	script  *proc.Script
 	watcher atomic.Pointer[writes.Watcher]
-	// ending is what the script's end has done to its files.
+	// ending records what the script's end has done to its files.
 	ending ending
 	// fetched holds the paths that inputs have added to the workdir.
 	fetched []string
-	// prepared is the clock's time when the script itself began, plus one. It is 0 until then.
-	prepared atomic.Int64
+	// scriptBegan is the clock's reading when the main script began, plus one. It is 0 until then.
+	scriptBegan atomic.Int64
 }
 
-// worked is how long the script itself has run.
+// worked returns how long the main script has run.
 func (t *attempt) worked() time.Duration {
-	if prepared := t.prepared.Load(); prepared > 0 {
-		return max(t.clock.read()-time.Duration(prepared), 0)
+	if began := t.scriptBegan.Load(); began > 0 {
+		return max(t.clock.read()-time.Duration(began), 0)
 	}
 	return 0
 }
@@ -76,12 +77,12 @@ func (a *agent) attempt(ctx context.Context, work *agentapi.Assignment) error {
 	t.result.Shutdown = a.report().Shutdown
 	_, err = call[agentapi.Orders](ctx, a, agentapi.FinishPath, t.result)
 	if wire.Is(err, wire.CodeOver) {
-		return nil // an earlier try came through
+		return nil // an earlier try of this call succeeded
 	}
 	return err
 }
 
-// run fills in the result. It returns an error only if there is none to report.
+// run runs the attempt and fills in the result. It returns an error only if there is no result to report.
 func (t *attempt) run(ctx context.Context) error {
 	var start agentapi.Start
 	var err error
@@ -113,11 +114,11 @@ func (t *attempt) run(ctx context.Context) error {
 		t.stop.order(port.CauseTimeout, max(ownNotice, time.Duration(*cmp.Or(t.work.Grace, new(task.Duration)))*3/2))
 	})
 	defer t.stopWatching()
-	defer t.saver.dropInHand()
+	defer t.saver.dropStopCopy()
 	scriptRan := t.runScripts(ctx)
 	t.stopClock()
 	t.logs.close()
-	// What a startup script left half done is not worth going on from.
+	// If only the startup script ran, its half-done work is not worth a checkpoint.
 	if scriptRan && (t.succeeded() || t.work.CheckpointEvery != task.Never) {
 		t.saveLast(ctx)
 	}
@@ -129,7 +130,7 @@ func (t *attempt) stopClock() {
 	t.result.Ran = task.Duration(t.clock.set(func(s *clockState) { s.running = false }))
 	t.result.Worked = task.Duration(t.worked())
 	unstopped := t.stop.why() == ""
-	t.tell(func(news *agentapi.Heartbeat) { news.ScriptEnded, news.Unstopped = true, unstopped })
+	t.updateNews(func(news *agentapi.Heartbeat) { news.ScriptEnded, news.Unstopped = true, unstopped })
 }
 
 func (t *attempt) succeeded() bool {
@@ -145,15 +146,16 @@ func (t *attempt) fail(reason task.Reason, what string, err error) {
 	if disk.IsFull(err) {
 		reason, what = task.ReasonDiskFull, what+", as the disk is full"
 	}
-	t.result.Failure, t.result.Message = reason, t.logs.masked(fmt.Sprintf("%s: %v", what, err))
+	t.result.Failure = reason
+	t.result.Message = t.logs.masked(fmt.Sprintf("%s: %v", what, err))
 }
 
-// remark adds to what the result says of the attempt's end.
+// remark appends to the result's message.
 func (t *attempt) remark(format string, args ...any) {
 	t.result.Message = strings.TrimPrefix(t.result.Message+"; "+t.logs.masked(fmt.Sprintf(format, args...)), "; ")
 }
 
-// warn adds a reason to doubt that the results are whole.
+// warn adds a reason why the results may be incomplete.
 func (t *attempt) warn(format string, args ...any) {
 	t.result.Warnings = append(t.result.Warnings, t.logs.masked(fmt.Sprintf(format, args...)))
 }
@@ -167,7 +169,7 @@ func listSome(names []string) string {
 	return strings.Join(names, ", ")
 }
 
-// runScripts reports whether the script itself was begun.
+// runScripts runs the startup script and then the main script. It reports whether the main script was started.
 func (t *attempt) runScripts(ctx context.Context) bool {
 	stopServing, err := t.saver.serve(ctx)
 	if err != nil {
@@ -175,7 +177,7 @@ func (t *attempt) runScripts(ctx context.Context) bool {
 		return false
 	}
 	defer stopServing()
-	// What the startup script leaves running serves the script, and ends with it.
+	// Processes that the startup script leaves running serve the main script, and end with it.
 	runner, err := t.newRunner()
 	if err != nil {
 		t.fail(task.ReasonBoot, "the machine could not be prepared", err)
@@ -201,7 +203,7 @@ func (t *attempt) runScripts(ctx context.Context) bool {
 
 // runScript reports whether the script could be started.
 func (t *attempt) runScript(ctx context.Context, runner *runner) bool {
-	t.prepared.Store(int64(t.clock.read()) + 1)
+	t.scriptBegan.Store(int64(t.clock.read()) + 1)
 	t.stop.letFinish(t.work.OnNotice == task.OnNoticeFinish)
 	services := t.script.Family().Members()
 	t.startWatching()
@@ -221,7 +223,7 @@ func (t *attempt) runScript(ctx context.Context, runner *runner) bool {
 	return true
 }
 
-// prepare reports whether a step that comes before the script succeeded.
+// prepare runs a step that comes before the main script, and reports whether it succeeded.
 func (t *attempt) prepare(reason task.Reason, failure string, step func() (exit, error)) bool {
 	end, err := step()
 	t.result.Stopped = end.stopped
@@ -235,8 +237,8 @@ func (t *attempt) prepare(reason task.Reason, failure string, step func() (exit,
 	return err == nil
 }
 
-// noteFullDisk says so in the result, and frees the workdir, which is saved by now if
-// it can be: the logs and the report may need the same disk.
+// noteFullDisk checks for a full disk and notes it in the result. It then empties the workdir, because the logs and the
+// report may need the same disk. By now the workdir has been saved, if that was possible.
 func (t *attempt) noteFullDisk() {
 	full := disk.Free(cmp.Or(t.workdir, t.host.Dir)) < nearlyFull
 	if full && !t.succeeded() && t.result.Failure != task.ReasonDiskFull {
@@ -249,7 +251,7 @@ func (t *attempt) noteFullDisk() {
 	}
 }
 
-// flushLogs waits for the last line, but not until it is too late to report.
+// flushLogs waits for the last logs to be uploaded, but leaves enough time to report the result.
 func (t *attempt) flushLogs(ctx context.Context) {
 	t.logs.close()
 	if by, _ := t.stop.deadlines(); !by.IsZero() {

@@ -5,12 +5,12 @@ import (
 	"time"
 )
 
-// clock measures the scripts' running time, and keeps the timeout. It stands still
-// while a script waits for a checkpoint from a gateway that is down.
+// clock measures the scripts' running time, and enforces the timeout. It stands still while a script waits for a
+// checkpoint and the gateway is down.
 type clock struct {
 	mu    sync.Mutex
 	state clockState
-	// ran was the time at since, which is zero while the clock stands still.
+	// ran is the running time as of since. since is zero while the clock stands still.
 	ran, limit time.Duration
 	since      time.Time
 	alarm      *time.Timer
@@ -20,7 +20,11 @@ type clockState struct{ running, awaitsCheckpoint, gatewayDown bool }
 
 // start calls timeUp once the clock has run for limit.
 func (c *clock) start(limit time.Duration, timeUp func()) {
-	c.set(func(s *clockState) { s.running, c.limit, c.alarm = true, limit, time.AfterFunc(limit, timeUp) })
+	c.set(func(s *clockState) {
+		s.running = true
+		c.limit = limit
+		c.alarm = time.AfterFunc(limit, timeUp)
+	})
 }
 
 // set changes the state, and returns the running time so far.

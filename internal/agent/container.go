@@ -44,7 +44,7 @@ func namedPipe(path string) (reader, writer *os.File, err error) {
 	if err := syscall.Mkfifo(path, 0o600); err != nil {
 		return nil, nil, err
 	}
-	// Opening for both does not wait for a writer.
+	// Opening for both reading and writing does not block until there is a writer.
 	if reader, err = os.OpenFile(path, os.O_RDWR, 0); err != nil {
 		return nil, nil, err
 	}
@@ -71,8 +71,8 @@ func (r *runner) startContainer(ctx context.Context) (exit, error) {
 	})), nil
 }
 
-// job is a script to run in the container. It goes by standard input, so that no
-// secret is in an argument, a file or Docker's records.
+// job is a script to run in the container. It is passed on standard input, so that no secret appears in an argument, a
+// file or Docker's records.
 type job struct {
 	Args      []string `json:"args"`
 	Variables []string `json:"variables"`
@@ -82,7 +82,8 @@ func (r *runner) inContainer(args []string) (*exec.Cmd, error) {
 	input, err := json.Marshal(job{args, r.variables()})
 	cmd := exec.Command("docker", "exec", "--interactive", r.host.Machine, filepath.Join(r.host.Dir, insideName), "run")
 	cmd.Stdin = bytes.NewReader(input)
-	// The client is none of the script's processes, and must outlive them to tell the exit code.
+	// The Docker client must not count as one of the script's processes, since it has to outlive them to report the
+	// exit code.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool {
 		return strings.HasPrefix(v, proc.MarkerVariable+"=")
@@ -90,14 +91,14 @@ func (r *runner) inContainer(args []string) (*exec.Cmd, error) {
 	return cmd, err
 }
 
-// killContainer also ends processes that hid from their family.
+// killContainer kills the container, which also ends the processes that proc.Family can't find.
 func (r *runner) killContainer() {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
 	_ = exec.CommandContext(ctx, "docker", "kill", r.host.Machine).Run() // it may never have started
 }
 
-// runInside is the container's first process, or with "run" becomes a script.
+// runInside idles as the container's first process. With the argument "run" it executes a job instead.
 func runInside(args []string) int {
 	if len(args) < 2 || args[1] != "run" {
 		ossignal.Ignore(syscall.SIGTERM) // in a shutdown, the script needs its container
@@ -112,7 +113,7 @@ func runInside(args []string) int {
 	return cannotRun(os.Stderr, "script", j.Args[0], j.become(filepath.Join(filepath.Dir(args[0]), outputPipe)))
 }
 
-// become returns only if it fails.
+// become replaces this process with the job's script. It returns only if that fails.
 func (j job) become(output string) error {
 	for _, variable := range j.Variables {
 		name, value, _ := strings.Cut(variable, "=")
@@ -128,7 +129,7 @@ func (j job) become(output string) error {
 	program, err := exec.LookPath(j.Args[0])
 	if err != nil && j.Args[0] == "bash" {
 		program, err = exec.LookPath("sh") // small images have no bash
-		j.Args[0] = "sh"                   // BusyBox goes by this name
+		j.Args[0] = "sh"                   // BusyBox picks its applet by this name
 	}
 	if err != nil {
 		return err

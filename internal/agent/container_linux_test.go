@@ -49,7 +49,10 @@ func TestScriptsRunInOneContainerWithTheImagesEnvironment(t *testing.T) {
 	Equal(t, b.logs(), "prepared\nyes a 'b'\nc \n")
 	Contains(t, calls(), "login", "--volume "+b.workdir+":"+b.workdir, "--gpus all", "-- --privileged\nexec",
 		"kill "+b.host.Machine)
-	Equal(t, strings.Count(calls(), "run --detach") == 1 && !strings.Contains(calls(), "MINE"), true)
+	Equal(t, strings.Count(calls(), "run --detach"), 1)
+	if strings.Contains(calls(), "MINE") {
+		t.Fatalf("a variable of the task is in Docker's arguments: %s", calls())
+	}
 }
 
 func TestAChildInAContainerSavesAndIsHeardAfterItsShellHasGone(t *testing.T) {

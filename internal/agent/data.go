@@ -27,14 +27,15 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// fetchInputs puts back what the task itself had saved in their places: a model that is trained
-// where it was fetched must not go back to the original at a move.
+// fetchInputs downloads the inputs. If the task has saved its own files at an input's path, they are put back over the
+// download: a model that is trained in place must not revert to the original when the task moves.
 func (t *attempt) fetchInputs(ctx context.Context) error {
 	had := map[string][]fs.DirEntry{}
 	for _, in := range t.work.Inputs {
 		to := path.Clean(in.To)
 		if !filepath.IsLocal(to) || to == "." {
-			return fmt.Errorf("%q is not a path inside the workdir", in.To) // a matrix has made it so
+			// A value of the matrix was substituted into it.
+			return fmt.Errorf("%q is not a path inside the workdir", in.To)
 		}
 		if _, err := os.Lstat(filepath.Join(t.workdir, to)); err == nil {
 			had[to], _ = os.ReadDir(filepath.Join(t.workdir, to)) // a file has none
@@ -49,7 +50,7 @@ func (t *attempt) fetchInputs(ctx context.Context) error {
 			return err
 		}
 	}
-	defer t.tell(func(news *agentapi.Heartbeat) { news.Fetching = nil })
+	defer t.updateNews(func(news *agentapi.Heartbeat) { news.Fetching = nil })
 	for _, in := range t.work.Inputs {
 		if err := t.fetch(ctx, in); err != nil {
 			return err
@@ -64,7 +65,8 @@ func (t *attempt) fetchInputs(ctx context.Context) error {
 	return errors.Join(checkpoint.Merge(aside, t.workdir), disk.RemoveAll(aside))
 }
 
-// moveAside takes sorted paths, so one within another has gone with that.
+// moveAside moves paths of the workdir into the folder aside. The paths must be sorted, so that a path inside another
+// has already moved with its parent.
 func (t *attempt) moveAside(paths []string, aside string) (err error) {
 	for _, name := range paths {
 		moved := filepath.Join(aside, name)
@@ -74,8 +76,8 @@ func (t *attempt) moveAside(paths []string, aside string) (err error) {
 	return err
 }
 
-// noteAdded leaves out of checkpoints only what is new in a folder
-// that the workdir had, or the rest would be lost at the next move.
+// noteAdded marks as fetched, and so leaves out of checkpoints, only the entries that an input added to a folder that
+// already existed. Leaving out the whole folder would lose its other entries at the next move.
 func (t *attempt) noteAdded(folder string, had []fs.DirEntry) {
 	has, _ := os.ReadDir(filepath.Join(t.workdir, folder)) // a file has none
 	for _, entry := range has {
@@ -86,14 +88,15 @@ func (t *attempt) noteAdded(folder string, had []fs.DirEntry) {
 	}
 }
 
-// slowInput is how long an input may take before the status tells of it.
+// slowInput is how long an input may take before its progress is shown in the task's status.
 const slowInput = 2 * time.Second
 
-// progressOf returns a function that passes an input's progress to the heartbeats, and hurries the first of them.
+// progressOf returns a function that puts an input's progress in the heartbeats. The first time, it triggers a
+// heartbeat at once.
 func (t *attempt) progressOf(in agentapi.Input) func(agentapi.CopyReport) {
 	began := time.Now()
 	return func(report agentapi.CopyReport) {
-		t.tell(func(news *agentapi.Heartbeat) {
+		t.updateNews(func(news *agentapi.Heartbeat) {
 			if news.Fetching == nil && time.Since(began) < slowInput {
 				return
 			}
@@ -122,7 +125,7 @@ func (t *attempt) fetch(ctx context.Context, in agentapi.Input) (err error) {
 	return nil
 }
 
-// sourcesAtOnce hides the round trips of an array's many small members.
+// sourcesAtOnce is how many members of an array are fetched in parallel, which hides the latency of many small ones.
 const sourcesAtOnce = 8
 
 func (t *attempt) fetchOutputs(ctx context.Context, id, folder string, progress func(agentapi.CopyReport)) error {
@@ -143,7 +146,7 @@ func (t *attempt) fetchOutputs(ctx context.Context, id, folder string, progress 
 				if err != nil {
 					return err
 				}
-				manifest, _ = manifest.Select(page.Outputs) // it succeeded, so none is missing
+				manifest, _ = manifest.Select(page.Outputs) // that task succeeded, so no output is missing
 				var counted int64
 				err = checkpoint.RestoreInto(fetching, objects, manifest, filepath.Join(folder, source.Folder),
 					func(done, _ int64) {
@@ -155,14 +158,16 @@ func (t *attempt) fetchOutputs(ctx context.Context, id, folder string, progress 
 				return err
 			})
 		}
-		err, query.From = group.Wait(), page.Next
+		err = group.Wait()
+		query.From = page.Next
 		if err != nil || page.Next == 0 {
 			return err
 		}
 	}
 }
 
-// publish copies the outputs' files. A stop meanwhile is no failure: the next machine does it again.
+// publish copies the outputs to the task's publish target. Being stopped meanwhile is no failure, since the next
+// machine publishes again.
 func (t *attempt) publish(saved *checkpoint.Manifest) {
 	outputs, _ := saved.Select(t.work.Outputs)
 	err := t.copy(t.stop.asked,
@@ -177,7 +182,8 @@ func (t *attempt) publish(saved *checkpoint.Manifest) {
 	}
 }
 
-// copy gives the copier the task's variables, among which a cloud's SDK may look for credentials.
+// copy runs the copier as a child process. It passes on the task's variables, where a cloud's SDK may look for
+// credentials.
 func (t *attempt) copy(ctx context.Context, job agentapi.Copy, progress func(agentapi.CopyReport)) error {
 	self, err := os.Executable()
 	var input bytes.Buffer
@@ -185,7 +191,9 @@ func (t *attempt) copy(ctx context.Context, job agentapi.Copy, progress func(age
 		return err
 	}
 	cmd := exec.CommandContext(ctx, self)
-	cmd.Args, cmd.Env, cmd.Stdin = []string{agentapi.CopierName}, append(os.Environ(), t.variables()...), &input
+	cmd.Args = []string{agentapi.CopierName}
+	cmd.Env = append(os.Environ(), t.variables()...)
+	cmd.Stdin = &input
 	output, err := cmd.StdoutPipe()
 	if err != nil {
 		return err
@@ -197,7 +205,7 @@ func (t *attempt) copy(ctx context.Context, job agentapi.Copy, progress func(age
 	return cmp.Or(failure, cmd.Wait())
 }
 
-// readReports returns the copier's own word of its failure, if it gave one.
+// readReports passes the copier's reports to progress. It returns the failure that the copier reported, if any.
 func readReports(output io.ReadCloser, progress func(agentapi.CopyReport)) error {
 	defer output.Close()
 	for reports := gob.NewDecoder(output); ; {

@@ -15,12 +15,14 @@ import (
 )
 
 const (
-	// What a script leaves running has leftoverTime to end by itself. While it has a file of the
-	// workdir open for writing it has writerTime, or the task's grace.
-	leftoverTime, writerTime = 2 * time.Second, 10 * time.Second
-	// flushTime is between its SIGTERM and its SIGKILL.
+	// leftoverTime is how long a process that the script leaves running has to end by itself.
+	leftoverTime = 2 * time.Second
+	// writerTime replaces leftoverTime while the process has a file of the workdir open for writing.
+	// The task's grace period, if it sets one, replaces writerTime.
+	writerTime = 10 * time.Second
+	// flushTime is the time between such a process's SIGTERM and its SIGKILL.
 	flushTime = time.Second
-	// A shell gives the code of a command that a signal ended as this, plus the signal.
+	// A shell reports a command that a signal ended with the exit code signalCodes plus the signal's number.
 	signalCodes = 128
 )
 
@@ -30,7 +32,8 @@ type exit struct {
 	at   time.Time
 	// stopped is set if Stint stopped it.
 	stopped port.StopCause
-	// signal, unless 0, is the one that ended it, or by its code a command of it.
+	// signal, unless 0, is the signal that ended the script. If reportedByCode is set, the signal is inferred from the
+	// exit code, and ended one of the script's commands.
 	signal         syscall.Signal
 	reportedByCode bool
 	// memoryRanOut is true if the kernel killed some process meanwhile, for lack of memory.
@@ -86,18 +89,18 @@ func (t *attempt) explainExit(end exit) {
 	if end.signal != 0 {
 		t.remark("%s", end.cause())
 	}
-	// On a shared machine the victim may have been anyone's.
+	// On a shared machine, the killed process may not have been the task's.
 	if end.memoryRanOut && end.signal != syscall.SIGKILL && t.host.Dedicated {
 		t.warn("the machine ran out of memory while the script ran, and the kernel killed a process")
 	}
 }
 
-// endLeftovers gives what the script has left running a moment to finish, and says what it had to
-// end. Services are the startup script's processes, which are meant to last until now.
+// endLeftovers gives the processes that the script has left running a moment to finish, ends them, and notes that in
+// the result. services are the startup script's processes, which are meant to last until now.
 func (t *attempt) endLeftovers(services []proc.Process) {
 	left, writing := t.awaitLeftovers(services)
 	if len(writing) > 0 {
-		// A result that a stop has cut short is none, and the script runs again.
+		// If a stop has cut the writers short, the result does not count, and the script runs again.
 		t.result.Stopped = t.stop.why()
 	}
 	t.ending.killedWriters = writing

@@ -31,8 +31,8 @@ func ExitIfHelper() {
 	}
 }
 
-// runHelper asks the agent beside the helper at path for a checkpoint, and returns
-// the exit code: 0 once one is committed.
+// runHelper asks the agent for a checkpoint, through the socket in the same folder as path. It returns the helper's
+// exit code, which is 0 once the checkpoint is committed.
 func runHelper(path string, stderr io.Writer) int {
 	conn, err := net.Dial("unix", filepath.Join(filepath.Dir(path), helperSocket))
 	if err == nil {
@@ -83,8 +83,8 @@ func (s *saver) serve(ctx context.Context) (stop func(), err error) {
 	}, nil
 }
 
-// answerHelper gives the checkpoint up if the helper dies: the script then no longer
-// waits, and its files may no longer agree.
+// answerHelper makes a checkpoint for one call of the helper. It abandons the checkpoint if the helper dies, because
+// the script then no longer waits, and its files may no longer be consistent.
 func (s *saver) answerHelper(ctx, wanted context.Context, conn net.Conn) {
 	defer conn.Close()
 	wanted, cancel := context.WithCancel(wanted)

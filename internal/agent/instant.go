@@ -16,13 +16,17 @@ import (
 const (
 	// A file that has changed within restingTime will likely change again, so it is not copied ahead.
 	restingTime = time.Second
-	// A backlog of more than this is worth a second copy ahead, to keep the hold short.
-	largeBacklogBytes, largeBacklogFiles = 128 << 20, 1000
-	// A checkpoint waits for quiet for at most timedQuiet, and a user's for its instant for at most manualWait.
-	timedQuiet, manualWait = 10 * time.Second, 10 * time.Second
-	// mostRelistings is how often an instant is given up for what its listing has shown.
+	// A backlog above either of these limits is worth a second CopyAhead, to keep the hold short.
+	largeBacklogBytes = 128 << 20
+	largeBacklogFiles = 1000
+	// timedQuiet is the longest that a checkpoint waits for a moment with no recent writes.
+	timedQuiet = 10 * time.Second
+	// manualWait is the longest that a checkpoint which a user asked for waits for a clean instant.
+	manualWait = 10 * time.Second
+	// mostRelistings limits how often an instant is judged again because its listing revealed writes that were not
+	// known.
 	mostRelistings = 2
-	// stalledHold ends a hold in which nothing moves, as when the bucket is needed and is down.
+	// stalledHold ends a hold in which no data moves, as when a file must be uploaded and the bucket is down.
 	stalledHold = 30 * time.Second
 )
 
@@ -31,10 +35,11 @@ var (
 	errNotice  = errors.New("the script is being stopped")
 )
 
-// instant is a checkpoint that is being made of the workdir as it was at one time.
+// instant is a checkpoint in progress, of the workdir as it was at one point in time. The script is held (paused) at
+// that point. An instant is clean if no file is caught in the middle of a write.
 type instant struct {
 	*checkpoint.Capture
-	// progress is told whenever data moves.
+	// progress is the timer for stalledHold. It is reset whenever data moves.
 	progress *time.Timer
 	// isHeld is true once the script is held at the instant, and the workdir is listed.
 	isHeld bool
@@ -65,7 +70,7 @@ func (i *instant) finish() (draft, error) {
 	return d, err
 }
 
-// readLive uploads the workdir of a script that runs.
+// readLive uploads the workdir while the script is running.
 func (s *saver) readLive(ctx context.Context, why occasion) (d draft, err error) {
 	s.held = 0
 	defer func() { s.nextPause.Store(int64(s.interval())) }()
@@ -85,7 +90,8 @@ func (s *saver) readLive(ctx context.Context, why occasion) (d draft, err error)
 	return d, err
 }
 
-// readUnheld names as caught what is being written as it begins or ends.
+// readUnheld saves the workdir without pausing the script. Files that are being written when it begins or ends count as
+// caught.
 func (s *saver) readUnheld(ctx context.Context, why occasion) (draft, error) {
 	s.logs.hurry()
 	before, folder := s.look(), s.folder()
@@ -95,7 +101,7 @@ func (s *saver) readUnheld(ctx context.Context, why occasion) (draft, error) {
 	return d, err
 }
 
-// look finds nothing caught while only the startup script runs.
+// look returns the writes that are in progress. It finds none while only the startup script runs.
 func (t *attempt) look() writes.Moment {
 	if watcher := t.watcher.Load(); watcher != nil {
 		return watcher.Look()
@@ -118,7 +124,8 @@ func (s *saver) readAtInstant(ctx context.Context, why occasion) (draft, error) 
 	if err != nil {
 		return draft{}, err
 	}
-	// The script is let go at a notice. One that is being stopped may still ask for a checkpoint.
+	// A notice interrupts the hold. But a script that is being stopped may still ask for a checkpoint, which is
+	// interrupted only once the stop is overdue.
 	interruption := s.stop.asked
 	if why.kind == task.CheckpointScript {
 		interruption = s.stop.overdue
@@ -148,7 +155,7 @@ func (s *saver) readAtInstant(ctx context.Context, why occasion) (draft, error) 
 }
 
 // untilYield returns a context that ends when the script asks for a checkpoint.
-// Its files then agree, so that is as good an instant as any.
+// The script's files are then consistent, so there is no need to wait for a better instant.
 func (s *saver) untilYield(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
 	go func() {
@@ -193,8 +200,8 @@ func (s *saver) copyAhead(waiting context.Context, i *instant, why occasion) (wa
 	return newWait(), nil
 }
 
-// holdAtInstant holds the script at an instant that the wait is content with, or at the next once waiting has
-// ended. Unless i is nil, it lists the workdir there. The caller has the turn, or else passes no instant.
+// holdAtInstant pauses the script at an instant that wait accepts, or at once if the context waiting has ended. Unless
+// i is nil, it lists the workdir at that instant. A caller that passes i must have the saver's turn.
 func (s *saver) holdAtInstant(ctx, waiting context.Context, wait *writes.Wait, i *instant) (release func(), err error) {
 	for relistings := 0; ; {
 		if wait != nil {
@@ -225,13 +232,15 @@ func (s *saver) holdAtInstant(ctx, waiting context.Context, wait *writes.Wait, i
 				release()
 				return nil, err
 			}
-			// A save may have begun in a file that the watcher did not know.
+			// The script may have begun to write a file that the watcher was not following.
 			if wait != nil && s.watcher.Load().Follow(i.LastChanged(began.Add(-writes.Recent))) &&
 				relistings < mostRelistings {
 				relistings++
 				content = isContent()
 			}
-			i.isHeld, i.moment, i.worked = content, moment, s.worked()
+			i.isHeld = content
+			i.moment = moment
+			i.worked = s.worked()
 		}
 		if content {
 			return release, nil
@@ -240,10 +249,11 @@ func (s *saver) holdAtInstant(ctx, waiting context.Context, wait *writes.Wait, i
 	}
 }
 
-// dropInHand gives up the instant that was kept at a stop. The caller has the turn.
-func (s *saver) dropInHand() {
-	if s.inHand != nil {
-		s.inHand.Close()
-		s.inHand = nil
+// dropStopCopy discards the copy of the workdir that was set aside before a stop. The caller must have the saver's
+// turn.
+func (s *saver) dropStopCopy() {
+	if s.stopCopy != nil {
+		s.stopCopy.Close()
+		s.stopCopy = nil
 	}
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/stint-run/stint/internal/storage/disk"
 )
 
-// segmentsInMemory wait for upload there. More wait on disk, so that the script goes
-// on while the bucket is out of reach.
+// segmentsInMemory is how many segments may wait in memory for their upload. Further ones wait on disk, so that the
+// script keeps running while the bucket is unreachable.
 const segmentsInMemory = 2
 
 // logShipper uploads the script's output as numbered objects, in order.
@@ -29,7 +29,7 @@ type logShipper struct {
 	mu      sync.Mutex
 	changed *sync.Cond
 	open    []byte
-	// Segments from shipped up to sealed wait: in waiting, or else in a file.
+	// The segments numbered from shipped up to sealed are not uploaded yet. Each is in waiting, or else in a file.
 	shipped, sealed  int
 	waiting          map[int][]byte
 	atFirst, atMost  time.Duration
@@ -50,7 +50,7 @@ func newLogShipper(objects checkpoint.Objects, prefix, dir string, secrets []str
 	return l
 }
 
-// masked is for text that goes into events, such as the name of a file.
+// masked hides the secrets in text that goes into events, such as the name of a file.
 func (l *logShipper) masked(text string) string {
 	return string((&masker{secrets: l.masker.secrets}).write([]byte(text), true))
 }
@@ -62,7 +62,7 @@ func (l *logShipper) setPace(atFirst, atMost time.Duration) {
 	signal(l.wake)
 }
 
-// write takes output from one goroutine. It waits only if both memory and disk are full.
+// write adds output. Only one goroutine may call it. It blocks only if both memory and disk are full.
 func (l *logShipper) write(p []byte) {
 	p = l.masker.write(p, false)
 	l.mu.Lock()
@@ -79,7 +79,8 @@ func (l *logShipper) append(p []byte) {
 		if l.open == nil && n >= 4<<10 {
 			l.open = make([]byte, 0, agentapi.MaxLogSegment)
 		}
-		l.open, p = append(l.open, p[:n]...), p[n:]
+		l.open = append(l.open, p[:n]...)
+		p = p[n:]
 		if len(l.open) == agentapi.MaxLogSegment {
 			l.seal()
 			l.awaitRoom()
@@ -111,10 +112,12 @@ func (l *logShipper) seal() {
 		return
 	}
 	if len(l.waiting) < segmentsInMemory || !l.spool() {
-		l.waiting[l.sealed], l.open = l.open, nil
+		l.waiting[l.sealed] = l.open
+		l.open = nil
 	}
 	l.sealed++
-	l.open, l.lastSeal = l.open[:0], time.Now()
+	l.open = l.open[:0]
+	l.lastSeal = time.Now()
 	signal(l.wake)
 }
 
@@ -131,14 +134,14 @@ func (l *logShipper) spool() bool {
 	return err == nil
 }
 
-// hurry uploads what there is now.
+// hurry starts the upload of the output so far.
 func (l *logShipper) hurry() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.seal()
 }
 
-// close follows the last write.
+// close seals the remaining output. It must be called after the last write.
 func (l *logShipper) close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -183,7 +186,10 @@ func (l *logShipper) run(ctx context.Context) {
 			case <-wait:
 			}
 		} else if err := l.ship(ctx, segment, data); err != nil {
-			l.update(func() { l.failures, l.failure = l.failures+1, err })
+			l.update(func() {
+				l.failures++
+				l.failure = err
+			})
 			sleep(ctx, time.Second)
 		}
 	}
@@ -216,10 +222,11 @@ func (l *logShipper) ship(ctx context.Context, segment int, data []byte) error {
 	if err := l.objects.Put(ctx, l.prefix+strconv.Itoa(segment), data); err != nil {
 		return err
 	}
-	_ = os.Remove(l.file(segment)) // most never had one
+	_ = os.Remove(l.file(segment)) // most segments never had a file
 	l.update(func() {
 		delete(l.waiting, segment)
-		l.shipped, l.failure = segment+1, nil
+		l.shipped = segment + 1
+		l.failure = nil
 	})
 	return nil
 }

@@ -10,8 +10,8 @@ const mask = "***"
 // masker replaces secrets in a stream, also where one is split between writes.
 type masker struct {
 	secrets [][]byte
-	// held may be the beginning of a secret. Its first covered bytes are part of
-	// one that has been replaced already.
+	// held is output that is kept back because it may be the beginning of a secret. Its first `covered` bytes belong to
+	// a secret that has already been replaced.
 	held    []byte
 	covered int
 }

@@ -16,7 +16,8 @@ const lastMoment = time.Second
 
 // saveLast makes the checkpoint that is committed with the result. The script's processes have ended.
 func (t *attempt) saveLast(ctx context.Context) {
-	s, why := t.saver, occasion{kind: task.CheckpointFailure}
+	s := t.saver
+	why := occasion{kind: task.CheckpointFailure}
 	if t.succeeded() {
 		why.kind = task.CheckpointSuccess
 	} else if t.result.Stopped != "" {
@@ -24,12 +25,13 @@ func (t *attempt) saveLast(ctx context.Context) {
 	}
 	caught, cut := t.spoiledFiles(ctx)
 	if len(caught) > 0 {
-		s.commitInHand(ctx)
+		s.commitStopCopy(ctx)
 	}
-	s.dropInHand()
+	s.dropStopCopy()
 	s.saves++
 	folder := t.folder()
-	folder.AtRest, folder.Paged = true, folder.Paged && !t.work.PlainLast
+	folder.AtRest = true
+	folder.Paged = folder.Paged && !t.work.PlainLast
 	d, err := s.readOneByOne(ctx, folder)
 	if err == nil {
 		t.warnOfKilledWriters(d.Manifest)
@@ -54,8 +56,8 @@ func (t *attempt) saveLast(ctx context.Context) {
 	}
 }
 
-// spoiledFiles returns the files that the script's end has left half written, or may have.
-// Dead processes have no open files, so it goes by what was seen when they were signalled. Those in cut surely are.
+// spoiledFiles returns the files that the script's end may have left half written, and in cut those that it certainly
+// has. Dead processes have no open files, so it relies on what was seen when they were signalled.
 func (t *attempt) spoiledFiles(ctx context.Context) (spoiled, cut []string) {
 	end, watcher := t.ending, t.watcher.Load()
 	if t.succeeded() {
@@ -72,7 +74,7 @@ func (t *attempt) spoiledFiles(ctx context.Context) (spoiled, cut []string) {
 	if since.IsZero() {
 		return spoiled, cut
 	}
-	// the save that follows reports an error
+	// An error is ignored here, because the save that follows reports it.
 	changed, _ := t.folder().LastChanged(ctx, since.Add(-lastMoment), checkpoint.MaxFiles)
 	watcher.Follow(changed)
 	if !end.savingSince.IsZero() {
@@ -81,14 +83,14 @@ func (t *attempt) spoiledFiles(ctx context.Context) (spoiled, cut []string) {
 	if !end.diedAt.IsZero() {
 		spoiled = append(spoiled, watcher.ChangedSince(end.diedAt.Add(-lastMoment))...)
 	}
-	// A save may also have failed halfway by itself, in a handler or with an exception.
+	// The script's own save may also have failed halfway, in a signal handler or with an exception.
 	if !end.failedAt.IsZero() {
 		spoiled = append(spoiled, watcher.ShrunkSince(since)...)
 	}
 	return slices.Concat(spoiled, cut, watcher.CutShortSince(since)), cut
 }
 
-// warnOfKilledWriters names those whose files are saved.
+// warnOfKilledWriters warns about the killed processes that were writing a file that is in the checkpoint.
 func (t *attempt) warnOfKilledWriters(saved *checkpoint.Manifest) {
 	var writers []string
 	for _, open := range t.ending.killedWriters {
@@ -98,19 +100,20 @@ func (t *attempt) warnOfKilledWriters(saved *checkpoint.Manifest) {
 	}
 	if len(writers) > 0 && t.result.Stopped == "" {
 		slices.Sort(writers)
-		t.warn("the script had exited, and Stint killed what was still writing, so these files may be cut short: %s; end the script with `wait` if they matter",
+		t.warn("the script had exited, and Stint killed what was still writing, "+
+			"so these files may be cut short: %s; end the script with `wait` if they matter",
 			listSome(slices.Compact(writers)))
 	}
 }
 
-// commitInHand commits the workdir as it was before the signal, if it was kept.
-// Without it, an older checkpoint must do.
-func (s *saver) commitInHand(ctx context.Context) {
-	if s.inHand == nil {
+// commitStopCopy commits the copy of the workdir that was set aside before the signal, if there is one. Without it, an
+// older checkpoint must do.
+func (s *saver) commitStopCopy(ctx context.Context) {
+	if s.stopCopy == nil {
 		return
 	}
 	s.saves++
-	d, err := s.inHand.finish()
+	d, err := s.stopCopy.finish()
 	if err == nil {
 		err = s.commit(ctx, ctx, d, occasion{kind: task.CheckpointStop})
 	}
@@ -130,8 +133,8 @@ func (t *attempt) checkOutputs(snapshot *checkpoint.Snapshot) error {
 		}
 	}
 	if len(missing) > 0 {
-		t.result.Failure, t.result.Message = task.ReasonMissingOutput, "outputs are missing: "+
-			strings.Join(missing, ", ")+
+		t.result.Failure = task.ReasonMissingOutput
+		t.result.Message = "outputs are missing: " + strings.Join(missing, ", ") +
 			" (a link counts only if its target is in the workdir); `stint pull --all` brings what there is"
 		return nil
 	}

@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	// In a shutdown the script may get its signal a moment before the agent gets the
-	// notice. An exit is believed only if no notice follows within these.
+	// In a shutdown the script may get its signal a moment before the agent gets the notice. So an exit counts as the
+	// script's own only if no notice follows within these times.
 	doubtAnyExit    = 20 * time.Millisecond
 	doubtSignalExit = 500 * time.Millisecond
 )
@@ -49,7 +49,7 @@ func (t *attempt) newRunner() (*runner, error) {
 	return r, nil
 }
 
-// variables are those that a script gets on top of its machine's or container's.
+// variables returns the variables that a script gets in addition to those of its machine or container.
 func (t *attempt) variables() []string {
 	env := []string{"PYTHONUNBUFFERED=1"} // or Python's logs come late, and die with the machine
 	if t.work.SearchPath != "" {
@@ -132,7 +132,7 @@ func (r *runner) supervise(ctx context.Context, name string, cmd *exec.Cmd) exit
 		signalled := r.shutDown(ctx)
 		select {
 		case end = <-exited:
-			// It has come to its end while the signal waited for a write.
+			// The script finished by itself while the signal was delayed for a write.
 			if !signalled && end.code == 0 && !r.isSignalledByHost() {
 				return end
 			}
@@ -147,7 +147,7 @@ func (r *runner) isSignalledByHost() bool {
 	return r.host.SignalsScript != nil && r.host.SignalsScript(r.contained())
 }
 
-// isPartOfShutdown reports whether an exit that Stint did not ask for is put down to the machine's going.
+// isPartOfShutdown reports whether an exit that Stint did not ask for was caused by the machine shutting down.
 func (r *runner) isPartOfShutdown(end exit) bool {
 	doubt := doubtAnyExit
 	if end.mayBeShutdown() {
@@ -184,7 +184,7 @@ func (r *runner) drain() {
 			break
 		}
 	}
-	// What is left is read in one call, which no pipe's size can outgrow.
+	// One read takes all that is left, since this buffer is as large as any pipe's.
 	buffer = make([]byte, 1<<20)
 	if r.reader.SetReadDeadline(time.Now().Add(time.Second)) == nil {
 		n, _ := r.reader.Read(buffer)

@@ -24,28 +24,29 @@ type saver struct {
 	*attempt
 	objects checkpoint.Objects
 
-	// turn is full while a checkpoint is being made. It guards the rest.
+	// turn is a lock, which is full while a checkpoint is being made. It guards the fields below.
 	turn  chan struct{}
 	saves int
 	// parent is the task's last checkpoint: the only one whose packs may be shared.
 	parent    atomic.Pointer[checkpoint.Manifest]
 	parentKey string
-	// parentClean is true if no file was caught in it.
+	// parentClean is true if no file was half written in the parent.
 	parentClean bool
 	// restoredAt is when the workdir was restored, and stillCaught holds the files that were half written in it.
 	restoredAt  time.Time
 	stillCaught []string
-	// held is how long the last checkpoint has held the script.
+	// held is how long the last checkpoint paused the script.
 	held time.Duration
-	// nextPause is a time.Duration: what interval gave after the last checkpoint.
+	// nextPause is a time.Duration: the result of interval after the last checkpoint.
 	nextPause atomic.Int64
 	// yieldNow tells a timed checkpoint that still waits for its instant that the script has asked for one.
 	yieldNow chan struct{}
-	// inHand, unless nil, is the workdir as it was just before the script was stopped.
-	inHand *instant
+	// stopCopy, unless nil, is the workdir as it was just before the script was stopped.
+	stopCopy *instant
 }
 
-// restore falls back past damaged checkpoints, but never to an empty start.
+// restore restores the newest checkpoint that is not damaged. If all are damaged it fails, and never starts from an
+// empty workdir.
 func (s *saver) restore(ctx context.Context) (agentapi.Start, error) {
 	var start agentapi.Start
 	var err error
@@ -57,7 +58,9 @@ func (s *saver) restore(ctx context.Context) (agentapi.Start, error) {
 		if err == nil {
 			m.Adopt(s.workdir)
 			s.parent.Store(m)
-			s.parentKey, start.Restored, s.restoredAt = c.Key, c.Key, time.Now()
+			s.parentKey = c.Key
+			s.restoredAt = time.Now()
+			start.Restored = c.Key
 			if i == 0 {
 				s.stillCaught = s.work.Caught
 			}
@@ -85,7 +88,7 @@ func emptyFolder(folder string) error {
 // occasion is why a checkpoint is made.
 type occasion struct {
 	kind task.CheckpointKind
-	// request is the number of the user's request that a manual one serves.
+	// request is the number of the user's request, for a manual checkpoint.
 	request int
 }
 
@@ -101,7 +104,7 @@ type draft struct {
 	// caught holds the files that were in the middle of a write, and cut is true if Stint's own signal ended one.
 	caught []string
 	cut    bool
-	// warning, unless empty, says why it is not the workdir at one instant.
+	// warning, unless empty, says why the draft is not a consistent snapshot of one instant.
 	warning string
 }
 
@@ -147,8 +150,9 @@ func (s *saver) seal(ctx context.Context, d draft, why occasion) (saved *agentap
 	if why.kind == task.CheckpointScript && skipped != nil {
 		return nil, fmt.Errorf("%w; exclude what need not be saved", skipped)
 	}
-	// A script that has run for long without a half-written file does not fail by it.
-	// It may take it for a whole one, though.
+	// If the script has run for long without rewriting a file that was restored half written, then that file does not
+	// make it fail, and no longer counts as caught. It is reported as abandoned, since the script may mistake it for a
+	// complete file.
 	var caught, abandoned []string
 	inherited := s.caughtSinceRestore()
 	if s.worked() > port.Probation || why.kind == task.CheckpointSuccess {
@@ -160,7 +164,7 @@ func (s *saver) seal(ctx context.Context, d draft, why occasion) (saved *agentap
 	if !d.Changed && !why.isAwaited() && !d.cut && len(abandoned) == 0 && s.parentClean == (len(caught) == 0) {
 		s.parent.Store(d.Manifest)
 		if d.Uploaded == 0 && skipped == nil {
-			s.saves-- // nothing was written or said under this number
+			s.saves-- // nothing was written or reported under this number
 		}
 		return nil, skipped
 	}
@@ -207,8 +211,8 @@ func (s *saver) failure(err error, why occasion) *agentapi.SaveFailure {
 	return &agentapi.SaveFailure{Save: s.saves, Message: s.logs.masked(err.Error()), Request: why.request}
 }
 
-// save makes and commits a checkpoint while the script runs. The end of wanted stops an upload
-// but not a commit, whose outcome the next checkpoint must know.
+// save makes and commits a checkpoint while the script runs. Cancelling wanted stops an upload but not a commit,
+// because the next checkpoint must know the commit's outcome.
 func (s *saver) save(ctx, wanted context.Context, why occasion) error {
 	if why.kind == task.CheckpointScript {
 		signal(s.yieldNow)
@@ -221,14 +225,14 @@ func (s *saver) save(ctx, wanted context.Context, why occasion) error {
 	case <-s.yieldNow:
 	default:
 	}
-	s.dropInHand()
+	s.dropStopCopy()
 	s.saves++
 	d, err := s.readLive(wanted, why)
 	if err == nil {
 		err = s.commit(ctx, wanted, d, why)
 	}
 	if err != nil && wanted.Err() == nil {
-		s.tell(func(news *agentapi.Heartbeat) { news.Failure = s.failure(err, why) })
+		s.updateNews(func(news *agentapi.Heartbeat) { news.Failure = s.failure(err, why) })
 		signal(s.beatNow)
 	}
 	return err
@@ -249,7 +253,8 @@ func (s *saver) commit(ctx, wanted context.Context, d draft, why occasion) error
 		return err
 	}
 	s.parent.Store(d.Manifest)
-	s.parentKey, s.parentClean = s.prefix(saved.Save)+"0", len(saved.Caught) == 0
+	s.parentKey = s.prefix(saved.Save) + "0"
+	s.parentClean = len(saved.Caught) == 0
 	if len(saved.Abandoned) > 0 {
 		s.stillCaught = nil
 	}

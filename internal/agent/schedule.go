@@ -12,11 +12,11 @@ import (
 )
 
 const (
-	// heldShare keeps the script held for at most one part in so many of its time.
+	// Checkpoints pause the script for at most 1/heldShare of its time.
 	heldShare = 20
-	// Between checkpoints the watcher looks at the workdir this often at the most, and at the least.
+	// The shortest and the longest pause between the watcher's looks at the workdir, between checkpoints.
 	briskestLook, slowestLook = 30 * time.Millisecond, 2 * time.Second
-	// smallWorkdir is the most entries that are listed at each of those looks.
+	// A workdir with up to smallWorkdir entries is also listed at each of those looks.
 	smallWorkdir = 1000
 )
 
@@ -28,7 +28,7 @@ func (t *attempt) every() time.Duration {
 	return time.Duration(t.work.CheckpointEvery)
 }
 
-// interval is the time until the next timed checkpoint. The caller has the turn.
+// interval returns the time until the next timed checkpoint. The caller must have the saver's turn.
 func (s *saver) interval() time.Duration { return max(s.every(), (heldShare-1)*s.held) }
 
 // saveOnSchedule makes timed checkpoints, and those that users ask for, until it is stopped or the
@@ -50,7 +50,7 @@ func (s *saver) saveOnSchedule(ctx context.Context) (stop func()) {
 			case <-s.requestNow:
 				why = occasion{kind: task.CheckpointManual, request: int(s.requested.Load())}
 			}
-			_ = s.save(ctx, wanted, why) // the next heartbeat tells of a failure
+			_ = s.save(ctx, wanted, why) // the next heartbeat reports a failure
 			pause = max(s.every(), time.Duration(s.nextPause.Load()))
 		}
 	})
@@ -92,7 +92,9 @@ func (t *attempt) stopWatching() {
 // keepWatch has the watcher learn, between checkpoints, which files stay open and how often the
 // others are saved. It looks more often at first, and takes at most a fiftieth of a core.
 func (t *attempt) keepWatch(ctx context.Context) {
-	watcher, folder, isSmall := t.watcher.Load(), t.folder(), true
+	watcher := t.watcher.Load()
+	folder := t.folder()
+	isSmall := true
 	for began, pause := time.Now(), briskestLook; sleep(ctx, pause); {
 		lookedAt := time.Now()
 		if isSmall {

@@ -13,10 +13,10 @@ import (
 const (
 	// stopQuiet is how long SIGTERM waits for a quiet moment, when no file is being written.
 	stopQuiet = 3 * time.Second
-	// lastWrite is the most that SIGKILL waits, past the grace, for a write to end.
+	// lastWrite is the longest that SIGKILL is delayed past the grace period, for a write to end.
 	lastWrite = time.Second
-	// inHandTime is the most that is spent on setting a clean workdir aside before SIGTERM.
-	inHandTime = 5 * time.Second
+	// stopCopyTime is the longest that SIGTERM is delayed to set aside a clean copy of the workdir.
+	stopCopyTime = 5 * time.Second
 )
 
 // ending is what the script's end may have done to its files.
@@ -25,22 +25,23 @@ type ending struct {
 	// someone else's signal ended it or a part of it. Any may be zero.
 	signalledAt, failedAt, diedAt time.Time
 	// savingSince is zero unless Stint killed the script.
-	// A file that changed after it is taken for part of an unfinished save.
+	// A file that changed after that time is assumed to be part of an unfinished save.
 	savingSince time.Time
-	// cut holds the files whose writers Stint ended in the middle of a write. Those in
-	// interrupted were being written by one that handles the signal, or may be logs.
+	// cut lists the files whose writers Stint ended in the middle of a write. interrupted lists the doubtful files:
+	// those whose writer handles the signal, and those that may be logs.
 	cut, interrupted []string
-	// killedWriters are what the script had left writing when it exited.
+	// killedWriters lists the files that the script's leftover processes were still writing when Stint killed them.
 	killedWriters []proc.OpenFile
 }
 
-// shutDown stops the script's processes so that no file is spoiled, if the time allows.
-// Bash dies at once, while its child may still be saving, so it waits for them all.
-// It reports whether there were any left to signal.
+// shutDown stops the script's processes without leaving a file half written, if time allows. It waits for all of them,
+// because Bash dies at once while its child may still be saving. It reports whether there were any processes left to
+// signal.
 func (t *attempt) shutDown(ctx context.Context) (signalled bool) {
 	release := t.holdForFirstSignal(ctx)
 	plan := t.script.NewShutdown()
-	t.ending.signalledAt, signalled = time.Now(), !plan.Done()
+	t.ending.signalledAt = time.Now()
+	signalled = !plan.Done()
 	t.terminate(plan, plan.Due(false))
 	release()
 	grace := t.stop.startGrace()
@@ -84,7 +85,8 @@ func (t *attempt) terminate(plan *proc.Shutdown, due []proc.Process) {
 	plan.Terminate(due)
 }
 
-// signalNext gives their SIGTERM to those that have waited for others. One that is writing may go on for a while first.
+// signalNext sends SIGTERM to the processes that were waiting for others to exit. A process that is writing a file
+// first gets up to atMost to finish.
 func (t *attempt) signalNext(ctx, patient context.Context, plan *proc.Shutdown, atMost time.Duration) {
 	writing := func() bool {
 		due := plan.Due(patient.Err() != nil)
@@ -102,7 +104,8 @@ func (t *attempt) signalNext(ctx, patient context.Context, plan *proc.Shutdown, 
 	t.terminate(plan, plan.Due(patient.Err() != nil))
 }
 
-// waitAtStop returns nil if there is no checkpoint to wait for.
+// waitAtStop returns the wait for a clean instant before a signal. It returns nil if no checkpoint will follow, or if
+// there is no time.
 func (t *attempt) waitAtStop(atMost time.Duration) *writes.Wait {
 	watcher := t.watcher.Load()
 	if watcher == nil || t.work.CheckpointEvery == task.Never || atMost <= 0 {
@@ -111,7 +114,7 @@ func (t *attempt) waitAtStop(atMost time.Duration) *writes.Wait {
 	return watcher.NewWait(atMost, stopQuiet)
 }
 
-// holdAfterWrites waits for a clean instant, and holds the script there if it may and can.
+// holdAfterWrites waits for a clean instant and pauses the script there, if the task allows that and it succeeds.
 func (t *attempt) holdAfterWrites(ctx, waiting context.Context, atMost time.Duration) (release func()) {
 	return t.tryHold(ctx, waiting, t.waitAtStop(atMost), nil)
 }
@@ -123,7 +126,7 @@ func (t *attempt) tryHold(ctx, waiting context.Context, wait *writes.Wait, i *in
 		}
 		return func() {}
 	}
-	// The signal matters more than the hold, which may never come about.
+	// The signal matters more than the hold, which may never succeed.
 	holding, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(t.stop.overdue, func() { time.AfterFunc(lastHold, cancel) })()
@@ -134,11 +137,12 @@ func (t *attempt) tryHold(ctx, waiting context.Context, wait *writes.Wait, i *in
 	return release
 }
 
-// lastHold is how long a hold may take to come about, once the signal is overdue.
+// lastHold is how long pausing the script may take once the signal is overdue.
 const lastHold = 2 * time.Second
 
-// holdForFirstSignal lets a checkpoint that the script has asked for end, and then a write in progress. If it finds
-// a clean instant it keeps the workdir in hand, for the case that the script is killed while it saves.
+// holdForFirstSignal pauses the script for its first SIGTERM. It first waits for a checkpoint that the script has asked
+// for, and then for any write in progress. If it finds a clean instant, it sets a copy of the workdir aside
+// (saver.stopCopy), in case the script is killed while it saves.
 func (t *attempt) holdForFirstSignal(ctx context.Context) (release func()) {
 	s := t.saver
 	if !s.takeTurn(t.stop.overdue) {
@@ -149,14 +153,14 @@ func (t *attempt) holdForFirstSignal(ctx context.Context) (release func()) {
 	if wait == nil || t.work.NoHold {
 		return t.tryHold(ctx, t.stop.overdue, wait, nil)
 	}
-	s.inHand = s.newInstant(ctx, s.saves+1)
-	release = t.tryHold(ctx, t.stop.overdue, wait, s.inHand)
+	s.stopCopy = s.newInstant(ctx, s.saves+1)
+	release = t.tryHold(ctx, t.stop.overdue, wait, s.stopCopy)
 	by, _ := t.stop.deadlines()
-	copying, cancel := context.WithTimeout(ctx, min(inHandTime, time.Until(by)/10))
+	copying, cancel := context.WithTimeout(ctx, min(stopCopyTime, time.Until(by)/10))
 	defer cancel()
-	if !s.inHand.isHeld || len(s.inHand.moment.Caught) > 0 ||
-		s.inHand.SetAside(copying, t.script.Mapped(), false) != nil {
-		s.dropInHand()
+	if !s.stopCopy.isHeld || len(s.stopCopy.moment.Caught) > 0 ||
+		s.stopCopy.SetAside(copying, t.script.Mapped(), false) != nil {
+		s.dropStopCopy()
 	}
 	return release
 }

@@ -12,7 +12,8 @@ import (
 
 func TestASecretIsMaskedHoweverRealShellsQuoteIt(t *testing.T) {
 	t.Parallel()
-	const script = `(set -x; : "$S" "key=$S"; T=$S) 2>&1; export -p | grep -A9 -a ' S='; set | grep -A9 -a '^S='; [ -z "$BASH" ] || printf '%q\n' "$S"`
+	const script = `(set -x; : "$S" "key=$S"; T=$S) 2>&1; export -p | grep -A9 -a ' S='; ` +
+		`set | grep -A9 -a '^S='; [ -z "$BASH" ] || printf '%q\n' "$S"`
 	awkward := rapid.StringOfN(rapid.RuneFrom([]rune("'\"$`\\ !#~=:,*&;({[^é☃\t\n\x01\x1b")), 1, 4, -1)
 	Property(t, func(t *rapid.T) {
 		secret := awkward.Draw(t, "start") + "XYZ" + awkward.Draw(t, "middle") + "XYZ" + awkward.Draw(t, "end")
@@ -30,7 +31,8 @@ func TestASecretIsMaskedHoweverRealShellsQuoteIt(t *testing.T) {
 }
 
 func TestTheLongValuesOfAJSONSecretAreMasked(t *testing.T) {
-	const secret = `{"type": "service_account", "password": "hunter2!x", "more": [{"pem": "FIRST-LINE-OF-IT\nSECOND\u002dLINE\n"}], "url": "https:\/\/user:word@host"}`
+	const secret = `{"type": "service_account", "password": "hunter2!x", ` +
+		`"more": [{"pem": "FIRST-LINE-OF-IT\nSECOND\u002dLINE\n"}], "url": "https:\/\/user:word@host"}`
 	for text, want := range map[string]string{
 		"a service_account":             "a service_account",
 		"login hunter2!x":               "login ***",

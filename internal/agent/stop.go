@@ -11,31 +11,32 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// preemptionGrace is for a task that sets none, whenever its work is to go on elsewhere.
+// preemptionGrace is the default grace period when the task will continue on another machine, or may be resumed.
 const preemptionGrace = 30 * time.Second
 
-// lastWriteAtEnd is the most that a cancel or the timeout waits for a write, since someone waits for them.
+// lastWriteAtEnd is the longest that a cancel or the timeout waits for a write. It is short because a user is waiting.
 const lastWriteAtEnd = 10 * time.Second
 
 var errOutOfGrace = errors.New("the time to stop in has passed")
 
-// stopper turns orders to stop into the times of SIGTERM, SIGKILL and power-off. Of several
-// orders the first gives the cause, and each deadline is the earliest.
+// stopper turns orders to stop into the times of SIGTERM, SIGKILL and power-off. If there are several orders, the first
+// one gives the cause, and the earliest of each deadline applies.
 type stopper struct {
-	// asked ends when the script is to be stopped. SIGTERM waits for a write in progress until
-	// overdue ends, and forced ends when the script is to be killed.
+	// asked is cancelled when the script is to be stopped. SIGTERM waits for a write in progress until overdue is
+	// cancelled. forced is cancelled when the script is to be killed.
 	asked, overdue, forced context.Context
 	ask, hurry, force      context.CancelFunc
 	powerOff               context.CancelCauseFunc
 
 	mu    sync.Mutex
 	grace *task.Duration
-	// mayFinish puts off the stop for a notice, and finishing is true while one is put off.
+	// mayFinish delays the stop after a preemption notice, so that the script may finish. finishing is true during that
+	// delay.
 	mayFinish, finishing bool
 	cause                port.StopCause
 	by, takenAt          time.Time
 	signalBy, killBy     time.Time
-	// graceGiven is the shortest of the orders'. It runs once signalled is true.
+	// graceGiven is the shortest grace period of all orders. It starts to run once signalled is true.
 	graceGiven time.Duration
 	signalled  bool
 }
@@ -98,7 +99,8 @@ func (s *stopper) stopNow() {
 	}
 }
 
-// begin gives a quarter of the time to a write in progress, and keeps a third for the last checkpoint.
+// begin starts the stop. It gives a quarter of the time to a write in progress, and keeps the last third for the final
+// checkpoint.
 func (s *stopper) begin(cause port.StopCause, within time.Duration) {
 	grace := s.graceFor(cause)
 	if s.cause == "" || grace < s.graceGiven {
@@ -107,7 +109,8 @@ func (s *stopper) begin(cause port.StopCause, within time.Duration) {
 	if s.signalled {
 		time.AfterFunc(grace, s.force)
 	}
-	s.cause, s.finishing = cmp.Or(s.cause, cause), false
+	s.cause = cmp.Or(s.cause, cause)
+	s.finishing = false
 	forWrite := within / 4
 	if cause == port.CauseCancelled || cause == port.CauseTimeout {
 		forWrite = min(forWrite, lastWriteAtEnd)
@@ -133,7 +136,7 @@ func (s *stopper) untilOverdue() time.Duration {
 	return max(time.Until(s.signalBy), 0)
 }
 
-// startGrace follows the first SIGTERM. It returns the time until SIGKILL.
+// startGrace starts the grace period, after the first SIGTERM. It returns the time until SIGKILL.
 func (s *stopper) startGrace() time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -142,7 +145,8 @@ func (s *stopper) startGrace() time.Duration {
 	return max(min(s.graceGiven, time.Until(s.killBy)), 0)
 }
 
-// notice is an order that came from the machine itself, and must be passed on.
+// notice records a preemption notice that the machine itself received, so that heartbeats pass it on, and orders the
+// stop.
 func (s *stopper) notice(left time.Duration) {
 	s.mu.Lock()
 	s.takenAt = earliest(s.takenAt, time.Now().Add(left))

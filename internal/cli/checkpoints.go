@@ -77,7 +77,7 @@ func (a *app) noteCaught(c task.CheckpointInfo) {
 	}
 }
 
-// noteUnclean tells of a checkpoint that has been used and is not clean, which with no number is the last.
+// noteUnclean prints a note if the checkpoint that was used is not clean. A nil number means the last checkpoint.
 func (a *app) noteUnclean(ctx context.Context, c *client.Client, id string, number *int) {
 	kept, _ := c.Checkpoints(ctx, id) // an array or an older deployment lists none
 	if number != nil {

@@ -24,12 +24,13 @@ import (
 
 const (
 	exitWaitExpired = 124
-	// exitNotTheScript is the failure of a command that otherwise exits with the script's code.
+	// exitNotTheScript is the exit code for Stint's own failures, in commands that otherwise exit with the script's
+	// code.
 	exitNotTheScript = 125
 	exitInterrupted  = 130
 )
 
-// exitCode ends the command with nothing more to say.
+// exitCode is an error that ends the command with that code and prints nothing.
 type exitCode int
 
 func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
@@ -91,7 +92,7 @@ func (a *app) root() *cobra.Command {
 	return root
 }
 
-// arguments checks their number, and shows the usage line if it is wrong.
+// arguments checks the number of arguments, and shows the usage line if it is wrong.
 func arguments(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) < least || len(args) > most {
@@ -101,7 +102,7 @@ func arguments(least, most int) cobra.PositionalArgs {
 	}
 }
 
-// group makes a command that only holds others, and fails on a name that it lacks.
+// group makes a command that only holds subcommands, and fails on an unknown one.
 func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: use, Short: short, Args: cobra.NoArgs,

@@ -14,7 +14,7 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// await returns once the task has ended and, if that is soon after, its machines are gone.
+// await returns once the task has ended. It then waits up to releaseWait for the task's machines to be gone.
 func (a *app) await(ctx context.Context, c *client.Client, status task.Status) (task.Status, error) {
 	live := a.startLiveLine(ctx, c, status)
 	defer live.stop()
@@ -64,7 +64,8 @@ func (a *app) waitCommand() *cobra.Command {
 			a.repeatWarnings(status)
 			return cmp.Or(a.screen.Printf("%s\n", summary(a.screen.Style(), status)), exitFor(status))
 		})
-	cmd.Long = "Wait for a task to end. It exits with the script's code, 124 if the wait expires, or 125 for any other failure."
+	cmd.Long = "Wait for a task to end. " +
+		"It exits with the script's code, 124 if the wait expires, or 125 for any other failure."
 	cmd.Flags().StringVar(&timeout, "timeout", "", "give up after this `duration`")
 	return cmd
 }

@@ -44,7 +44,8 @@ func (a *app) accessAdvice() string {
 	if a.isLocal() {
 		return "read local/worker.log under STINT_HOME"
 	}
-	return "see that `stint target ls` has the URL that the deployment printed, and that you are signed in with its submitter policy or role"
+	return "see that `stint target ls` has the URL that the deployment printed, " +
+		"and that you are signed in with its submitter policy or role"
 }
 
 func (a *app) printFindings(findings []client.Finding) error {

@@ -56,7 +56,7 @@ func (a *app) lsCommand() *cobra.Command {
 	for _, s := range task.States() {
 		states = append(states, string(s))
 	}
-	// the flag exists
+	// This can't fail, since the flag exists.
 	_ = cmd.RegisterFlagCompletionFunc("state", cobra.FixedCompletions(states, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// liveLine keeps a task's status on the terminal's last line. In a pipe it tells only of an array's progress.
+// liveLine keeps a task's status on the terminal's last line. In a pipe it prints only an array's progress.
 type liveLine struct {
 	screen  *ui.Screen
 	status  atomic.Pointer[task.Status]
@@ -35,7 +35,8 @@ func (a *app) startLiveLine(ctx context.Context, c *client.Client, status task.S
 	return l
 }
 
-// followMembers asks by itself, since an array has no event for each member. In a pipe it notes each tenth.
+// followMembers polls an array's status, since an array has no event for each member. In a pipe it prints a note each
+// time another tenth of the members has ended.
 func (l *liveLine) followMembers(ctx context.Context, c *client.Client) {
 	for tenths := 0; ; {
 		select {

@@ -84,7 +84,7 @@ func (a *app) enqueueCommand() *cobra.Command {
 				return err
 			}
 			dial := func(ctx context.Context) (net.Conn, error) { return h.Connect(ctx, program) }
-			// Once only: a second message would be a second task.
+			// Don't retry: a second message would be a second task.
 			answer, _, err := wire.Endpoint{HTTP: home.Client(dial), URL: home.URL}.Do(cmd.Context(), http.MethodPost,
 				userapi.LocalIntakePath, body)
 			var enqueued userapi.Enqueued

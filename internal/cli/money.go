@@ -136,7 +136,7 @@ func planSummary(spec task.Spec, plan task.Plan) string {
 	return strings.Join(lines, "\n") + "\n"
 }
 
-// spend is that of one task, or of all with one value of a label. Sums leave out what is unknown.
+// spend is the cost of one task, or of all tasks with the same value of a label. Sums leave out unknown costs.
 type spend struct {
 	Key             string   `json:"key"`
 	Tasks           int      `json:"tasks"`
@@ -215,13 +215,17 @@ func sumCosts(ctx context.Context, c *client.Client, ids []string, by string, ol
 			}
 		}
 	}
-	report, rows := costReport{
+	report := costReport{
 		Rows: []*spend{}, Total: spend{Key: "total", CostUSD: new(0.0), OnDemandCostUSD: new(0.0)},
-	}, map[string]*spend{}
+	}
+	rows := map[string]*spend{}
 	for status, err := range statuses {
-		if old := status.SubmittedAt.Before(oldest); err != nil || old && len(ids) == 0 { // the list is newest first
+		old := status.SubmittedAt.Before(oldest)
+		if err != nil || old && len(ids) == 0 { // the list is newest first, so the rest are older still
 			return report, err
-		} else if old || status.MemberOf != "" && (len(ids) == 0 || slices.Contains(ids, status.MemberOf)) { // its array has the sum
+		}
+		countedInArray := status.MemberOf != "" && (len(ids) == 0 || slices.Contains(ids, status.MemberOf))
+		if old || countedInArray {
 			continue
 		}
 		key := status.ID

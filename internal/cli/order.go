@@ -8,7 +8,8 @@ import (
 	"github.com/stint-run/stint/internal/spec/derive"
 )
 
-// order returns the file's tasks, each after those that it waits for, or an error that shows a cycle.
+// order returns the indexes of the file's tasks, each after the tasks that it waits for. If there is a cycle, the error
+// shows it.
 func (f *taskFile) order() (order []int, err error) {
 	byID := map[string]int{}
 	for i, spec := range slices.Backward(f.specs) {
@@ -28,11 +29,14 @@ func (f *taskFile) order() (order []int, err error) {
 		if marks[i] != unseen {
 			return
 		}
-		marks[i], way = onTheWay, append(way, id)
+		marks[i] = onTheWay
+		way = append(way, id)
 		for _, awaited := range f.awaited(i, byID) {
 			place(awaited)
 		}
-		marks[i], way, order = placed, way[:len(way)-1], append(order, i)
+		marks[i] = placed
+		way = way[:len(way)-1]
+		order = append(order, i)
 	}
 	for i := range f.specs {
 		place(i)
@@ -40,8 +44,8 @@ func (f *taskFile) order() (order []int, err error) {
 	return order, err
 }
 
-// awaited returns the tasks of the file that one waits for.
-// An array stands for its members, and its first member for it.
+// awaited returns the indexes of the file's tasks that one task waits for. Waiting for a member counts as waiting for
+// its array, and an array is taken to wait for whatever its first member does.
 func (f *taskFile) awaited(index int, byID map[string]int) (indexes []int) {
 	spec := f.specs[index]
 	if spec.Array != nil && spec.Array.Size() > 0 {

@@ -47,9 +47,12 @@ func (o *overrides) register(cmd *cobra.Command) {
 }
 
 func (o *overrides) apply(s *task.Spec) (err error) {
-	s.ID, s.Name = cmp.Or(o.id, s.ID), cmp.Or(o.name, s.Name)
-	s.Outputs, s.Exclude = append(s.Outputs, o.outputs...), append(s.Exclude, o.exclude...)
-	s.Quota, s.Priority = cmp.Or(o.quota, s.Quota), *cmp.Or(o.priority, &s.Priority)
+	s.ID = cmp.Or(o.id, s.ID)
+	s.Name = cmp.Or(o.name, s.Name)
+	s.Outputs = append(s.Outputs, o.outputs...)
+	s.Exclude = append(s.Exclude, o.exclude...)
+	s.Quota = cmp.Or(o.quota, s.Quota)
+	s.Priority = *cmp.Or(o.priority, &s.Priority)
 	if len(o.after) > 0 {
 		s.After = o.after
 	}
@@ -57,7 +60,7 @@ func (o *overrides) apply(s *task.Spec) (err error) {
 		s.Region, s.Zone = o.regions, o.zones
 	}
 	if o.workdir != "" {
-		s.Workdir, err = filepath.Abs(o.workdir) // a flag's path starts here, not at the file
+		s.Workdir, err = filepath.Abs(o.workdir) // relative to the current folder, not to the task file
 	}
 	err = errors.Join(err, o.applyLimits(s))
 	for _, name := range o.secrets {
@@ -73,14 +76,15 @@ func (o *overrides) applyLimits(s *task.Spec) (err error) {
 	set := func(flag, text string, field *task.Duration) {
 		if text != "" {
 			d, failure := positiveDuration(flag, text)
-			*field, err = task.Duration(d), errors.Join(err, failure)
+			*field = task.Duration(d)
+			err = errors.Join(err, failure)
 		}
 	}
 	set("--timeout", o.timeout, &s.Timeout)
 	set("--estimate", o.estimate, &s.Estimate)
 	if o.deadline != "" {
-		s.Scheduling.FallbackAfter, err = nil, errors.Join(err,
-			prefixed("--deadline", s.Deadline.UnmarshalText([]byte(o.deadline))))
+		s.Scheduling.FallbackAfter = nil
+		err = errors.Join(err, prefixed("--deadline", s.Deadline.UnmarshalText([]byte(o.deadline))))
 	}
 	budget, failure := optionalUSD("--budget", o.budget)
 	s.BudgetUSD = cmp.Or(budget, s.BudgetUSD)

@@ -29,7 +29,8 @@ func (a *app) replayCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "replay --traces DIR --work DURATION --deadline DURATION",
 		Short: "Run the engine against a recorded spot market",
-		Long: "Run the engine against a recorded spot market, on a virtual clock. DIR has a file ZONE.json for each zone:\n" +
+		Long: "Run the engine against a recorded spot market, on a virtual clock. " +
+			"DIR has a file ZONE.json for each zone:\n" +
 			`{"metadata": {"gap_seconds": 300, "spot_price": 0.9, "on_demand_price": 3.06}, "data": [1, 1, 0, ...]}`,
 		Example: "  stint replay --traces traces/v100 --work 48h --deadline 60h --boot 12m", Args: arguments(0, 0),
 		DisableFlagsInUseLine: true,

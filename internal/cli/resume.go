@@ -30,7 +30,7 @@ func (a *app) resumeCommand() *cobra.Command {
 			}
 			spec.ID = ""
 			if old.Attempts > 0 {
-				spec.After = nil // they have succeeded, and may since have expired
+				spec.After = nil // those tasks have succeeded, and may since have expired
 			}
 			if flags.workdir != "" {
 				return errors.New("--workdir: a resumed task has that of the one that it resumes")
@@ -47,7 +47,8 @@ func (a *app) resumeCommand() *cobra.Command {
 			a.noteUnclean(ctx, c, id, from)
 			return a.screen.Printf("%s\n", status.ID)
 		})
-	cmd.Long = "Start a new task from a finished one's last checkpoint, and print its id. It has the same spec, but for what\n" +
+	cmd.Long = "Start a new task from a finished one's last checkpoint, and print its id. " +
+		"It has the same spec, but for what\n" +
 		"the flags change. Its budget, its timeout and a deadline that is a duration count from now.\n" +
 		"Of an array it runs only the members that did not succeed."
 	cmd.Example = "  stint resume train --budget 20\n  stint resume train --checkpoint 12"

@@ -18,7 +18,7 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// releaseWait is how long a command stays to see a finished task's machines go.
+// releaseWait is how long a command waits for a finished task's machines to be released.
 const releaseWait = 2 * time.Second
 
 type runFlags struct {
@@ -125,7 +125,7 @@ func (a *app) run(ctx context.Context, c *client.Client, file *taskFile, flags *
 	return cmp.Or(pullErr, exitFor(status))
 }
 
-// repeatWarnings puts the reasons to doubt a task's results where they are seen: beside its end.
+// repeatWarnings prints a task's warnings again next to its summary, where the user will see them.
 func (a *app) repeatWarnings(status task.Status) {
 	for _, warning := range status.Warnings {
 		a.screen.Note("%s", a.screen.NoteStyle().Event(task.EventWarning, "warning: "+ui.Plain(warning)))
@@ -145,7 +145,7 @@ func (a *app) follow(ctx context.Context, c *client.Client, status task.Status, 
 	var watchers sync.WaitGroup
 	live := a.startLiveLine(ctx, c, status)
 	watchers.Go(func() {
-		// An error here shows in the logs' own calls.
+		// An error is ignored here, since the calls for the logs will report it too.
 		for event, err := range c.Events(watching, status.ID, client.EventOptions{Follow: true}) {
 			if err == nil {
 				a.announce(event)
@@ -168,7 +168,7 @@ func (a *app) follow(ctx context.Context, c *client.Client, status task.Status, 
 	return c.Wait(ctx, status.ID)
 }
 
-// announce tells of what would otherwise look like a freeze or a mystery.
+// announce prints the events that explain what would otherwise look like a hang or a surprise.
 func (a *app) announce(e task.Event) {
 	switch e.Type {
 	case task.EventStarted, task.EventPreempted, task.EventLaunchRefused, task.EventWaiting, task.EventSuspect,
@@ -177,7 +177,7 @@ func (a *app) announce(e task.Event) {
 		task.EventRolledBack, task.EventFetching,
 		task.EventMoving, task.EventBudgetWarning, task.EventDeadlineUnreachable, task.EventMemberFailed:
 	case task.EventExited:
-		// The summary tells of an exit that ends the task, but not what was remarked on one with 0.
+		// The summary covers an exit that ends the task, but not the agent's remarks on an exit with code 0.
 		remarked := e.ExitCode != nil && *e.ExitCode == 0 && strings.Contains(e.Message, ";")
 		if e.ExitCode != nil && e.Reason != task.ReasonRetry && !remarked {
 			return

@@ -21,7 +21,8 @@ func (a *app) serveCommand() *cobra.Command {
 		Use:   "serve",
 		Short: "Serve the dashboard, and on the local target run the worker in the foreground",
 		Long: "Serve the target's dashboard on this computer, with your own credentials, and print its address.\n" +
-			"On the local target this is also the worker, in place of a background one. When it stops, a background one\ntakes over the tasks that are live.",
+			"On the local target this is also the worker, in place of a background one. " +
+			"When it stops, a background one\ntakes over the tasks that are live.",
 		Args: arguments(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error { return a.serve(cmd, address) },
 	}

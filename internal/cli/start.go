@@ -76,8 +76,10 @@ func (a *app) importCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "import FILE.tf", Short: "Print a Terraform file's iterative_task resources as JSON Lines",
 		Args: arguments(1, 1),
-		Long: "Print each iterative_task resource of terraform-provider-iterative as a line of task JSON. What can't be carried\n" +
-			"over is named on standard error. It exits with 1 if a resource gave no task. A workdir is given from the current folder.",
+		Long: "Print each iterative_task resource of terraform-provider-iterative as a line of task JSON. " +
+			"What can't be carried\n" +
+			"over is named on standard error. It exits with 1 if a resource gave no task. " +
+			"A workdir is given from the current folder.",
 		Example: "  stint import main.tf > tasks.jsonl",
 		RunE: func(_ *cobra.Command, args []string) error {
 			var variables map[string]string

@@ -25,8 +25,9 @@ func (a *app) submitCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "submit FILE",
 		Short: "Submit tasks, and print an id a line",
-		Long:  "Submit the tasks in FILE, which is JSON, JSON Lines or YAML, or - for standard input.\nAll are checked before the first is submitted.",
-		Args:  arguments(1, 1),
+		Long: "Submit the tasks in FILE, which is JSON, JSON Lines or YAML, or - for standard input.\n" +
+			"All are checked before the first is submitted.",
+		Args: arguments(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			file, err := readTasks(args[0])
 			if err != nil {
@@ -47,8 +48,8 @@ func (a *app) submitCommand() *cobra.Command {
 	return cmd
 }
 
-// submitAll submits a task after those that it waits for, however
-// long their uploads take, and prints the ids in the file's order.
+// submitAll submits each task after the tasks that it waits for, so that those exist however long their uploads take.
+// It prints the ids in the file's order.
 func (a *app) submitAll(ctx context.Context, c *client.Client, file *taskFile) error {
 	if len(file.specs) > 1 {
 		file.options.Workdirs = &client.Workdirs{}
@@ -58,7 +59,8 @@ func (a *app) submitAll(ctx context.Context, c *client.Client, file *taskFile) e
 	for n := 0; n < len(order) && err == nil; n++ {
 		var status task.Status
 		status, err = a.submit(ctx, c, file, order[n])
-		for ids[order[n]] = status.ID; printed < len(ids) && (ids[printed] != "" || err != nil); printed++ {
+		ids[order[n]] = status.ID
+		for ; printed < len(ids) && (ids[printed] != "" || err != nil); printed++ {
 			if ids[printed] != "" {
 				err = cmp.Or(err, a.screen.Printf("%s\n", ids[printed]))
 			}
@@ -67,20 +69,24 @@ func (a *app) submitAll(ctx context.Context, c *client.Client, file *taskFile) e
 	return err
 }
 
-// admit asks the target about each distinct need, so that a typo costs no upload, no id and no half of a file.
+// admit asks the target whether it can run each distinct set of needs, before anything is submitted. A typo then wastes
+// no upload, uses up no id, and leaves no file half submitted.
 func (a *app) admit(ctx context.Context, c *client.Client, file *taskFile) (err error) {
 	if a.isLocal() && len(file.specs) == 1 && file.specs[0].Quota == "" &&
 		len(targets.HardwareFields(file.specs[0])) == 0 {
-		return nil // submitting tells as much, as quickly
+		return nil // submitting reports the same problems just as quickly
 	}
 	asked := map[string]bool{}
 	for i, spec := range file.specs {
-		needs, _ := json.Marshal([]any{needsOf(spec), derive.Secrets(spec), spec.BudgetUSD > 0, spec.Quota, usesLocalFolder(spec)}) // they hold only plain values
+		// These are plain values, so encoding can't fail.
+		needs, _ := json.Marshal([]any{
+			needsOf(spec), derive.Secrets(spec), spec.BudgetUSD > 0, spec.Quota, usesLocalFolder(spec),
+		})
 		if !asked[string(needs)] {
 			asked[string(needs)] = true
 			refusal := c.Admit(ctx, spec)
 			if _, invalid := errors.AsType[*task.InvalidError](refusal); refusal != nil && !invalid {
-				a.unasked(refusal)
+				a.noteAdmitSkipped(refusal)
 				return cmp.Or(ctx.Err(), err)
 			}
 			err = errors.Join(err, prefixed(file.where(i), refusal))
@@ -93,14 +99,15 @@ func usesLocalFolder(spec task.Spec) bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(derive.Remotes(spec))), derive.IsFolder)
 }
 
-// needsOf leaves out the labels, which may differ for each task and refuse none.
+// needsOf leaves out the labels, which may differ for each task and never cause a refusal.
 func needsOf(spec task.Spec) port.Needs {
 	spec.Labels = nil
 	return port.NeedsOf(spec.WithDefaults())
 }
 
-// unasked is no failure: the target may be older than the question, and a file may be checked offline.
-func (a *app) unasked(why error) {
+// noteAdmitSkipped notes that the target could not be asked. That is no failure: the target may be too old to answer,
+// and a file may be checked offline.
+func (a *app) noteAdmitSkipped(why error) {
 	a.screen.Note("note: the target could not be asked whether it can run this: %s", ui.Plain(why.Error()))
 }
 
@@ -158,7 +165,7 @@ func (a *app) validateTasks(cmd *cobra.Command, path string, asJSON bool) error 
 	err = errors.Join(err, file.checkTogether())
 	if err == nil && !a.isLocal() {
 		if c, unknown := a.client(); unknown != nil {
-			a.unasked(unknown)
+			a.noteAdmitSkipped(unknown)
 		} else {
 			err = a.admit(cmd.Context(), c, file)
 		}
@@ -174,8 +181,8 @@ func (a *app) validateTasks(cmd *cobra.Command, path string, asJSON bool) error 
 	return printJSON(a, file.specs, "  ")
 }
 
-// forgiveSecrets only mentions secrets that are not set: a file is often checked
-// where they rightly are not.
+// forgiveSecrets turns the problems about unset secrets into notes, because a file is often checked on a computer that
+// rightly lacks them.
 func (a *app) forgiveSecrets(err error) error {
 	invalid, ok := errors.AsType[*task.InvalidError](err)
 	if !ok {

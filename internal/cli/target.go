@@ -65,7 +65,10 @@ func addTargetCommand() *cobra.Command {
 	var added targets.Target
 	cmd := &cobra.Command{
 		Use: "add NAME URL", Short: "Name a deployment, or change its URL", Args: arguments(2, 2),
-		Long: "Name a deployment, or change its URL.\nRequests to a Lambda function URL are signed with your AWS credentials, which are found as the aws command finds them.\nThose to a run.app URL bear an ID token from your Application Default Credentials.",
+		Long: "Name a deployment, or change its URL.\n" +
+			"Requests to a Lambda function URL are signed with your AWS credentials, " +
+			"which are found as the aws command finds them.\n" +
+			"Those to a run.app URL bear an ID token from your Application Default Credentials.",
 		RunE: func(_ *cobra.Command, args []string) error {
 			added.URL = args[1]
 			return targets.Add(args[0], added)

@@ -25,7 +25,8 @@ type taskFile struct {
 	options client.SubmitOptions
 }
 
-// readInput reads a file, or standard input for "-", as far as it takes to see that it is past limit.
+// readInput reads a file, or standard input for "-". It reads at most limit+1 bytes, enough to tell that it is too
+// large.
 func readInput(path string, limit int64) ([]byte, error) {
 	if path == "-" {
 		return io.ReadAll(io.LimitReader(os.Stdin, limit+1))
@@ -77,7 +78,8 @@ func (a *app) prepare(f *taskFile, o *overrides) (err error) {
 		return err
 	}
 	if slices.ContainsFunc(f.specs, sharesPublish) {
-		a.screen.Note("note: an array's members all publish to one folder, where files of one name replace each other; ${STINT_ARRAY_INDEX} tells them apart")
+		a.screen.Note("note: an array's members all publish to one folder, " +
+			"where files of one name replace each other; ${STINT_ARRAY_INDEX} tells them apart")
 	}
 	if !a.isLocal() {
 		return nil
@@ -97,9 +99,10 @@ func sharesPublish(s task.Spec) bool {
 		!strings.Contains(s.Publish.URL+s.Publish.Path, "${")
 }
 
-// check finds what the client would refuse of one task, and options that rclone would.
+// check finds the problems for which the client would refuse one task, and the options that rclone would refuse.
 func (f *taskFile) check(index int) error {
-	problems, err := remote.Check(f.specs[index]), client.Check(f.specs[index], f.options)
+	problems := remote.Check(f.specs[index])
+	err := client.Check(f.specs[index], f.options)
 	if invalid, ok := errors.AsType[*task.InvalidError](err); ok {
 		problems = append(invalid.Problems, problems...)
 	}

@@ -17,9 +17,9 @@ const (
 )
 
 const (
-	// MaxCaught is the most half-written files that a checkpoint names.
+	// MaxCaught limits how many half-written files a checkpoint names.
 	MaxCaught = 3
-	// Probation is how soon after a restore a script's failure may be the fault of the checkpoint.
+	// Probation is the time after a restore in which a script's failure may be the fault of the checkpoint.
 	Probation = 5 * time.Minute
 	// StopGrace is the time between SIGTERM and SIGKILL at a cancel or a timeout, for a task that sets none.
 	StopGrace = 5 * time.Second

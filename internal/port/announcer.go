@@ -15,8 +15,7 @@ const (
 	Finished  News = "finished"
 )
 
-// Announcer publishes to users' own subscribers. After an error the same news is
-// published again.
+// Announcer publishes news of tasks to users' own subscribers. After an error the engine publishes the same news again.
 type Announcer interface {
 	Announce(ctx context.Context, news News, status task.Status) error
 }

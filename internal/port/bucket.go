@@ -17,7 +17,7 @@ type Grant struct {
 	Expires time.Time         `json:"expires"`
 }
 
-// GrantEach is Bucket.Grant for a bucket that signs with no call.
+// GrantEach implements Bucket.Grant for a bucket that signs each grant locally, without a network call.
 func GrantEach(keys []string, grant func(key string) (Grant, error)) (grants []Grant, err error) {
 	grants = make([]Grant, len(keys))
 	for i := 0; i < len(keys) && err == nil; i++ {

@@ -12,14 +12,14 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// The definite answers to a launch: this call made no machine.
+// The definite refusals of a launch. Each means that this call created no machine.
 var (
 	ErrNoCapacity = errors.New("no capacity")
 	ErrQuota      = errors.New("over quota")
 	ErrNotOffered = errors.New("not offered")
 	ErrDenied     = errors.New("denied")
 	ErrInvalid    = errors.New("invalid")
-	// ErrThrottled says nothing of the pool, so the same launch is tried again.
+	// ErrThrottled says nothing about the pool's capacity, so the same launch is retried.
 	ErrThrottled = errors.New("throttled")
 )
 
@@ -35,7 +35,7 @@ type Needs struct {
 	Scheduling task.Scheduling
 	Kubernetes *task.Kubernetes
 	Flavors    []string
-	// Labels are the task's, by which other pods' affinity finds its pod.
+	// Labels are the task's labels. The affinity rules of other pods find the task's pod by them.
 	Labels map[string]string
 }
 
@@ -60,11 +60,11 @@ type Pool struct {
 	GPUs int `json:"gpus,omitempty"`
 	// Price is in USD an hour, and nil when unknown.
 	Price *float64 `json:"price,omitempty"`
-	// OnDemandPrice is that of the same type on demand. It is only for comparison.
+	// OnDemandPrice is the price of the same type on demand. It is only for comparison.
 	OnDemandPrice *float64 `json:"on_demand_price,omitempty"`
 	// Image is resolved before the launch, so that a retry asks for the same one.
 	Image string `json:"image,omitempty"`
-	// Rank is the task's own order of its flavors. It goes before price and health.
+	// Rank is the position of the pool's flavor in the task's list of flavors. It counts before price and health.
 	Rank    int     `json:"rank,omitempty"`
 	Cluster Cluster `json:"cluster,omitzero"`
 }
@@ -74,14 +74,15 @@ type Cluster struct {
 	Name      string `json:"name"`
 	Location  string `json:"location"`
 	Namespace string `json:"namespace"`
-	// Zones, joined by commas, are those that the scheduler chooses from. With none it has all.
+	// Zones lists, joined by commas, the zones that the scheduler chooses from. Empty means all zones.
 	Zones string `json:"zones,omitempty"`
 }
 
 // InCluster reports whether the pool's machines are pods.
 func (p Pool) InCluster() bool { return p.Cluster != Cluster{} }
 
-// Place is the zone, or until there is one, where it may be.
+// Place returns the pool's zone. Until the scheduler has chosen one, it returns the candidate zones or the cluster's
+// name.
 func (p Pool) Place() string { return cmp.Or(p.Zone, p.Cluster.Zones, p.Cluster.Name) }
 
 // Name identifies the pool, whatever its price.
@@ -109,11 +110,11 @@ type Owner struct {
 // every cloud, and distinct, whatever the task is called.
 func (o Owner) Name() string { return fmt.Sprintf("stint-%s-%d", o.UID, o.Launch) }
 
-// OwnerOf takes a Name apart. The name does not tell the Task.
+// OwnerOf parses the result of Owner.Name. The name does not include the Task, so that field is empty.
 func OwnerOf(name string) (owner Owner, ok bool) {
 	uid, number, _ := strings.Cut(strings.TrimPrefix(name, "stint-"), "-")
 	owner.UID = uid
-	owner.Launch, _ = strconv.Atoi(number) // the comparison finds what is no number
+	owner.Launch, _ = strconv.Atoi(number) // if it is not a number, the comparison below fails
 	return owner, owner.Name() == name
 }
 
@@ -128,7 +129,7 @@ type Boot struct {
 	StopAt time.Time `json:"stop_at"`
 }
 
-// Launch asks for one machine. The same Owner always comes with the same request.
+// Launch asks for one machine. Every retry for the same Owner sends the same request.
 type Launch struct {
 	Owner Owner
 	Pool  Pool
@@ -161,7 +162,7 @@ const (
 	Ended
 )
 
-// Machine is the cloud's word on one machine.
+// Machine is what the cloud reports about one machine.
 type Machine struct {
 	Ref
 	State      MachineState
@@ -173,13 +174,13 @@ type Machine struct {
 	Preempted bool
 	// Refusal, for a launch that ended while Pending, is one of the errors of Launch.
 	Refusal error
-	// Failure, unless empty, is a cause of the machine's end that lies in the task.
+	// Failure, unless empty, says how the task itself caused the machine to end.
 	Failure task.Reason
 	// Detail is the cloud's own account of why the machine ended, or what a Pending launch waits for.
 	Detail string
 }
 
-// Notice is news of a machine that the cloud sent by itself. Its Owner may lack the Task.
+// Notice is an event about a machine that the cloud sent unasked. Its Owner may lack the Task.
 type Notice struct {
 	Machine Machine
 	// TakenAt, unless zero, warns that the machine will be taken away then.
@@ -188,11 +189,10 @@ type Notice struct {
 	AtRisk bool
 }
 
-// Compute launches and releases machines. It sees only those of its own deployment.
+// Compute launches and releases machines. It sees only the machines of its own deployment.
 type Compute interface {
-	// Pools returns those that meet the needs, best first. It returns ErrInvalid,
-	// with the reason, if there are none and never will be, and another definite
-	// answer if there are none for now. It is never asked for task.Auto.
+	// Pools returns the pools that meet the needs, best first. It returns ErrInvalid, with the reason, if there are
+	// none and never will be, and another definite refusal if there are none for now. It is never asked for task.Auto.
 	Pools(ctx context.Context, needs Needs) ([]Pool, error)
 	// Launch makes at most one machine for an Owner, however often it is called,
 	// and also after that machine has ended.
@@ -200,11 +200,11 @@ type Compute interface {
 	// Describe may return ErrNotFound for a machine younger than Timing.Settle,
 	// and does so for one that ended long ago.
 	Describe(ctx context.Context, ref Ref) (Machine, error)
-	// Release begins to end machines; only Describe says that they have. A machine
-	// that is not found, or has ended, is no error. One's failure spares no other.
+	// Release starts to terminate machines. Only Describe confirms that they have ended. A machine that is not found,
+	// or has ended, is no error. If releasing one machine fails, the others are still released.
 	Release(ctx context.Context, refs ...Ref) error
-	// List returns the machines that have not ended. It may be stale, and with an
-	// error it returns those that it could find.
+	// List returns the machines that have not ended. It may be stale. Along with an error, it returns the machines that
+	// it could find.
 	List(ctx context.Context) ([]Machine, error)
 	// Nudge asks a machine's agent to call the gateway now, where the target has a way to.
 	Nudge(ctx context.Context, ref Ref)

@@ -34,20 +34,21 @@ type Deployment struct {
 	// Announcer is nil on a target that has nowhere to publish.
 	Announcer Announcer
 
-	// Admit, unless nil, finds what the target refuses in a valid spec. It makes no call.
+	// Admit, unless nil, returns the problems for which this target refuses an otherwise valid spec. It makes no
+	// network call.
 	Admit func(task.Spec) []task.Problem
-	// Examine, unless nil, checks what only this target needs.
+	// Examine, unless nil, runs the doctor's checks that are specific to this target.
 	Examine func(context.Context) []Finding
 
-	// Quotas holds the default one first. With none, machines are not counted.
+	// Quotas lists the quotas, the default one first. If it is empty, machines are not counted.
 	Quotas []Quota
-	// Ledgers, unless nil, lets the calls of one process take turns with quotas' ledgers.
-	// It only spares them conflicts.
+	// Ledgers, unless nil, serializes the updates of quota ledgers within one process. It only avoids write conflicts,
+	// and is not needed for correctness.
 	Ledgers sync.Locker
-	// Flavors says how each is bought, which is all that a flavor means outside a cluster.
+	// Flavors maps each flavor to its provisioning, which is all that a flavor means outside a cluster.
 	Flavors map[string]task.Provisioning
 
-	// SweepNodePools, unless nil, deletes those that no task wants, and counts them.
+	// SweepNodePools, unless nil, deletes the node pools that no task needs, and returns their number.
 	SweepNodePools func(ctx context.Context, dryRun bool) (int, error)
 
 	// Key signs the agents' tokens.
@@ -60,7 +61,7 @@ type Deployment struct {
 	Transfer Transfer
 	Timing   Timing
 	Now      func() time.Time
-	// Pause, unless nil, waits between the tries of a write that meets other writers. See RandomPause.
+	// Pause, unless nil, waits before the retry of a write that conflicted with other writers. See RandomPause.
 	Pause func(ctx context.Context, limit time.Duration)
 	Log   *slog.Logger
 }
@@ -73,7 +74,7 @@ func RandomPause(ctx context.Context, limit time.Duration) {
 	}
 }
 
-// Transfer is what it costs to move data between the bucket, which is in the region Home, and any other.
+// Transfer is the price of moving data between the bucket, which is in the region Home, and any other region.
 type Transfer struct {
 	Home     string
 	USDPerGB float64
@@ -85,11 +86,11 @@ type Finding struct {
 	// Problem is empty if the check passed.
 	Problem string `json:"problem,omitempty"`
 	Fix     string `json:"fix,omitempty"`
-	// Note is worth knowing, and no fault.
+	// Note is information that does not indicate a problem.
 	Note string `json:"note,omitempty"`
 }
 
-// Found returns a check that failed with err, or passed if that is nil.
+// Found returns the finding of a check that failed with err, or that passed if err is nil.
 func Found(check string, err error, fix string) Finding {
 	if err == nil {
 		return Finding{Check: check}
@@ -99,19 +100,19 @@ func Found(check string, err error, fix string) Finding {
 
 // Timing holds the intervals that differ between targets.
 type Timing struct {
-	// Heartbeat is how often agents call. Silence and retries are multiples of it.
+	// Heartbeat is how often agents call. The limits on silence and the retry intervals are multiples of it.
 	Heartbeat time.Duration
 	// Boot is how long a machine may take to call for the first time.
 	Boot time.Duration
-	// Notice is the warning that the cloud gives, and so the length of a drill.
+	// Notice is how long before a preemption the cloud warns of it. A drill gives the same warning.
 	Notice time.Duration
 	// Handover is how long a machine has to hear that Stint wants it gone, save and report.
 	Handover time.Duration
-	// Review is the least time between two looks for a better pool.
+	// Review is the minimum time between two searches for a better pool.
 	Review time.Duration
-	// LeastBilled is what the shortest machine is billed for.
+	// LeastBilled is the minimum time that a machine is billed for.
 	LeastBilled time.Duration
-	// Settle is how long after a launch "not found" proves nothing.
+	// Settle is how long after a launch the cloud may still answer "not found" for a machine that exists.
 	Settle time.Duration
 	// Retry is the first pause after a failed call or a round of refusals.
 	Retry time.Duration
@@ -119,11 +120,11 @@ type Timing struct {
 	Hold time.Duration
 	// Prune is the least time between two prunings of one task's checkpoints.
 	Prune time.Duration
-	// Logs is the usual pause between uploads of logs, FollowedLogs the one for a live reader.
+	// Logs is the usual pause between uploads of logs. FollowedLogs is the pause while a user follows them.
 	Logs, FollowedLogs time.Duration
 	// Poll is the pause between the rounds in which an array reads all of its live members.
 	Poll time.Duration
-	// Missing is how long a task waits for an id in its after to be submitted.
+	// Missing is how long a task waits for a task that its `after` field names to be submitted.
 	Missing time.Duration
 	// Retention is how long a finished task is kept.
 	Retention time.Duration

@@ -8,7 +8,7 @@ const DefaultQuota = "default"
 // Quota limits the machines that the tasks which name it may have together.
 type Quota struct {
 	Name string
-	// Limits all hold at once. The first is on all machines, and has Machines.
+	// All Limits apply at once. The first one covers all machines, and has its Machines field set.
 	Limits []Limit
 }
 

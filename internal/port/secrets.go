@@ -4,8 +4,8 @@ import "context"
 
 // Secrets keeps the values that clients hand over for a task's life, apart from the Store.
 type Secrets interface {
-	// Put saves values by name as one group, in place of any before. It returns ErrInvalid
-	// if they are more than the target can keep.
+	// Put saves named values as one group, replacing any earlier group of that name. It returns ErrInvalid if they are
+	// larger than the target can keep.
 	Put(ctx context.Context, group string, values map[string]string) error
 	// Get returns ErrNotFound if there is no such group.
 	Get(ctx context.Context, group string) (map[string]string, error)

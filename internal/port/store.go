@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// The limits that the smallest store sets, with room for keys.
+// The limits of the most restrictive store, less some room for keys.
 const (
 	MaxRecordBytes = 380 << 10
 	// MaxCommitItems counts a commit's writes and events together.
@@ -26,14 +26,14 @@ type Record struct {
 	Key Key
 	// Version counts the commits that wrote the record. 0 means that there is none.
 	Version int64
-	// Data is not written to once it is given to a store, or got from one.
+	// Data must not be modified once it has been passed to a store or returned by one.
 	Data []byte
 
 	// Due, unless zero, puts the record in the due index. It is in whole milliseconds.
 	Due time.Time
 	// Order, unless empty, puts the record in its kind's listing. It is unique in the kind.
 	Order string
-	// Group is the part of the listing that the record is also found in.
+	// Group names a subset of the listing, so that the record can also be listed with that subset alone.
 	Group string
 }
 
@@ -45,7 +45,7 @@ type Write struct {
 	DropAfter time.Time
 }
 
-// Event is an entry of a stream. Its writer numbers it, under the guard of a Write.
+// Event is an entry of a stream. Its writer assigns Seq, and a Write in the same commit guards against races.
 type Event struct {
 	Stream string
 	Seq    int
@@ -74,7 +74,7 @@ type DueKey struct {
 	Due time.Time
 }
 
-// Order is text that sorts as time, kind and id do. Stores keep it, so it is a stored format.
+// Order returns text that sorts by time, then kind, then id. Stores keep it, so it is a stored format.
 func (k DueKey) Order() string {
 	return fmt.Sprintf("%015d %s %s", max(k.Due.UnixMilli(), 0), k.Key.Kind, k.Key.ID)
 }
@@ -93,17 +93,17 @@ func DueOf(order string) time.Time {
 type Store interface {
 	// Get reads consistently. It returns ErrNotFound if there is no record.
 	Get(ctx context.Context, key Key) (Record, error)
-	// Commit is durable when it returns nil. It returns ErrConflict if a version
-	// differs, which may also be the doing of this very call, retried below.
+	// Commit is durable when it returns nil. It returns ErrConflict if a version differs. This very call may be the
+	// cause, if a lower layer retried it after it had succeeded.
 	Commit(ctx context.Context, commit Commit) error
-	// Events reads consistently, in order, those numbered above after.
+	// Events returns the events numbered above after, in order. It reads consistently.
 	Events(ctx context.Context, stream string, after, limit int) ([]Event, error)
 	// DeleteEvents removes a stream. After an error a part of it may be left.
 	DeleteEvents(ctx context.Context, stream string) error
 
 	// List reads an index, and may be stale.
 	List(ctx context.Context, listing Listing) ([]Record, error)
-	// Due reads an index, and may be stale. It returns entries up to until, ordered
-	// by time, kind and id, that follow after. The zero DueKey is the start.
+	// Due reads an index, and may be stale. It returns the entries that come after the key `after` and are due by
+	// `until`, ordered by time, kind and id. The zero DueKey is the start.
 	Due(ctx context.Context, until time.Time, after DueKey, limit int) ([]DueKey, error)
 }

@@ -11,14 +11,14 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// Checkpoints returns those that a task keeps, oldest first.
+// Checkpoints returns the checkpoints that a task keeps, oldest first.
 func (c *Client) Checkpoints(ctx context.Context, id string) ([]task.CheckpointInfo, error) {
 	list, err := fetch[userapi.Checkpoints](ctx, c, http.MethodGet, taskPath(id)+"/checkpoints", nil)
 	return list.Checkpoints, err
 }
 
-// Checkpoint saves a running task's workdir now, at a clean instant if one comes within ten
-// seconds. It returns once the checkpoint is committed.
+// Checkpoint saves a running task's workdir now. It waits up to ten seconds for a clean instant, one at which no file
+// is half written. It returns once the checkpoint is committed.
 func (c *Client) Checkpoint(ctx context.Context, id string) (made task.CheckpointInfo, err error) {
 	path := taskPath(id) + "/checkpoints"
 	request, err := fetch[userapi.CheckpointRequests](ctx, c, http.MethodPost, path, nil)
@@ -39,7 +39,7 @@ func (c *Client) Checkpoint(ctx context.Context, id string) (made task.Checkpoin
 	if list.Requests.Failure != "" {
 		return made, fmt.Errorf("the checkpoint failed: %s", list.Requests.Failure)
 	}
-	// If it has made way for a later one already, that one serves as well.
+	// If the requested checkpoint has already been pruned in favour of a later one, the later one serves as well.
 	i := slices.IndexFunc(list.Checkpoints, func(kept task.CheckpointInfo) bool {
 		return kept.Number >= list.Requests.Number
 	})

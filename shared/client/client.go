@@ -1,6 +1,6 @@
 // Package client submits and follows Stint tasks, on this computer or on a deployment.
 //
-// Calls wait out passing failures for a few seconds, and are safe to repeat.
+// Calls retry transient failures for a few seconds, and are safe to repeat.
 package client
 
 import (
@@ -33,7 +33,7 @@ type Options struct {
 	// Requests to the bucket never pass through it.
 	Sign func(*http.Request) error
 
-	// Home stands in for STINT_HOME.
+	// Home, unless empty, is used in place of STINT_HOME.
 	Home string
 	// Program is the stint program that runs the local target. By default it is found on the PATH.
 	Program string
@@ -46,20 +46,21 @@ type Client struct {
 	home   home.Home
 	local  bool
 	retry  wire.Retry
-	// refusedAdvice is for a caller whom the cloud does not let in.
+	// refusedAdvice is added to the error when the cloud refuses the caller's credentials.
 	refusedAdvice string
-	// Followers ask again after a pause that grows from the one to the other.
+	// The pause between polls starts at firstPause and grows to lastPause.
 	firstPause, lastPause time.Duration
 }
 
-// New returns a client. It makes no call, and starts no worker before the first.
+// New returns a client. It makes no call. The local worker is not started until the first call.
 func New(options Options) (*Client, error) {
 	h, err := home.Find(options.Home)
 	c := &Client{home: h, retry: wire.Retry{MaxPause: time.Second, Patience: 10 * time.Second}}
 	if options.URL == "" {
 		c.bucket = home.Client(func(ctx context.Context) (net.Conn, error) { return h.Connect(ctx, options.Program) })
 		c.api = wire.Endpoint{HTTP: c.bucket, URL: home.URL}
-		c.local, c.firstPause, c.lastPause = true, 5*time.Millisecond, 200*time.Millisecond
+		c.local = true
+		c.firstPause, c.lastPause = 5*time.Millisecond, 200*time.Millisecond
 		return c, err
 	}
 	if u, err := url.Parse(options.URL); err != nil || u.Host == "" || u.Scheme != "https" && u.Scheme != "http" ||
@@ -142,7 +143,7 @@ func post[Answer, Request any](
 	return fetch[Answer](ctx, c, http.MethodPost, path, body)
 }
 
-// objects moves data by the grants that a route of the API gives.
+// objects returns a client for the bucket that gets its grants from the given route of the API.
 func (c *Client) objects(grantsPath string) *transfer.Client {
 	return &transfer.Client{
 		HTTP: c.bucket, Retry: wire.Retry{MaxPause: c.retry.MaxPause, Patience: time.Minute},
@@ -152,7 +153,7 @@ func (c *Client) objects(grantsPath string) *transfer.Client {
 	}
 }
 
-// taskPath keeps an id that no task can have, such as "..", from naming another route.
+// taskPath returns the API path of a task. It alters an invalid id such as "..", which would name another route.
 func taskPath(id string) string {
 	if id == "" || id == "." || id == ".." {
 		id += " "

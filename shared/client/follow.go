@@ -16,11 +16,11 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// callerError is a failure on this side, which no patience with the target will mend.
+// callerError is a failure on the caller's side, so retrying the call to the target can't fix it.
 type callerError struct{ error }
 
-// poll calls read until it reaches the end, or without follow the present. Once the
-// target has answered, a follower waits out an outage of any length.
+// poll calls read until the stream ends or, without follow, until it has caught up. Once the target has answered one
+// call, poll retries through an outage of any length.
 func (c *Client) poll(
 	ctx context.Context, follow bool, read func() (progress userapi.Progress, fresh bool, err error),
 ) error {
@@ -45,7 +45,8 @@ func (c *Client) poll(
 			return context.Cause(ctx)
 		case <-time.After(pause):
 		}
-		pause, answered = min(pause*5/4, c.lastPause), true
+		pause = min(pause*5/4, c.lastPause)
+		answered = true
 	}
 }
 
@@ -105,7 +106,7 @@ type LogOptions struct {
 }
 
 // Logs writes the script's output to w, every attempt in order.
-// Of an array it writes each member's in turn, under a heading.
+// For an array it writes each member's output in turn, under a heading.
 func (c *Client) Logs(ctx context.Context, id string, w io.Writer, options LogOptions) error {
 	query := url.Values{"attempt": {strconv.Itoa(options.Attempt)}, "follow": {strconv.FormatBool(options.Follow)}}
 	return c.poll(ctx, options.Follow, func() (userapi.Progress, bool, error) {

@@ -17,7 +17,7 @@ import (
 	"github.com/stint-run/stint/internal/storage/checkpoint"
 )
 
-// PullOptions say what to bring.
+// PullOptions say what to download.
 type PullOptions struct {
 	// All brings the whole workdir, not only the outputs.
 	All bool
@@ -36,13 +36,13 @@ type Pulled struct {
 	Files int
 	Bytes int64
 	// Missing holds the outputs, or the Paths, that the task has not saved.
-	// For an array each begins with the index of a member that has started.
+	// For an array, each path is prefixed with the index of its member. Only members that have started count.
 	Missing []string
 }
 
-// Pull brings a task's outputs from its last checkpoint to dir, under their own
-// paths. It replaces files of the same name, once all have arrived, and leaves others.
-// Those of an array's members go under their indexes.
+// Pull downloads a task's outputs from its last checkpoint into dir, under their own paths. Once all files have
+// arrived, it replaces files of the same name and leaves other files alone. The outputs of an array's members go in
+// folders named after their indexes.
 func (c *Client) Pull(ctx context.Context, id, dir string, options PullOptions) (Pulled, error) {
 	path, err := c.filesPath(ctx, id, options)
 	if err != nil {
@@ -85,12 +85,12 @@ func (c *Client) filesPath(ctx context.Context, id string, options PullOptions) 
 	if options.Checkpoint == nil {
 		return taskPath(id) + "/files", nil
 	}
-	// An older deployment would take no notice of the number, and give the last.
+	// An older deployment would ignore the number and return the last checkpoint. This call fails on such a deployment.
 	_, err := c.Checkpoints(ctx, id)
 	return fmt.Sprintf("%s/files?checkpoint=%d", taskPath(id), *options.Checkpoint), err
 }
 
-// membersAtOnce hides the round trips of many small members.
+// membersAtOnce is how many members are pulled in parallel, which hides the latency of many small ones.
 const membersAtOnce = 8
 
 func (c *Client) pullMembers(ctx context.Context, id, dir string, options PullOptions) (all Pulled, err error) {
@@ -108,7 +108,9 @@ func (c *Client) pullMembers(ctx context.Context, id, dir string, options PullOp
 				PullOptions{All: options.All, Paths: options.Paths})
 			mu.Lock()
 			defer mu.Unlock()
-			all.Found, all.Files, all.Bytes = all.Found || pulled.Found, all.Files+pulled.Files, all.Bytes+pulled.Bytes
+			all.Found = all.Found || pulled.Found
+			all.Files += pulled.Files
+			all.Bytes += pulled.Bytes
 			for _, output := range pulled.Missing {
 				all.Missing = append(all.Missing, index+"/"+output)
 			}

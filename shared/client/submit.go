@@ -39,19 +39,19 @@ type SubmitOptions struct {
 	Workdirs *Workdirs
 	// Progress, unless nil, is told how many of the workdir's bytes are done.
 	Progress func(done, total int64)
-	// Warn, unless nil, is told of what may surprise, though it stops nothing.
+	// Warn, unless nil, receives warnings. They don't stop the submission.
 	Warn func(message string)
 }
 
 // Check finds what Submit would refuse before it sends anything: mistakes in the
 // spec, and files and secrets that are not there. Its error is a *task.InvalidError.
 func Check(spec task.Spec, options SubmitOptions) error {
-	_, err := gather(spec, options)
+	_, err := newSubmission(spec, options)
 	return err
 }
 
-// Admit asks the deployment whether it can run the task: whether it has such a machine in such
-// a place, and allows the identity and the secrets. It makes no task. A no is a *task.InvalidError.
+// Admit asks the deployment whether it can run the task: whether it offers the machine in the requested place, and
+// allows the identity and the secrets. It creates no task. A refusal is a *task.InvalidError.
 func (c *Client) Admit(ctx context.Context, spec task.Spec) error {
 	_, err := post[struct{}](ctx, c, "/v1/admit", spec)
 	return err
@@ -66,12 +66,13 @@ func (c *Client) Plan(ctx context.Context, spec task.Spec) (task.Plan, error) {
 // with no id gets one. The same id and spec is the same task, whatever is in the workdir.
 func (c *Client) Submit(ctx context.Context, spec task.Spec, options SubmitOptions) (task.Status, error) {
 	spec.ID = cmp.Or(spec.ID, wire.NewTaskID())
-	p, err := gather(spec, options)
+	p, err := newSubmission(spec, options)
 	if err != nil {
 		return task.Status{}, err
 	}
 	if options.Checkpoint != nil {
-		// An older deployment would take no notice of the number, and resume from the last.
+		// An older deployment would ignore the number and resume from the last checkpoint. This call fails on such a
+		// deployment.
 		if _, err := c.Checkpoints(ctx, options.Resume); err != nil {
 			return task.Status{}, err
 		}
@@ -98,19 +99,20 @@ func (c *Client) Submit(ctx context.Context, spec task.Spec, options SubmitOptio
 	return fetch[task.Status](ctx, c, http.MethodPost, "/v1/tasks?"+query.Encode(), body)
 }
 
-// parcel is a spec that no longer refers to this computer, and what it referred to.
-type parcel struct {
+// submission is a spec with its references to this computer removed, together with the workdir and the secrets that it
+// referred to.
+type submission struct {
 	spec     task.Spec
 	workdir  string
 	secrets  map[string]string
 	problems []task.Problem
 }
 
-func gather(spec task.Spec, options SubmitOptions) (*parcel, error) {
+func newSubmission(spec task.Spec, options SubmitOptions) (*submission, error) {
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
-	p := &parcel{spec: spec, secrets: map[string]string{}}
+	p := &submission{spec: spec, secrets: map[string]string{}}
 	s := &p.spec
 	p.inline("script_file", options.Dir, &s.ScriptFile, &s.Script, &s.ScriptBase64)
 	p.inline("startup_script_file", options.Dir, &s.StartupScriptFile, &s.StartupScript, &s.StartupScriptBase64)
@@ -131,7 +133,7 @@ func gather(spec task.Spec, options SubmitOptions) (*parcel, error) {
 	return p, s.Validate() // it may have grown too large
 }
 
-func (p *parcel) note(field string, err error) {
+func (p *submission) note(field string, err error) {
 	if err != nil {
 		p.problems = append(p.problems, task.Problem{Field: field, Message: err.Error()})
 	}
@@ -149,7 +151,7 @@ func resolve(dir, path string) string {
 	return filepath.Join(dir, path)
 }
 
-func (p *parcel) inline(field, dir string, file, text, encoded *string) {
+func (p *submission) inline(field, dir string, file, text, encoded *string) {
 	if *file == "" {
 		return
 	}
@@ -171,12 +173,12 @@ func (p *parcel) inline(field, dir string, file, text, encoded *string) {
 	}
 }
 
-func (p *parcel) findWorkdir(dir string) {
+func (p *submission) findWorkdir(dir string) {
 	if p.spec.Workdir == "" {
 		return
 	}
-	p.workdir, p.spec.Workdir = resolve(dir, p.spec.Workdir), ""
-	p.workdir, _ = filepath.Abs(p.workdir) // if the current folder is gone, Stat says so
+	p.workdir, _ = filepath.Abs(resolve(dir, p.spec.Workdir)) // if the current folder is gone, Stat says so
+	p.spec.Workdir = ""
 	info, err := os.Stat(p.workdir)
 	if err == nil && !info.IsDir() {
 		err = fmt.Errorf("%s is not a folder", p.workdir)
@@ -186,7 +188,7 @@ func (p *parcel) findWorkdir(dir string) {
 	p.note("workdir", err)
 }
 
-func (p *parcel) readSecrets(lookup func(string) (string, bool)) {
+func (p *submission) readSecrets(lookup func(string) (string, bool)) {
 	references := derive.Secrets(p.spec)
 	for _, name := range derive.ClientSecrets(p.spec) {
 		variable := strings.TrimPrefix(references[name], "env:")

@@ -13,7 +13,7 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// Status returns a task's present.
+// Status returns a task's current status.
 func (c *Client) Status(ctx context.Context, id string) (task.Status, error) {
 	return fetch[task.Status](ctx, c, http.MethodGet, taskPath(id), nil)
 }
@@ -36,7 +36,8 @@ func (c *Client) List(ctx context.Context, options ListOptions) iter.Seq2[task.S
 	return c.statuses(ctx, "/v1/tasks", url.Values{"state": {string(options.State)}})
 }
 
-// Members yields an array's members in order, also those that wait for their turn. An error is its last item.
+// Members yields an array's members in order, including those that still wait for their turn. An error is its last
+// item.
 func (c *Client) Members(ctx context.Context, id string) iter.Seq2[task.Status, error] {
 	return c.statuses(ctx, taskPath(id)+"/members", url.Values{})
 }
@@ -69,21 +70,22 @@ func (c *Client) statuses(ctx context.Context, path string, first url.Values) it
 	}
 }
 
-// Cancel ends a task from any state. A running script first gets its grace, so the
-// status may not be final yet. A task that has ended stays as it is.
+// Cancel ends a task from any state. A running script first gets its grace period, so the status may not be final yet.
+// A task that has ended stays as it is.
 func (c *Client) Cancel(ctx context.Context, id string) (task.Status, error) {
 	return fetch[task.Status](ctx, c, http.MethodPost, taskPath(id)+"/cancel", nil)
 }
 
-// PreemptOptions shape a drill.
+// PreemptOptions configure a drill, which is a simulated preemption.
 type PreemptOptions struct {
-	// Attempt is the one whose machine goes. By default it is the one that the status describes.
+	// Attempt is the attempt whose machine is taken away. By default it is the one that the status describes.
 	Attempt int
 	// Hard gives no notice.
 	Hard bool
 }
 
-// Preempt takes a task's machine away, as a drill. Of an array it takes one member's, and returns that one's status.
+// Preempt takes a task's machine away, as a drill. For an array it takes the machine of one member, and returns that
+// member's status.
 func (c *Client) Preempt(ctx context.Context, id string, options PreemptOptions) (task.Status, error) {
 	if options.Attempt == 0 {
 		// Naming the attempt keeps a repeated call from taking a second machine.
@@ -99,9 +101,9 @@ func (c *Client) Preempt(ctx context.Context, id string, options PreemptOptions)
 		userapi.Drill{Attempt: options.Attempt, Hard: options.Hard})
 }
 
-// SweepOptions shape a sweep.
+// SweepOptions configure a sweep.
 type SweepOptions struct {
-	// DryRun only counts.
+	// DryRun counts what the sweep would do, and changes nothing.
 	DryRun bool
 }
 
@@ -126,11 +128,11 @@ type Finding struct {
 	// Problem is empty if the check passed.
 	Problem string `json:"problem,omitempty"`
 	Fix     string `json:"fix,omitempty"`
-	// Note is worth knowing, and no fault.
+	// Note is information that does not indicate a problem.
 	Note string `json:"note,omitempty"`
 }
 
-// Doctor has the deployment check itself. The error is for a deployment that can't be asked.
+// Doctor has the deployment check itself. It returns an error only if the deployment can't be asked.
 func (c *Client) Doctor(ctx context.Context) ([]Finding, error) {
 	answer, err := fetch[struct {
 		Findings []Finding `json:"findings"`

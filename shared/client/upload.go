@@ -14,17 +14,18 @@ import (
 	"github.com/stint-run/stint/internal/storage/checkpoint"
 )
 
-// Workdirs remembers the folders that have been uploaded to one target, so that tasks with the same workdir
-// and exclude share one upload: that of the first. The zero value is ready, and safe for concurrent use.
+// Workdirs remembers the folders that have been uploaded to one target, so that tasks with the same workdir and exclude
+// patterns share the first task's upload. The zero value is ready, and safe for concurrent use.
 type Workdirs struct {
 	mu sync.Mutex
-	// uploaded holds the parameters that give each to a task.
+	// uploaded holds, for each folder, the query parameters that attach its upload to a task.
 	uploaded map[string]url.Values
 }
 
-// upload sends a task's workdir and secrets, and returns the parameters that hand them to it.
-func (c *Client) upload(ctx context.Context, p *parcel, options SubmitOptions) (query url.Values, err error) {
-	query, needsWorkdir := url.Values{}, p.workdir != ""
+// upload sends a task's workdir and secrets, and returns the query parameters that attach them to the task.
+func (c *Client) upload(ctx context.Context, p *submission, options SubmitOptions) (query url.Values, err error) {
+	query = url.Values{}
+	needsWorkdir := p.workdir != ""
 	if needsWorkdir && options.Workdirs != nil {
 		shared, err := c.shareWorkdir(ctx, p, options)
 		if err != nil {
@@ -47,8 +48,9 @@ func (c *Client) upload(ctx context.Context, p *parcel, options SubmitOptions) (
 	return query, err
 }
 
-// shareWorkdir returns nil if the deployment is too old to share an upload.
-func (c *Client) shareWorkdir(ctx context.Context, p *parcel, options SubmitOptions) (query url.Values, err error) {
+// shareWorkdir uploads the workdir unless an earlier task has, and returns the query parameters that refer to the
+// upload. It returns nil if the deployment is too old to share an upload.
+func (c *Client) shareWorkdir(ctx context.Context, p *submission, options SubmitOptions) (query url.Values, err error) {
 	w, key := options.Workdirs, fmt.Sprintf("%q %q", p.workdir, p.spec.Exclude)
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -73,9 +75,9 @@ func (c *Client) shareWorkdir(ctx context.Context, p *parcel, options SubmitOpti
 	return query, nil
 }
 
-// sendWorkdir returns the parameters that describe what it has sent.
+// sendWorkdir uploads the workdir, and returns the query parameters that describe it.
 func (c *Client) sendWorkdir(
-	ctx context.Context, id string, upload userapi.Upload, p *parcel, options SubmitOptions,
+	ctx context.Context, id string, upload userapi.Upload, p *submission, options SubmitOptions,
 ) (url.Values, error) {
 	snapshot, err := checkpoint.Save(ctx, c.objects("/v1/uploads/"+id+"/grants"), upload.Prefix, checkpoint.Folder{
 		Path: p.workdir, Filter: checkpoint.NewUploadFilter(p.spec.Exclude), Skip: c.home.Local(), AtRest: true,

@@ -2,7 +2,7 @@ package task
 
 import "time"
 
-// MaxKeep is the most that Checkpoint.Keep may be.
+// MaxKeep is the largest allowed value of Checkpoint.Keep.
 const MaxKeep = 100
 
 // Checkpoint says when and how the workdir is saved.
@@ -17,7 +17,7 @@ type Checkpoint struct {
 // OnNotice is what happens to a script when its machine is about to be taken away.
 type OnNotice string
 
-// The ways to meet a notice.
+// The ways to respond to a preemption notice.
 const (
 	OnNoticeStop   OnNotice = "stop"
 	OnNoticeFinish OnNotice = "finish"
@@ -29,15 +29,15 @@ type CheckpointKind string
 // The kinds of checkpoint.
 const (
 	CheckpointUpload   CheckpointKind = "upload"  // the submitted workdir
-	CheckpointResumed  CheckpointKind = "resumed" // another task's, which this one began with
+	CheckpointResumed  CheckpointKind = "resumed" // another task's checkpoint, which this task began with
 	CheckpointTimed    CheckpointKind = "timed"
 	CheckpointScript   CheckpointKind = "script"   // the script ran $STINT_CHECKPOINT
 	CheckpointManual   CheckpointKind = "manual"   // a user asked for it
 	CheckpointStop     CheckpointKind = "stop"     // Stint stopped the script
 	CheckpointFailure  CheckpointKind = "failure"  // the script failed
 	CheckpointSuccess  CheckpointKind = "success"  // the result
-	CheckpointRollback CheckpointKind = "rollback" // an earlier one's content, to go on from
-	CheckpointUnknown  CheckpointKind = "unknown"  // a release that recorded no kind made it
+	CheckpointRollback CheckpointKind = "rollback" // a copy of an earlier checkpoint, to continue from
+	CheckpointUnknown  CheckpointKind = "unknown"  // made by a version of Stint that recorded no kind
 )
 
 // CheckpointInfo describes a checkpoint that is kept.

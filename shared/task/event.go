@@ -10,7 +10,7 @@ const (
 	EventSubmitted     EventType = "submitted"
 	EventLaunchRefused EventType = "launch_refused"
 	EventWaiting       EventType = "waiting" // for capacity, a launch, its quota or other tasks
-	// what it waited for has come: its turn in the quota, other tasks' success, or money
+	// The wait is over: the task has its turn in the quota, the tasks it depends on have succeeded, or it has budget.
 	EventAdmitted          EventType = "admitted"
 	EventMemberFailed      EventType = "member_failed"
 	EventLaunched          EventType = "launched"
@@ -18,18 +18,18 @@ const (
 	EventCheckpointed      EventType = "checkpointed"
 	EventCheckpointFailed  EventType = "checkpoint_failed"
 	EventCheckpointDamaged EventType = "checkpoint_damaged"
-	// the interval was lengthened, since the script is held for long
+	// The checkpoint interval was lengthened, because each checkpoint pauses the script for a long time.
 	EventCheckpointSlowed EventType = "checkpoint_slowed"
 	EventRolledBack       EventType = "rolled_back" // the task goes on from an earlier checkpoint
-	EventFetching         EventType = "fetching"    // an input takes a while
-	EventWarning          EventType = "warning"     // the results may not be whole
+	EventFetching         EventType = "fetching"    // an input is taking a while to download
+	EventWarning          EventType = "warning"     // the results may be incomplete
 	EventAtRisk           EventType = "at_risk"     // the cloud expects to take the machine back
 	EventPreempted        EventType = "preempted"
 	EventSuspect          EventType = "suspect" // the machine is silent
 	EventLost             EventType = "lost"
-	// for a cancel, the timeout or the budget, or as a machine is not needed
+	// The script is being stopped for a cancel, the timeout or the budget, or because its machine is not needed.
 	EventStopping            EventType = "stopping"
-	EventMoving              EventType = "moving" // the script is stopped, to go on on a machine that has booted
+	EventMoving              EventType = "moving" // the script is stopped, to continue on a new machine
 	EventBudgetWarning       EventType = "budget_warning"
 	EventDeadlineUnreachable EventType = "deadline_unreachable"
 	EventExited              EventType = "exited"
@@ -47,7 +47,7 @@ type Event struct {
 	Seq  int       `json:"seq"`
 	Time time.Time `json:"time"`
 	Type EventType `json:"type"`
-	// Attempt is 0 for an event about no one machine.
+	// Attempt is 0 for an event that is not about a particular machine.
 	Attempt int    `json:"attempt"`
 	Message string `json:"message"`
 
@@ -59,10 +59,11 @@ type Event struct {
 	Provisioning Provisioning `json:"provisioning,omitempty"`
 	Flavor       string       `json:"flavor,omitempty"`
 	ExitCode     *int         `json:"exit_code,omitempty"`
-	// Checkpoint is the one saved, restored, damaged or gone back to. The submitted workdir is 0.
+	// Checkpoint is the number of the checkpoint that was saved, restored, damaged or rolled back to. The submitted
+	// workdir is 0.
 	Checkpoint *int `json:"checkpoint,omitempty"`
 	// Bytes is how much a checkpoint uploaded.
 	Bytes int64 `json:"bytes,omitempty"`
-	// Repeats counts the failures before this event that had none of their own.
+	// Repeats counts the earlier failures that got no event of their own.
 	Repeats int `json:"repeats,omitempty"`
 }

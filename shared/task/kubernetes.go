@@ -13,13 +13,13 @@ type Kubernetes struct {
 	NodePool *NodePool `json:"node_pool,omitempty" jsonschema:"Has Stint make a node pool. Without it the task runs on nodes that are there."`
 }
 
-// NodePool is one that Stint makes. Tasks with the same needs share it.
+// NodePool describes a node pool that Stint creates. Tasks with the same needs share it.
 type NodePool struct {
 	NodeLocations []string `json:"node_locations,omitempty" strict:"one" jsonschema:"The pool's zones, in the cluster's region. All of them by default."`
 	NodeCount     int      `json:"node_count,omitempty" jsonschema:"The most nodes, in all zones together. 100 by default."`
 }
 
-// The types below have the JSON of Kubernetes' own, whose module this package does not link.
+// The types below have the same JSON as Kubernetes' own types, so that this package need not link that module.
 
 // Affinity steers a pod by the labels of nodes and of other pods.
 type Affinity struct {
@@ -59,7 +59,7 @@ type Requirement struct {
 	Values   []string `json:"values,omitempty" strict:"scalar"`
 }
 
-// PodAffinity draws a pod to others, or as anti-affinity keeps it from them.
+// PodAffinity places a pod near other pods or, as anti-affinity, away from them.
 type PodAffinity struct {
 	Required  []PodTerm          `json:"requiredDuringSchedulingIgnoredDuringExecution,omitempty"`
 	Preferred []PreferredPodTerm `json:"preferredDuringSchedulingIgnoredDuringExecution,omitempty"`
@@ -81,7 +81,7 @@ type PreferredPodTerm struct {
 	Term   PodTerm `json:"podAffinityTerm"`
 }
 
-// LabelSelector matches what meets all of it. An empty one matches everything.
+// LabelSelector matches the objects that meet all of its conditions. An empty one matches everything.
 type LabelSelector struct {
 	MatchLabels      map[string]string `json:"matchLabels,omitempty" strict:"scalar"`
 	MatchExpressions []Requirement     `json:"matchExpressions,omitempty"`

@@ -13,9 +13,12 @@ import (
 
 func TestAffinityAndTolerationsHaveKubernetesOwnSyntax(t *testing.T) {
 	const (
-		required, preferred = `"requiredDuringSchedulingIgnoredDuringExecution":`, `"preferredDuringSchedulingIgnoredDuringExecution":`
-		nodes               = `{"matchExpressions":[{"key":"a","operator":"Gt","values":["1"]}],"matchFields":[{"key":"metadata.name","operator":"In","values":["n"]}]}`
-		term                = `{"labelSelector":{"matchLabels":{"a":"b"},"matchExpressions":[{"key":"c","operator":"Exists"}]},"namespaces":["n"],` +
+		required  = `"requiredDuringSchedulingIgnoredDuringExecution":`
+		preferred = `"preferredDuringSchedulingIgnoredDuringExecution":`
+		nodes     = `{"matchExpressions":[{"key":"a","operator":"Gt","values":["1"]}],` +
+			`"matchFields":[{"key":"metadata.name","operator":"In","values":["n"]}]}`
+		term = `{"labelSelector":{"matchLabels":{"a":"b"},` +
+			`"matchExpressions":[{"key":"c","operator":"Exists"}]},"namespaces":["n"],` +
 			`"topologyKey":"z","namespaceSelector":{},"matchLabelKeys":["k"],"mismatchLabelKeys":["m"]}`
 		pods = `{` + required + `[` + term + `],` + preferred + `[{"weight":2,"podAffinityTerm":` + term + `}]}`
 		all  = `{"affinity":{"nodeAffinity":{` + required + `{"nodeSelectorTerms":[` + nodes + `]},` + preferred +
@@ -31,7 +34,8 @@ func TestAffinityAndTolerationsHaveKubernetesOwnSyntax(t *testing.T) {
 }
 
 func TestMistakesInTheKubernetesBlockAreNamed(t *testing.T) {
-	const terms = "kubernetes: {affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [%s]}}}}"
+	const terms = "kubernetes: {affinity: {nodeAffinity: " +
+		"{requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [%s]}}}}"
 	for fields, want := range map[string]string{
 		"node_selector: {a: b}":                       "node_selector: unknown field",
 		"container: 'ubuntu '":                        "it has a space",

@@ -9,7 +9,7 @@ import (
 	"github.com/stint-run/stint/internal/spec/strict"
 )
 
-// MaxFileBytes is the most that a file of many tasks may take.
+// MaxFileBytes is the size limit of a file that holds many tasks.
 const MaxFileBytes = 32 << 20
 
 // Problem is one mistake in a task. Field and Line are zero when unknown.

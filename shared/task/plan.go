@@ -4,10 +4,11 @@ package task
 type Plan struct {
 	// Pools are in the order in which they would be tried.
 	Pools []PlannedPool `json:"pools"`
-	// Why says why the first is first. It is empty if the task would try none now.
+	// Why explains the choice of the first pool. It is empty if the task would try no pool now.
 	Why string `json:"why"`
-	// ExpectedCostUSD is for the estimate on the first pool, and OnDemandCostUSD on the same type on demand.
-	// Each is nil without an estimate or a price. For an array they are for one member.
+	// ExpectedCostUSD is the cost of the estimated running time on the first pool, and OnDemandCostUSD its cost on the
+	// same machine type on demand. Each is nil without an estimate or a price. For an array they are the cost of one
+	// member.
 	ExpectedCostUSD     *float64 `json:"expected_cost_usd"`
 	OnDemandCostUSD     *float64 `json:"on_demand_cost_usd"`
 	DeadlineUnreachable bool     `json:"deadline_unreachable"`
@@ -15,7 +16,7 @@ type Plan struct {
 
 // PlannedPool is a machine type in a place.
 type PlannedPool struct {
-	// Zone, for a cluster, is its name or the zones that its scheduler chooses from.
+	// Zone is the pool's zone. For a cluster it is the cluster's name, or the zones that its scheduler chooses from.
 	Zone         string       `json:"zone"`
 	Machine      string       `json:"machine"`
 	Provisioning Provisioning `json:"provisioning"`
@@ -24,6 +25,6 @@ type PlannedPool struct {
 	// Both are nil when unknown.
 	Price         *float64 `json:"price"`
 	ExpectedPrice *float64 `json:"expected_price"`
-	// Later is true for one that would be tried only after a wait for the others.
+	// Later is true for a pool that would be tried only after waiting for the other pools.
 	Later bool `json:"later"`
 }

@@ -1,6 +1,6 @@
 package task
 
-// Quota is how much of one of a deployment's quotas is in use.
+// Quota reports the usage of one quota.
 type Quota struct {
 	Name string `json:"name"`
 	// Waiting counts the tasks in its queue.
@@ -8,7 +8,8 @@ type Quota struct {
 	Limits  []QuotaLimit `json:"limits"`
 }
 
-// QuotaLimit is one number of a quota. Flavor, Machine and Provisioning, unless empty, narrow what it counts.
+// QuotaLimit is one limit of a quota, with its usage. Flavor, Machine and Provisioning, unless empty, narrow down the
+// machines that it counts.
 type QuotaLimit struct {
 	Flavor       string       `json:"flavor"`
 	Machine      string       `json:"machine"`

@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// MaxBytes is the most that one task may take, as written and with its scripts inlined.
+// MaxBytes is the size limit of one task, both as written and with its scripts inlined.
 const MaxBytes = 256 << 10
 
 // Spec is a task as its user wrote it. Only a script is required.
@@ -58,7 +58,7 @@ type Spec struct {
 	Checkpoint Checkpoint `json:"checkpoint,omitzero" jsonschema:"When and how the workdir is saved."`
 }
 
-// Machine is either a list of acceptable types or a set of least needs.
+// Machine is either a list of acceptable types or a set of minimum requirements.
 type Machine struct {
 	// Types are sizes or a cloud's types. A task file gives them in place of the object.
 	Types []string `json:"-" strict:"short"`
@@ -121,7 +121,7 @@ func (s Spec) WithDefaults() Spec {
 	if s.Scheduling.Provisioning == Auto && s.Deadline.IsZero() && s.Scheduling.FallbackAfter == nil {
 		s.Scheduling.FallbackAfter = new(Duration(10 * time.Minute))
 	}
-	if s.Scheduling.Provisioning == "" && len(s.Flavors) == 0 { // each flavor has its own
+	if s.Scheduling.Provisioning == "" && len(s.Flavors) == 0 { // each flavor has its own provisioning
 		s.Scheduling.Provisioning = Spot
 	}
 	return s

@@ -40,7 +40,7 @@ type Reason string
 // Why a task waits or moves.
 const (
 	ReasonNoCapacity  Reason = "no_capacity"
-	ReasonQuota       Reason = "quota" // the cloud's, or the deployment's
+	ReasonQuota       Reason = "quota" // the cloud's quota, or the deployment's
 	ReasonNotOffered  Reason = "not_offered"
 	ReasonDenied      Reason = "denied"
 	ReasonUnavailable Reason = "unavailable" // the cloud does not answer
@@ -66,15 +66,15 @@ const (
 	ReasonRestore       Reason = "restore"    // no checkpoint could be restored
 	ReasonCheckpoint    Reason = "checkpoint" // the result could not be saved
 	ReasonDiskFull      Reason = "disk_full"
-	ReasonOutOfMemory   Reason = "out_of_memory" // its pod was killed for that
-	ReasonSecret        Reason = "secret"        // a secret's value can't be had
+	ReasonOutOfMemory   Reason = "out_of_memory" // the task's pod was killed for using too much memory
+	ReasonSecret        Reason = "secret"        // a secret's value can't be read
 	ReasonCancelled     Reason = "cancelled"
 	ReasonInvalid       Reason = "invalid"
 	ReasonIDConflict    Reason = "id_conflict"
 	ReasonNoPool        Reason = "no_pool" // no machine could ever serve it
 )
 
-// Status is a task's present. Its history is in its events.
+// Status is a task's current state. Its history is in its events.
 type Status struct {
 	ID     string            `json:"id"`
 	Name   string            `json:"name"`
@@ -90,7 +90,8 @@ type Status struct {
 	Attempts    int `json:"attempts"`
 	Preemptions int `json:"preemptions"`
 	Refusals    int `json:"refusals"`
-	// LiveMachines counts those not yet confirmed gone. It may be above zero for a while after the end.
+	// LiveMachines counts the machines that are not yet confirmed gone. It may be above zero for a while after the task
+	// has ended.
 	LiveMachines int `json:"live_machines"`
 
 	// These describe the newest attempt's machine. While the script runs, they describe the one that it runs on.
@@ -102,16 +103,16 @@ type Status struct {
 	Addresses    []string     `json:"addresses"`
 	Scheduling   *Scheduling  `json:"scheduling"`
 
-	// Fetching is nil unless an input is being fetched, and takes a while.
+	// Fetching is set only while an input is taking a while to download.
 	Fetching *Fetching `json:"fetching,omitempty"`
-	// Warnings are the first few reasons to doubt that the results are whole.
+	// Warnings are the first few reasons why the results may be incomplete.
 	Warnings []string `json:"warnings,omitempty"`
 
 	Checkpoints int `json:"checkpoints"`
-	// CostUSD is the time that machines lived, at their price. It is nil once a price is unknown.
+	// CostUSD is the lifetime of each machine times its price. It is nil if any price was unknown.
 	CostUSD *float64 `json:"cost_usd"`
 	// OnDemandCostUSD is what the same running time would have cost on demand, with one boot.
-	// It is nil once a price is unknown.
+	// It is nil if any price was unknown.
 	OnDemandCostUSD *float64 `json:"on_demand_cost_usd"`
 
 	// DeadlineUnreachable is true from when the estimate no longer fits before DeadlineAt.
@@ -120,10 +121,10 @@ type Status struct {
 	// ResumedFrom is the id of the task whose last checkpoint this one began with, or empty.
 	ResumedFrom string `json:"resumed_from"`
 
-	// Quota is the one that the task counts against.
+	// Quota names the quota that the task counts against.
 	Quota string `json:"quota,omitempty"`
 	// Members counts an array's members by state.
-	// Its costs, attempts, preemptions and checkpoints are the sums of theirs.
+	// An array's costs, attempts, preemptions and checkpoints are the sums over its members.
 	Members map[State]int `json:"members,omitempty"`
 	// MemberOf is the id of the array that the task is a member of, and ArrayIndex its place there.
 	MemberOf   string `json:"member_of,omitempty"`
@@ -137,7 +138,7 @@ type Status struct {
 	ExpiresAt *time.Time `json:"expires_at"`
 }
 
-// Fetching says how far an input has come.
+// Fetching reports the progress of an input's download.
 type Fetching struct {
 	// To is the input's path in the workdir.
 	To    string `json:"to"`
@@ -145,11 +146,11 @@ type Fetching struct {
 	Bytes int64  `json:"bytes"`
 	// TotalBytes is 0 while it is unknown.
 	TotalBytes int64 `json:"total_bytes"`
-	// Retrying is the error that is being waited out, or empty.
+	// Retrying is the error after which the download is being retried, or empty.
 	Retrying string `json:"retrying,omitempty"`
 }
 
-// String says the same in words.
+// String describes the progress in words.
 func (f Fetching) String() string {
 	text := fmt.Sprintf("%s: %s", f.To, humanize.IBytes(uint64(max(f.Bytes, 0))))
 	if f.TotalBytes > 0 {

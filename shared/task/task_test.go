@@ -204,7 +204,8 @@ func TestManyTasksMayTogetherPassTheLimitOfOne(t *testing.T) {
 		"# list\n- script: " + script + "\n- script: " + script,
 	} {
 		specs := Must(ParseAll([]byte(text)))
-		Equal(t, len(specs) == 2 && specs[1].Script == script, true)
+		Equal(t, len(specs), 2)
+		Equal(t, specs[1].Script, script)
 	}
 }
 

@@ -33,7 +33,7 @@ func (d *Duration) UnmarshalText(text []byte) error {
 	case seconds > maxDuration.Seconds():
 		return fmt.Errorf("%.40s is longer than the limit of ten years", text)
 	}
-	// To the millisecond, but what is above zero stays so.
+	// Round to the millisecond, but never round a positive duration down to zero.
 	*d = Duration(time.Duration(max(math.Round(seconds*1e3), math.Ceil(min(seconds, 1)))) * time.Millisecond)
 	return nil
 }
@@ -103,10 +103,10 @@ type Deadline struct {
 	After Duration
 }
 
-// IsZero reports whether there is none.
+// IsZero reports whether no deadline is set.
 func (d Deadline) IsZero() bool { return d.At.IsZero() && d.After == 0 }
 
-// From returns the deadline of a task that is submitted at a time, or nil.
+// From returns the deadline of a task that was submitted at the given time, or nil if it has none.
 func (d Deadline) From(submitted time.Time) *time.Time {
 	switch {
 	case d.IsZero():
@@ -127,8 +127,8 @@ func (d *Deadline) UnmarshalText(text []byte) error {
 	case err == nil:
 		d.At = at.UTC().Truncate(time.Millisecond)
 	case d.After.UnmarshalText(text) != nil || d.After == 0:
-		return fmt.Errorf(
-			"%.40q is neither a duration above zero and within ten years, such as 60h, nor a time with its zone, such as 2030-01-31T18:00:00Z", text)
+		return fmt.Errorf("%.40q is neither a duration above zero and within ten years, such as 60h, "+
+			"nor a time with its zone, such as 2030-01-31T18:00:00Z", text)
 	}
 	return nil
 }

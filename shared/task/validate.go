@@ -46,7 +46,7 @@ func (s Spec) Validate() error {
 
 type checker struct {
 	problems []Problem
-	// given tells a field that was written as zero from one that was left out.
+	// given distinguishes a field that was written as zero from one that was left out.
 	given func(field string) bool
 }
 

@@ -9,7 +9,7 @@ import (
 	"github.com/stint-run/stint/internal/spec/label"
 )
 
-// maxRequirements bounds the work of holding a task's selectors against each flavor and machine type.
+// maxRequirements bounds the work of matching a task's selectors against each flavor and machine type.
 const maxRequirements = 200
 
 func (c *checker) kubernetes(s Spec) {

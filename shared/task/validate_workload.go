@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// A task's record lists what it waits for.
+	// maxAwaited limits a task's dependencies, because its record lists them all.
 	maxAwaited = 1000
 	// maxArrayID leaves room for a hyphen and the last index.
 	maxArrayID   = 122
@@ -87,7 +87,7 @@ func (c *checker) awaited(field, id string, s Spec) {
 	c.failIf(id != "" && id == s.ID, field, "the task would wait for itself, which is a cycle")
 }
 
-// expanded puts a stand-in for each placeholder, and refuses those that have no value.
+// expanded replaces each placeholder with a dummy value, and reports the placeholders that have no value.
 func (c *checker) expanded(field, text string, s Spec) string {
 	c.failIf(!isText(text), field, notTextError)
 	var names []string

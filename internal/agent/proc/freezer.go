@@ -11,12 +11,13 @@ import (
 	"strings"
 )
 
-// freezer holds processes by the freezer of cgroup v2, which they can't notice. It moves them
-// from the caller's cgroup to one below it. A nil freezer takes no process.
+// freezer pauses processes with the freezer of cgroup v2, which they can't notice. It moves them from the caller's
+// cgroup to a child of it. A nil freezer accepts no process.
 type freezer struct {
-	// mount is where the cgroups are. The others are paths below it.
+	// mount is where the cgroup file system is mounted. home, the caller's cgroup, and own, the child that the freezer
+	// creates, are paths below it.
 	mount, home, own string
-	// cgroups are those to freeze: own once it is made, and a container's.
+	// cgroups lists the cgroups to freeze: own once it exists, and the container's if there is one.
 	cgroups []string
 }
 
@@ -57,7 +58,8 @@ func (f *freezer) write(cgroup, name, value string) bool {
 // containerCgroup matches the last name of a Docker container's cgroup, under either of its drivers.
 var containerCgroup = regexp.MustCompile(`^(docker-)?[0-9a-f]{64}(\.scope)?$`)
 
-// take reports whether the process is now in a frozen cgroup. It calls added before it freezes a new one.
+// take tries to put a process in a frozen cgroup, and reports whether it is now in one. It calls added before it
+// freezes a new cgroup.
 func (f *freezer) take(pid int, added func()) bool {
 	if f == nil {
 		return false
@@ -66,7 +68,7 @@ func (f *freezer) take(pid int, added func()) bool {
 	case slices.Contains(f.cgroups, cgroup):
 		return true
 	case cgroup == f.home:
-		_ = os.Mkdir(f.file(f.own, ""), 0o755) // it may be there, and if it can't be made the rest fails
+		_ = os.Mkdir(f.file(f.own, ""), 0o755) // it may exist already; any other failure shows in the next line
 		return f.add(f.own, added) && f.write(f.own, "cgroup.procs", strconv.Itoa(pid))
 	default:
 		// A container's processes must stay in its cgroup, which gives them their devices.
@@ -134,7 +136,8 @@ func (f *freezer) ownFolder() string {
 	return f.file(f.own, "")
 }
 
-// remove gives back the processes that have outlived their script, and deletes the cgroup.
+// remove moves the processes that have outlived their script back to the caller's cgroup, and deletes the freezer's
+// own.
 func (f *freezer) remove() {
 	if f == nil {
 		return

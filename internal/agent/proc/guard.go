@@ -9,7 +9,8 @@ import (
 	"syscall"
 )
 
-// guardScript reads pairs of lines, and acts on the last when its input ends. That is when the agent has gone.
+// guardScript reads pairs of lines: the cgroup files to thaw, and the pids to continue. It acts on the last pair when
+// its input ends, which happens when the agent exits.
 const guardScript = `
 while read -r a && read -r b; do switches=$a pids=$b; done
 for switch in $switches; do echo 0 >"$switch"; done
@@ -19,14 +20,14 @@ for try in 1 2 3 4 5 6 7 8 9 10; do
 done
 `
 
-// guard is a shell that lets held processes go if the agent is killed. An image with
-// no shell gets none, and does not need one: a pod's processes end with its agent.
+// guard is a shell that resumes the paused processes if the agent is killed. An image with no shell gets no guard, and
+// needs none, since a pod's processes end with its agent.
 type guard struct {
 	shell *exec.Cmd
 	input io.WriteCloser
 }
 
-// watch says what is held, or is about to be.
+// watch tells the guard which processes are paused, or are about to be.
 func (g *guard) watch(f *freezer, stopped []Process) {
 	if g.shell == nil {
 		g.start(f.ownFolder())
@@ -36,14 +37,14 @@ func (g *guard) watch(f *freezer, stopped []Process) {
 		pids = append(pids, strconv.Itoa(stopped[len(stopped)-1-i].PID))
 	}
 	if g.input != nil {
-		// holding works without it
+		// An error is ignored, since pausing works without the guard.
 		_, _ = fmt.Fprintf(g.input, "%s\n%s\n", strings.Join(f.switches(), " "), strings.Join(pids, " "))
 	}
 }
 
 func (g *guard) start(cgroup string) {
 	g.shell = exec.Command("/bin/sh", "-c", guardScript, "stint-guard", cgroup)
-	// With no marker and a session of its own, it is none of the machine's processes.
+	// It has no marker variable and a session of its own, so it does not count as one of the machine's processes.
 	g.shell.Dir, g.shell.Env = "/", []string{"PATH=/usr/bin:/bin"}
 	g.shell.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if input, err := g.shell.StdinPipe(); err == nil && g.shell.Start() == nil {

@@ -11,14 +11,14 @@ import (
 // ErrNotStill is returned by Hold if a process stays in the kernel, as on a dead network disk.
 var ErrNotStill = errors.New("a process of the script could not be paused")
 
-// patiences are how long each try waits for the processes to be still. A short one comes first,
-// since a parent in vfork can't stop while its child is stopped. A long write needs the later ones.
+// patiences lists how long each try waits for the processes to stop. A short wait comes first, since a parent in vfork
+// can't stop while its child is stopped. A long write needs the longer waits.
 var patiences = []time.Duration{100 * time.Millisecond, 500 * time.Millisecond, 2 * time.Second, 10 * time.Second}
 
-// holder holds a script's processes: by the freezer those that it can take, and the rest by SIGSTOP.
+// holder pauses a script's processes: with the freezer where it can, and otherwise with SIGSTOP.
 type holder struct {
 	script *Script
-	// turn is full while one caller has the holder. It guards the rest.
+	// turn is a lock, which is full while a caller uses the holder. It guards the fields below.
 	turn    chan struct{}
 	freezer *freezer
 	guard   guard
@@ -26,9 +26,9 @@ type holder struct {
 	stopped []Process
 }
 
-// Hold returns once every process that may write the workdir is still, and none is in a system
-// call. They go on at release, or if the caller dies. The daemon of a FUSE mount is not held,
-// since whoever reads its files would wait for it.
+// Hold pauses every process that may write to the workdir, and returns once all have stopped and none is in a system
+// call. They resume when release is called, or if the caller dies. The daemon of a FUSE mount is not paused, since any
+// reader of its files would block.
 func (s *Script) Hold(ctx context.Context) (release func(), err error) {
 	h := &s.holder
 	select {
@@ -55,7 +55,8 @@ func (s *Script) Hold(ctx context.Context) (release func(), err error) {
 	return nil, ErrNotStill
 }
 
-// try goes on until a listing finds no process that it does not know. One may fork until it is still.
+// try pauses processes until a listing finds no new one, since a process may fork until it has stopped. It reports
+// whether that succeeded in time.
 func (h *holder) try(ctx context.Context, giveUp time.Time) bool {
 	h.guard.watch(h.freezer, nil)
 	h.freezer.freeze() // before the slow listing, since the instant that the caller wants may be short
@@ -82,7 +83,7 @@ func (h *holder) take(p Process) {
 	case servesMount(p.PID):
 		h.freezer.leaveOut(p.PID)
 	case h.freezer.take(p.PID, func() { h.guard.watch(h.freezer, h.stopped) }):
-	case p.stopped: // by someone else, so it is not to go on at the release
+	case p.stopped: // someone else stopped it, so the release must not resume it
 	default:
 		// A parent stops before its child and goes on after it, so it never sees the child stopped.
 		h.stopped = append(h.stopped, p)
@@ -106,7 +107,7 @@ func (h *holder) letGo() {
 	h.guard.watch(h.freezer, nil)
 }
 
-// Close ends what Hold has set up. It follows the last release.
+// Close undoes what Hold has set up. It must be called after the last release.
 func (s *Script) Close() {
 	s.holder.freezer.remove()
 	s.holder.guard.close()

@@ -24,7 +24,7 @@ type Process struct {
 	Name string
 
 	parent, group, session int
-	// started orders processes, and tells one from a later one with its id.
+	// started is the start time. It orders processes, and distinguishes a process from a later one with the same pid.
 	started uint64
 	stopped bool
 	// forked is true for a copy of its parent that has not started another program.
@@ -33,7 +33,7 @@ type Process struct {
 	survivesTerm bool
 }
 
-// identity names a process for good.
+// identity identifies a process even after its pid has been reused.
 type identity struct {
 	pid     int
 	started uint64
@@ -53,21 +53,22 @@ func listOldestFirst() []Process {
 	return all
 }
 
-// Family is the processes that bear a machine's marker, those that share a session
-// with one, and those in Group. It never includes the caller. Process ids are not
-// kept for long, so one that is used again is not mistaken.
+// Family is the processes that have a machine's marker variable, those that share a session with one of them, and those
+// in Group. It never includes the caller. It lists the processes anew for each use, so a reused pid is not mistaken for
+// a member.
 type Family struct {
 	Machine string
 	// Group, unless 0, is a process group that the caller started.
 	Group int
-	// Session, unless 0, is that of an agent which lives or has only just died.
+	// Session, unless 0, is the session of an agent that is alive or has only just died.
 	Session int
 }
 
 // Members returns the family's processes, oldest first.
 func (f Family) Members() []Process { return f.among(listOldestFirst(), 0) }
 
-// among returns the members in a list. None of them was started before since.
+// among returns the members that are in a list. To save work, it looks for the marker only in processes that started at
+// or after since.
 func (f Family) among(all []Process, since uint64) []Process {
 	marker := []byte("\x00" + MarkerVariable + "=" + f.Machine + "\x00")
 	self := os.Getpid()
@@ -106,7 +107,7 @@ func (f Family) Signal(signal syscall.Signal) bool {
 		}
 	}
 	if grouped {
-		_ = syscall.Kill(-f.Group, signal) // as one, so that no fork slips through
+		_ = syscall.Kill(-f.Group, signal) // signal the whole group at once, so that no fork slips through
 	}
 	return len(members) > 0
 }
@@ -122,7 +123,7 @@ func (f Family) Kill() bool {
 	return f.repeat(ctx, syscall.SIGKILL)
 }
 
-// repeat polls, since there is no waiting for a process that is not one's child.
+// repeat sends the signal until no member is left. It polls, since a process can wait only for its own children.
 func (f Family) repeat(ctx context.Context, signal syscall.Signal) bool {
 	for pause := time.Millisecond; f.Signal(signal); pause = min(2*pause, 100*time.Millisecond) {
 		select {

@@ -16,8 +16,8 @@ type Script struct {
 	holder  holder
 }
 
-// NewScript returns the processes that bear a machine's marker. With useFreezer they are held
-// by the cgroup freezer, where this user has one. Close must follow.
+// NewScript tracks the processes that have a machine's marker variable. With useFreezer, Hold pauses them with the
+// cgroup freezer if this user may use it. The caller must call Close.
 func NewScript(machine string, useFreezer bool) *Script {
 	s := &Script{machine: machine}
 	s.holder = holder{script: s, turn: make(chan struct{}, 1)}
@@ -27,7 +27,7 @@ func NewScript(machine string, useFreezer bool) *Script {
 	return s
 }
 
-// SetGroup names the process group that the caller has just started, or with 0 none.
+// SetGroup records the process group that the caller has just started. 0 means none.
 func (s *Script) SetGroup(group int) { s.group.Store(int64(group)) }
 
 // Family returns the processes that are signalled and ended.
@@ -44,7 +44,7 @@ func (s *Script) writers() []Process {
 	return withDescendants(all, s.Family().among(all, since))
 }
 
-// withDescendants keeps, of a list that has the oldest first, some processes and their descendants.
+// withDescendants returns the ancestors and their descendants among all, which must be sorted oldest first.
 func withDescendants(all, ancestors []Process) []Process {
 	chosen := map[int]bool{}
 	for _, p := range ancestors {
@@ -60,7 +60,7 @@ func withDescendants(all, ancestors []Process) []Process {
 	return found
 }
 
-// Since returns the members that are neither among some earlier ones nor their descendants.
+// Since returns the family's members, except those in earlier and their descendants.
 func (s *Script) Since(earlier []Process) []Process {
 	members := s.Family().Members()
 	old := withDescendants(members, slices.DeleteFunc(slices.Clone(members), func(p Process) bool {

@@ -14,9 +14,9 @@ const drainTime = time.Second
 
 var shells = []string{"sh", "bash", "dash", "ash", "ksh", "zsh", "busybox"}
 
-// Shutdown says which of a script's processes get SIGTERM when. All get it at once, but for those that
-// serve a program which may want to save: the readers of its output, its workers, and a launcher
-// that might pass the signal on to those workers. They wait until it has gone.
+// Shutdown decides when each of a script's processes gets SIGTERM. All get it at once, except those that serve a
+// program which may want to save its state: the readers of its output, its workers, and a launcher that might pass the
+// signal on to those workers. They get it once that program has exited.
 type Shutdown struct {
 	script *Script
 	// waiting holds those that have not had their signal, oldest first.
@@ -25,14 +25,15 @@ type Shutdown struct {
 
 type recipient struct {
 	Process
-	// serves holds the programs that it is a worker or a launcher
-	// of, and feeders those that write to its standard input.
+	// serves lists the programs for which this process is a worker or a launcher. feeders lists the processes that
+	// write to its standard input.
 	serves, feeders []Process
 	// fedUntil is when its feeders were last seen.
 	fedUntil time.Time
 }
 
-// NewShutdown plans for the present members. Any that start later are part of someone's saving.
+// NewShutdown plans the shutdown of the current members. A process that starts later is assumed to help save state, and
+// gets no SIGTERM.
 func (s *Script) NewShutdown() *Shutdown {
 	shutdown, byPID := &Shutdown{script: s}, map[int]*recipient{}
 	for _, p := range s.Family().Members() {
@@ -47,8 +48,10 @@ func (s *Script) NewShutdown() *Shutdown {
 		}
 		r.serves = append(r.serves, master.Process)
 		// torchrun and timeout send their SIGTERM on to a whole process group.
-		for launcher := byPID[master.parent]; launcher != nil &&
-			master.survivesTerm; launcher = byPID[launcher.parent] {
+		if !master.survivesTerm {
+			continue
+		}
+		for launcher := byPID[master.parent]; launcher != nil; launcher = byPID[launcher.parent] {
 			if launcher.survivesTerm && !isShell(launcher.PID) {
 				launcher.serves = append(launcher.serves, master.Process)
 			}
@@ -99,10 +102,11 @@ func isWorker(p, parent Process) bool {
 		(bytes.Contains(args, []byte("from multiprocessing.")) || bytes.Contains(args, []byte("loky.backend")))
 }
 
-// Done reports whether all have had their signal, or have ended without.
+// Done reports whether every process has had its signal or has ended.
 func (s *Shutdown) Done() bool { return len(s.waiting) == 0 }
 
-// Due returns the processes whose turn has come, or with all set every one that still waits.
+// Due returns the processes that should get their signal now. If all is set, it returns every process that has not had
+// it.
 func (s *Shutdown) Due(all bool) (due []Process) {
 	alive := map[identity]Process{}
 	for _, p := range s.script.Family().Members() {
@@ -128,7 +132,7 @@ func (s *Shutdown) Due(all bool) (due []Process) {
 	return due
 }
 
-// Terminate sends SIGTERM to some that Due has returned.
+// Terminate sends SIGTERM to processes that Due has returned.
 func (s *Shutdown) Terminate(due []Process) {
 	signalled := map[identity]bool{}
 	for _, p := range due {

@@ -21,12 +21,13 @@ type bucketSource struct {
 	bucket fs.Fs
 	// key is the input's path in the bucket, in rclone's standard form.
 	key string
-	// noHead is S3's option no_head_object, with which rclone makes up any object that it is asked for.
+	// noHead is S3's option no_head_object. With it, rclone assumes that any object that it is asked for exists.
 	noHead bool
 	places places
 }
 
-// fetchBucket opens the bucket itself. Given a path, rclone guesses whether it is a file's if the request fails.
+// fetchBucket downloads an input from a bucket. It opens the bucket's root, because rclone, given a path, would guess
+// whether that is a file if its request failed.
 func (c *copier) fetchBucket(ctx context.Context, r agentapi.Remote) error {
 	name, key, _ := strings.Cut(strings.Trim(r.Path, "/"), "/")
 	if name == "" {
@@ -37,7 +38,7 @@ func (c *copier) fetchBucket(ctx context.Context, r agentapi.Remote) error {
 		return err
 	}
 	noHead, _ := strconv.ParseBool(r.Options["no_head_object"]) // The backend has checked it.
-	s := &bucketSource{copier: c, bucket: bucket, key: standard(key), noHead: noHead}
+	s := &bucketSource{copier: c, bucket: bucket, key: toRclone(key), noHead: noHead}
 	if key == "" || noHead || (r.Type == "s3" && strings.HasSuffix(r.Path, "/")) {
 		return s.fetchFolder(ctx)
 	}
@@ -54,7 +55,7 @@ func (c *copier) fetchBucket(ctx context.Context, r agentapi.Remote) error {
 	case statusOf(err) == 0 || wraps[lastingError](err):
 		return err
 	}
-	// An identity whose rights end at a folder is refused the object of the folder's name.
+	// An identity that has rights only inside a folder is denied access to an object with the folder's name.
 	folderErr := s.fetchFolder(ctx)
 	if folderErr != nil && len(s.places.taken) == 0 {
 		return err
@@ -63,12 +64,12 @@ func (c *copier) fetchBucket(ctx context.Context, r agentapi.Remote) error {
 }
 
 func (s *bucketSource) fetchFile(ctx context.Context, source fs.Object, name string) error {
-	folder, target := filepath.Split(landing(s.job.Path, name))
+	folder, target := filepath.Split(singleFilePath(s.job.Path, name))
 	to, err := openFolder(ctx, folder)
 	if err != nil {
 		return err
 	}
-	return s.copyOne(ctx, s.file("", source, to, standard(target)))
+	return s.copyOne(ctx, s.file("", source, to, toRclone(target)))
 }
 
 func (s *bucketSource) fetchFolder(ctx context.Context) error {
@@ -102,14 +103,14 @@ func (s *bucketSource) list(ctx context.Context, r *retrier, to fs.Fs, add func(
 		return fmt.Errorf("the listing has a name that can't be read: %s", skipped)
 	}
 	if err == nil && count == 0 {
-		return errMissing // A bucket has every folder that one can name.
+		return errMissing // A bucket has no real folders, so a missing one lists as empty.
 	}
 	return orMissing(err)
 }
 
 func (s *bucketSource) addEntry(ctx context.Context, entry fs.DirEntry, to fs.Fs, add func(file)) error {
-	name := strings.TrimPrefix(native(strings.TrimPrefix(entry.Remote(), s.key)), "/")
-	target := standard(path.Join(".", name))
+	name := strings.TrimPrefix(fromRclone(strings.TrimPrefix(entry.Remote(), s.key)), "/")
+	target := toRclone(path.Join(".", name))
 	source, ok := entry.(fs.Object)
 	if !ok {
 		// The local backend refuses a folder that is outside its root.
@@ -122,7 +123,8 @@ func (s *bucketSource) addEntry(ctx context.Context, entry fs.DirEntry, to fs.Fs
 	return err
 }
 
-// file copies an object. Its readers go on after a cut, so a further try here is a fresh start.
+// file returns the copy of one object. Its readers resume by themselves after a dropped connection, so a retry here
+// starts the file again.
 func (s *bucketSource) file(name string, source fs.Object, to fs.Fs, target string) file {
 	return file{name: name, size: source.Size(), copy: func(ctx context.Context, t *transfer) error {
 		stale := false

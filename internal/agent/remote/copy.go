@@ -13,8 +13,8 @@ import (
 	"github.com/stint-run/stint/internal/protocol/agentapi"
 )
 
-// ExitIfCopier does a agentapi.Copy and exits, if the agent has started the program for that. rclone
-// keeps its settings and its memory for a whole process, and the agent stays small without them.
+// ExitIfCopier performs an agentapi.Copy and exits, if the agent has started the program for that. The copier is a
+// separate process because rclone's settings and memory are process-wide, and the agent stays small without them.
 func ExitIfCopier() {
 	if os.Args[0] != agentapi.CopierName {
 		return

@@ -18,7 +18,7 @@ type download struct {
 	source   *httpSource
 	address  *url.URL
 	transfer *transfer
-	// partial has the first offset bytes of version.
+	// partial holds the first offset bytes of this version of the file.
 	partial *os.File
 	offset  int64
 	version version
@@ -115,7 +115,7 @@ func (d *download) accept(response *http.Response) error {
 	}
 }
 
-// checkWhole is for a body that has ended without an error.
+// checkWhole checks that the file is complete, after a body has ended without an error.
 func (d *download) checkWhole(ctx context.Context, response *http.Response) error {
 	if d.version.size < 0 && endsByClosing(response, d.offset) {
 		size, err := d.source.sizeByHead(ctx, d.transfer.retrier, d.address, response)
@@ -128,7 +128,7 @@ func (d *download) checkWhole(ctx context.Context, response *http.Response) erro
 		if size < 0 {
 			size = d.announced
 		}
-		// A server that makes up its pages may give a HEAD the size 0.
+		// A server that generates its pages may answer a HEAD with the size 0.
 		d.version.size = max(size, d.offset)
 	}
 	switch {

@@ -118,7 +118,7 @@ func isNetworkFailure(err error) bool {
 	return fserrors.ShouldRetry(err) || isTransientStatus(statusOf(err))
 }
 
-// orMissing gives the backends' ways to say that something is missing one wording.
+// orMissing converts each backend's own "not found" error to errMissing.
 func orMissing(err error) error {
 	notInGCS := wraps[*googleapi.Error](err) && statusOf(err) == http.StatusNotFound
 	if notInGCS || errors.Is(err, fs.ErrorDirNotFound) || errors.Is(err, fs.ErrorObjectNotFound) {

@@ -21,9 +21,9 @@ func (c *copier) fetch(ctx context.Context) error {
 	}
 }
 
-// landing returns the path for a single file: to is its own path if
-// that has an extension or the file's name, and else its folder.
-func landing(to, name string) string {
+// singleFilePath returns the path at which a single file is saved. If `to` has an extension or ends in the file's name,
+// as in weights.bin, it names the file. Otherwise, or if it ends in a slash, as in data/, it is the file's folder.
+func singleFilePath(to, name string) string {
 	if !strings.HasSuffix(to, "/") && (filepath.Ext(to) != "" || filepath.Base(to) == name || name == "") {
 		return to
 	}
@@ -35,12 +35,12 @@ var errOutside = errors.New("its name leads out of the input's folder")
 // places keeps the files of a listing inside the destination, and from replacing each other.
 type places struct {
 	mu sync.Mutex
-	// taken has the listed name of each path.
+	// taken maps each claimed path to the listed name that claimed it.
 	taken map[string]string
 }
 
-// claim gives a listed file a path below the destination. It returns false if the file has it
-// already, since a listing that was started again repeats itself.
+// claim reserves a path below the destination for a listed file. It returns false if the same file has claimed it
+// already, which happens when a listing is retried.
 func (p *places) claim(listed, name string) (bool, error) {
 	name = path.Join(".", name)
 	if !filepath.IsLocal(name) || name == "." {

@@ -55,7 +55,7 @@ func (c *copier) newHTTPSource(ctx context.Context, r agentapi.Remote) (*httpSou
 	}
 	s := &httpSource{copier: c, header: http.Header{}, client: fshttp.NewClient(ctx)}
 	if err := configstruct.Set(options, &s.options); err != nil {
-		// The rest quotes the value.
+		// The rest of the error quotes the option's value, which may be a secret.
 		option, _, _ := strings.Cut(err.Error(), " = ")
 		return nil, errors.New(option)
 	}
@@ -95,8 +95,8 @@ func (s *httpSource) fetchPath(ctx context.Context, base *url.URL, name string) 
 	return s.fetchFile(ctx, address, path.Base(name))
 }
 
-// isFolder tells by a HEAD whether an address without a last slash is a folder's. A server that
-// refuses the HEAD for good is taken to have a file, and the GET will fail if it has none.
+// isFolder uses a HEAD to tell whether an address without a trailing slash is a folder. If the server permanently
+// refuses the HEAD, the address is assumed to be a file, and the GET will fail if it is not.
 func (s *httpSource) isFolder(ctx context.Context, address *url.URL) (isFolder bool, err error) {
 	if s.options.NoHead {
 		return false, nil
@@ -124,7 +124,7 @@ func (s *httpSource) fetchFile(ctx context.Context, address *url.URL, name strin
 	if !filepath.IsLocal(name) || name == "." {
 		name = "index.html"
 	}
-	return s.copyOne(ctx, s.file("", address, -1, landing(s.job.Path, name)))
+	return s.copyOne(ctx, s.file("", address, -1, singleFilePath(s.job.Path, name)))
 }
 
 func asFolder(address *url.URL) *url.URL {
@@ -177,7 +177,7 @@ func (s *httpSource) send(
 	maps.Copy(request.Header, header)
 	response, err := client.Do(request)
 	if failed, ok := errors.AsType[*url.Error](err); ok {
-		return nil, withoutQuotes(failed.Err) // The rest quotes the query.
+		return nil, withoutQuotes(failed.Err) // The outer error quotes the URL's query.
 	}
 	return response, err
 }
@@ -201,8 +201,8 @@ func refusesHead(err error) bool {
 	return errors.Is(err, errMissing) || (refused && !wraps[lastingError](err))
 }
 
-// endsByClosing reports whether only the closing of the connection marks the end of a body, of
-// which n bytes were read. A cut then looks like the end. A gzip stream marks its own, once it has begun.
+// endsByClosing reports whether only the closing of the connection marks the end of a body, of which n bytes were read.
+// A dropped connection then looks like the end. A gzip stream marks its own end, once it has begun.
 func endsByClosing(response *http.Response, n int64) bool {
 	unframed := response.ProtoMajor == 1 && response.ContentLength < 0 && len(response.TransferEncoding) == 0
 	return unframed && (!response.Uncompressed || n == 0)

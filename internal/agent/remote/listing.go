@@ -24,7 +24,7 @@ import (
 // link is an entry of a web server's folder.
 type link struct {
 	address *url.URL
-	// name is its path below the input, with a last slash if it is known to be a folder's.
+	// name is its path below the input, with a trailing slash if it is known to be a folder.
 	name string
 }
 
@@ -80,7 +80,7 @@ func (s *httpSource) visit(ctx context.Context, l link, add func(file)) ([]link,
 	return nil, err
 }
 
-// description is what the headers say about a link that has no last slash.
+// description is what the headers say about a link that has no trailing slash.
 type description struct {
 	isFolder bool
 	size     int64
@@ -120,7 +120,7 @@ func (s *httpSource) describe(ctx context.Context, l link) (description, error) 
 	return about, err
 }
 
-// list makes a folder, and returns its entries.
+// list creates a folder locally, and returns its entries on the server.
 func (s *httpSource) list(ctx context.Context, folder link) ([]link, error) {
 	var names []string
 	r := s.newRetrier(folder.name)
@@ -208,8 +208,8 @@ func parseListing(page io.Reader) (targets []string, unclosed bool, err error) {
 	return targets, unclosed || len(tokens.Raw()) > 0, nil
 }
 
-// entryName returns the name that a link has in a folder, with a last slash if the link has one.
-// A link with a query, as for sorting, or to anywhere but directly in the folder is no entry.
+// entryName returns the name that a link has in a folder, with a trailing slash if the link has one. A link is not an
+// entry if it has a query, as sorting links do, or if it points anywhere but directly into the folder.
 func entryName(folder *url.URL, target string) (string, bool) {
 	if strings.Contains(target, "?") {
 		return "", false

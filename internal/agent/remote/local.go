@@ -26,7 +26,8 @@ func (c *copier) fetchLocal(ctx context.Context, r agentapi.Remote) error {
 		return err
 	}
 	return c.copyAll(ctx, func(ctx context.Context, add func(file)) error {
-		// rclone only counts an unreadable folder or a dangling link, so the listing gets a count of its own.
+		// rclone returns no error for an unreadable folder or a dangling link, and only counts it in its statistics. So
+		// the listing gets statistics of its own.
 		ctx = accounting.WithStatsGroup(ctx, "listing for "+c.job.Path)
 		accounting.Stats(ctx).ResetErrors()
 		return walkLocal(ctx, from, to, "", add)
@@ -34,16 +35,16 @@ func (c *copier) fetchLocal(ctx context.Context, r agentapi.Remote) error {
 }
 
 func (c *copier) fetchLocalFile(ctx context.Context, from fs.Fs, name string) error {
-	folder, target := filepath.Split(landing(c.job.Path, name))
+	folder, target := filepath.Split(singleFilePath(c.job.Path, name))
 	to, err := openFolder(ctx, folder)
 	if err != nil {
 		return err
 	}
-	source, err := from.NewObject(ctx, standard(name))
+	source, err := from.NewObject(ctx, toRclone(name))
 	if err != nil {
 		return orMissing(err)
 	}
-	return c.copyOne(ctx, localFile("", from, source, to, standard(target)))
+	return c.copyOne(ctx, localFile("", from, source, to, toRclone(target)))
 }
 
 // walkLocal makes a folder and those below it, and adds their files.
@@ -56,11 +57,11 @@ func walkLocal(ctx context.Context, from, to fs.Fs, folder string, add func(file
 		err = to.Mkdir(ctx, folder)
 	}
 	if err != nil {
-		return withName(native(folder), orMissing(err))
+		return withName(fromRclone(folder), orMissing(err))
 	}
 	for _, entry := range entries {
 		if source, ok := entry.(fs.Object); ok {
-			add(localFile(native(source.Remote()), from, source, to, source.Remote()))
+			add(localFile(fromRclone(source.Remote()), from, source, to, source.Remote()))
 		} else if err := walkLocal(ctx, from, to, entry.Remote(), add); err != nil {
 			return err
 		}

@@ -8,7 +8,7 @@ import (
 	"github.com/stint-run/stint/internal/protocol/agentapi"
 )
 
-// progress is what the reports are made of.
+// progress holds the counters from which the reports are made.
 type progress struct {
 	bytes atomic.Int64
 
@@ -17,11 +17,11 @@ type progress struct {
 	knownBytes   int64
 	unknownSizes int
 	listed       bool
-	// waits has the latest last.
+	// waits lists the errors that are being retried, the latest last.
 	waits []wait
 }
 
-// wait is an error that a retrier is waiting out.
+// wait is an error after which a retrier is backing off.
 type wait struct {
 	retrier *retrier
 	reason  string
@@ -70,7 +70,7 @@ func (p *progress) countFile() {
 	p.files++
 }
 
-// setWait records what a retrier is waiting out, or with no reason that it no longer waits.
+// setWait records why a retrier is backing off. An empty reason means that it no longer is.
 func (p *progress) setWait(r *retrier, reason string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -96,7 +96,7 @@ func (t *transfer) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// restart takes back the bytes that have arrived.
+// restart resets the file's count of bytes, and subtracts them from the total.
 func (t *transfer) restart() {
 	t.progress.bytes.Add(-t.bytes.Swap(0))
 }

@@ -13,7 +13,7 @@ func (c *copier) publish(ctx context.Context) error {
 	// A multi-thread copy ends by reading the object's size. S3 uploads several parts at once without it.
 	settings.MultiThreadStreams = 0
 	r := asBackend(c.job.Remote)
-	r.Path += "/" // or S3 is asked whether it is a file, which takes the right to list
+	r.Path += "/" // otherwise rclone asks S3 whether the path is a file, which needs the right to list
 	to, err := c.connect(ctx, r)
 	if errors.Is(err, fs.ErrorIsFile) {
 		return errors.New("it is a file, and outputs go in a folder")
@@ -31,21 +31,21 @@ func (c *copier) publish(ctx context.Context) error {
 	}
 	return c.copyAll(ctx, func(ctx context.Context, add func(file)) error {
 		for _, name := range c.job.Files {
-			source, err := from.NewObject(ctx, standard(name))
+			source, err := from.NewObject(ctx, toRclone(name))
 			if err != nil {
 				return withName(name, err)
 			}
-			add(localFile(name, from, source, to, standard(name)))
+			add(localFile(name, from, source, to, toRclone(name)))
 		}
 		return nil
 	})
 }
 
-// learnRegion asks for one object. rclone learns a bucket's region from a redirect, and fails all
-// but the first of those that it meets at once. Any answer will do, and a refusal is one.
+// learnRegion requests one object before the parallel uploads start. rclone learns a bucket's region from a redirect,
+// and if several requests are redirected at once, all but the first fail. Any answer will do, even a refusal.
 func (c *copier) learnRegion(ctx context.Context, bucket fs.Fs, name string) error {
 	return withName(name, c.newRetrier(name).retry(ctx, func(ctx context.Context) error {
-		_, err := bucket.NewObject(ctx, standard(name))
+		_, err := bucket.NewObject(ctx, toRclone(name))
 		if isTransient(err) && statusOf(err) != http.StatusNotImplemented {
 			return err
 		}

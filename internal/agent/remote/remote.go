@@ -1,5 +1,6 @@
 // Package remote copies between a workdir and users' own storage, with rclone's backends.
-// It reads HTTP itself, with the options of rclone's backend, which leaves out files that it fails to reach.
+// It implements HTTP downloads itself, with the options of rclone's HTTP backend, because that backend leaves out files
+// that it fails to reach.
 //
 // It builds no connection string: paths and options reach a backend as they are, so nothing in them needs quoting.
 package remote
@@ -54,7 +55,7 @@ func unknownOption(backend *fs.RegInfo, key string) error {
 }
 
 // asBackend turns a URL into a backend and a path.
-// What follows a bucket's or a file's scheme is taken as it is, not as escaped.
+// The rest of an s3, gs or file URL is taken literally. Percent escapes are not decoded.
 func asBackend(r agentapi.Remote) agentapi.Remote {
 	switch scheme, rest, _ := strings.Cut(r.URL, "://"); scheme {
 	case "":
@@ -68,7 +69,8 @@ func asBackend(r agentapi.Remote) agentapi.Remote {
 	}
 }
 
-// defaults make a backend use the machine's identity, need no right on the bucket itself, and leave names alone.
+// defaults returns the options that make a backend use the machine's identity, work without rights on the bucket
+// itself, and leave file names unchanged.
 func defaults(backend string, given map[string]string) configmap.Simple {
 	gives := func(keys ...string) bool {
 		return slices.ContainsFunc(keys, func(key string) bool { return given[key] != "" })
@@ -76,15 +78,19 @@ func defaults(backend string, given map[string]string) configmap.Simple {
 	options := configmap.Simple{"encoding": "Raw"}
 	switch backend {
 	case "local":
-		options["copy_links"] = "true" // or they would be left out without a word
+		options["copy_links"] = "true" // otherwise links would be silently left out
 	case "s3":
-		options["no_check_bucket"], options["provider"] = "true", "AWS"
-		options["no_head"], options["use_multipart_etag"], options["region"] = "true", "false", os.Getenv("AWS_REGION")
+		options["no_check_bucket"] = "true"
+		options["provider"] = "AWS"
+		options["no_head"] = "true"
+		options["use_multipart_etag"] = "false"
+		options["region"] = os.Getenv("AWS_REGION")
 		if gives("endpoint") {
 			options["provider"] = "Other"
 		}
 	case "gcs":
-		options["no_check_bucket"], options["bucket_policy_only"] = "true", "true"
+		options["no_check_bucket"] = "true"
+		options["bucket_policy_only"] = "true"
 	}
 	if !gives("access_key_id", "service_account_credentials",
 		"service_account_file", "access_token", "token", "anonymous") {
@@ -93,11 +99,11 @@ func defaults(backend string, given map[string]string) configmap.Simple {
 	return options
 }
 
-// standard puts a real name in the form that rclone's interfaces take.
-func standard(path string) string { return encoder.ToStandardPath(encoder.EncodeRaw, path) }
+// toRclone puts a real name in the form that rclone's interfaces take.
+func toRclone(path string) string { return encoder.ToStandardPath(encoder.EncodeRaw, path) }
 
-// native undoes standard.
-func native(path string) string { return encoder.FromStandardPath(encoder.EncodeRaw, path) }
+// fromRclone undoes toRclone.
+func fromRclone(path string) string { return encoder.FromStandardPath(encoder.EncodeRaw, path) }
 
 // configure returns a remote's backend, and its options over the defaults.
 func configure(r agentapi.Remote) (*fs.RegInfo, configmap.Mapper, error) {
@@ -115,13 +121,13 @@ func configure(r agentapi.Remote) (*fs.RegInfo, configmap.Mapper, error) {
 	return backend, fs.ConfigMap(backend.Prefix, backend.Options, "", options), nil
 }
 
-// open returns fs.ErrorIsFile, with the folder above, if the path is a file's.
+// open opens a remote. If the path is a file, it returns the parent folder along with fs.ErrorIsFile.
 func open(ctx context.Context, r agentapi.Remote) (fs.Fs, error) {
 	backend, options, err := configure(r)
 	if err != nil {
 		return nil, err
 	}
-	return backend.NewFs(ctx, backend.Prefix, standard(r.Path), options)
+	return backend.NewFs(ctx, backend.Prefix, toRclone(r.Path), options)
 }
 
 // connect is open for the remote side of a copy, whose requests have to obey their retriers.

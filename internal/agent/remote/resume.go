@@ -11,8 +11,8 @@ import (
 	"github.com/rclone/rclone/fs/fserrors"
 )
 
-// resumingObject is an object of a bucket whose readers go on after a cut, and all read one version.
-// Where they can't, they fail with a transient error, and the file has to be started again.
+// resumingObject is an object in a bucket whose readers resume after a dropped connection, and all read the same
+// version. If they can't, they fail with a transient error, and the file has to be started again.
 type resumingObject struct {
 	fs.Object
 	transfer *transfer
@@ -153,7 +153,8 @@ func (r *resumingReader) Read(p []byte) (int, error) {
 	if err == nil || err == io.EOF {
 		return n, err
 	}
-	// The copy has been cancelled, or there is nothing left to ask for, or no position to ask by.
+	// Don't resume if the copy was cancelled, if all bytes have arrived, or if the size is unknown so that no range can
+	// be requested.
 	if r.ctx.Err() != nil || r.offset >= r.end {
 		return n, fserrors.NoLowLevelRetryError(err)
 	}

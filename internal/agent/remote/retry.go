@@ -114,8 +114,8 @@ func (r *retrier) fail(err error, retryAfter time.Duration) {
 	}
 }
 
-// reached records how far this try has come. Only a position that no try reached before is new
-// progress, or a file that is always cut at the same place would be fetched for ever.
+// reached records how far this try has come. Only a position that no earlier try reached counts as progress. Otherwise
+// a file that always breaks off at the same place would be retried for ever.
 func (r *retrier) reached(position int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -9,8 +9,8 @@ import (
 	"github.com/rclone/rclone/fs"
 )
 
-// skipped holds the first message with which a bucket's backend has left a name out of a listing.
-// The log is the only place where it says so, and a process has one log and does one copy.
+// skipped holds the first log message in which a bucket's backend says that it left a name out of a listing. The
+// backend reports this only in its log. The variable can be global because a process has one log and does one copy.
 var skipped = make(chan string, 1)
 
 // watchLog silences rclone, and keeps what it says of skipped names.

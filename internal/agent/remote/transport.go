@@ -70,8 +70,8 @@ func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	return response, nil
 }
 
-// bufferPage reads a page of a bucket's listing. S3's SDK takes a page that ends before its first
-// element for an empty last one. It notices a cut at any later place.
+// bufferPage reads a page of a bucket's listing into memory, and checks that it is not truncated. S3's SDK mistakes a
+// page that ends before its first element for an empty last page. It notices a truncation at any later place.
 func bufferPage(response *http.Response) error {
 	defer response.Body.Close()
 	page, err := io.ReadAll(response.Body)
@@ -117,7 +117,7 @@ func retryAfter(header http.Header, now time.Time) time.Duration {
 	return max(date.Sub(now), 0)
 }
 
-// responseBody marks its errors, which tells them from those of the disk that it is copied to.
+// responseBody marks its read errors, to distinguish them from the errors of the disk that it is copied to.
 type responseBody struct{ io.ReadCloser }
 
 func (b responseBody) Read(p []byte) (int, error) {
@@ -131,8 +131,8 @@ func (b responseBody) Read(p []byte) (int, error) {
 // clientFields names the field in which each of rclone's backends keeps its *http.Client.
 var clientFields = map[string]string{"s3": "srv", "gcs": "client"}
 
-// intercept puts a transport under a bucket's backend. rclone has no hook for that, and shows
-// neither an ETag nor a Content-Range, and its S3 backend repeats a request despite a Retry-After.
+// intercept installs our transport in a bucket's backend, by reflection since rclone has no hook for that. It is needed
+// because rclone exposes neither the ETag nor the Content-Range, and its S3 backend ignores Retry-After.
 func intercept(backend fs.Fs) error {
 	name, ok := clientFields[backend.Name()]
 	if !ok {

@@ -12,7 +12,7 @@ type version struct {
 	etag, lastModified, encoding string
 	// size is that of the whole file, and negative if it is unknown.
 	size int64
-	// decompressed means that positions in the body are not the server's.
+	// decompressed means that the client decompressed the body, so offsets in it differ from the server's.
 	decompressed bool
 }
 

@@ -78,7 +78,7 @@ func Run(ctx context.Context, root string, settings boot.Settings, watch Watcher
 		Freezer:    !settings.Pod,
 		Notices:    notices,
 		Shutdowns:  shutdowns,
-		// systemd signals only the agent of its service, but all that is in a container.
+		// systemd signals only the main process of the agent's service, but every process in a container.
 		SignalsScript: func(contained bool) bool { return contained && shutdown.Err() != nil },
 		Log:           log,
 	})

@@ -8,9 +8,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// closeWatcher hears when a file that is open for writing is closed. Two looks can't tell a file
-// that stayed open from one that was closed and opened again between them. If this user has no
-// inotify instance left, it hears nothing.
+// closeWatcher detects when a file that is open for writing is closed. Polling alone can't distinguish a file that
+// stayed open from one that was closed and reopened between two looks. If this user has no inotify instance left, it
+// detects nothing.
 type closeWatcher struct {
 	fd     int
 	events *os.File
@@ -18,7 +18,7 @@ type closeWatcher struct {
 	heard  chan struct{}
 
 	mu sync.Mutex
-	// watches says of each whether its file was closed since the last question.
+	// watches records, for each watch, whether its file was closed since the last call of closed.
 	watches map[int]bool
 }
 
@@ -28,7 +28,7 @@ func newCloseWatcher() *closeWatcher {
 
 // add returns a number for the file, which is negative if it can't be watched. Only one goroutine at a time calls it.
 func (c *closeWatcher) add(path string) int {
-	if c.events == nil { // not before it is needed, since closing one is slow
+	if c.events == nil { // created only when needed, since closing an inotify instance is slow
 		var err error
 		if c.fd, err = unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK); err != nil {
 			return -1
@@ -50,7 +50,7 @@ func (c *closeWatcher) remove(watch int) {
 	defer c.mu.Unlock()
 	if _, known := c.watches[watch]; known {
 		delete(c.watches, watch)
-		_, _ = unix.InotifyRmWatch(c.fd, uint32(watch)) // it goes by itself with its file
+		_, _ = unix.InotifyRmWatch(c.fd, uint32(watch)) // it fails if the file was deleted, which removes the watch too
 	}
 }
 
@@ -61,7 +61,8 @@ func (c *closeWatcher) read() {
 		if err != nil {
 			return
 		}
-		// An event of a file has no name after it. It begins with the watch and the mask.
+		// An event for a watched file carries no name, so all have the same size. It begins with the watch and the
+		// mask.
 		for at := 0; at < n; at += unix.SizeofInotifyEvent {
 			if binary.NativeEndian.Uint32(buffer[at+4:])&unix.IN_CLOSE_WRITE != 0 {
 				c.note(int(binary.NativeEndian.Uint32(buffer[at:])))
@@ -93,7 +94,7 @@ func (c *closeWatcher) closed(watch int) bool {
 	return closed
 }
 
-// next returns a channel that tells of the next close of any watched file.
+// next returns a channel that signals the next close of any watched file.
 func (c *closeWatcher) next() <-chan struct{} {
 	select {
 	case <-c.heard:

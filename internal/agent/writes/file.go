@@ -19,14 +19,15 @@ const (
 	// restBytes of it, since a larger save has longer gaps between its files.
 	shortestRest, longestRest = time.Second, 5 * time.Second
 	restBytes                 = 256 << 20
-	// versionsKept are those that a period is measured over.
+	// versionsKept is the number of versions over which a file's period is measured.
 	versionsKept = 4
 
-	// A write takes at most these. A file that is open for longer stays open, and is taken as it is.
+	// These are the longest that one write is assumed to take. A file that is open for longer counts as staying open,
+	// and is saved as it is.
 	longestTextWrite  = 5 * time.Second
 	longestFirstWrite = time.Minute
 	longestRewrite    = 10 * time.Minute
-	// fastGrowth, in bytes a second, is more than a log or a database usually keeps up.
+	// fastGrowth, in bytes a second, is faster than a log or a database usually grows for long.
 	fastGrowth = 1 << 20
 	// longestStall is the most time between two changes within one write.
 	longestStall = 30 * time.Second
@@ -43,33 +44,34 @@ type file struct {
 	size       int64
 	changedAt  time.Time
 
-	// versions are the times of the last few that were seen closed, the latest last.
+	// versions holds the modification times of the last few versions that were seen closed, the latest last.
 	versions []time.Time
-	// wholeSize is that of its last complete version, and formerSize that of the one before.
+	// wholeSize is the size of the last complete version, and formerSize the size of the one before.
 	wholeSize, formerSize int64
 	// savedHere is true once this attempt has written a complete version.
 	savedHere bool
 
-	// opening is nil while it is closed. staysOpen is the verdict on the last.
+	// opening is nil while the file is closed. staysOpen is true if its latest opening was judged to be long-lived,
+	// like a log's, and not one write.
 	opening   *opening
 	staysOpen bool
-	// likeness is shared with the files of its folder that have its extension.
+	// likeness is shared by the files that have the same folder and extension.
 	likeness *likeness
-	// leftAt is the version that the last opening left.
+	// leftAt is the file's modification time when its last opening ended.
 	leftAt time.Time
 }
 
-// likeness is what is known of files that are alike.
+// likeness is what has been learned about similar files.
 type likeness struct{ longestOpening time.Duration }
 
 // opening is one stretch of time in which a file is open for writing.
 type opening struct {
-	// It began after closedAt, and was first seen at since.
+	// The opening began after closedAt, and was first seen at since.
 	closedAt, since time.Time
 	// shorterAt is when the file was last seen shorter than its whole version.
 	shorterAt time.Time
 	firstSize int64
-	// isLog is true if it is one by its name, or by how it was opened.
+	// isLog is true if the file is a log, judging by its name or by how it was opened.
 	isLog bool
 	// reads is true if it is open for reading too, and byTee if tee writes it.
 	reads, byTee bool
@@ -82,7 +84,7 @@ func (f *file) see(info os.FileInfo) {
 		f.inode = stat.Ino
 	}
 	if f.changedAt.After(time.Now().Add(time.Second)) {
-		f.changedAt = time.Time{} // it was given that time, as by an archive
+		f.changedAt = time.Time{} // the time was set explicitly, as when an archive is unpacked
 	}
 }
 
@@ -99,7 +101,8 @@ func (f *file) opened(writers []proc.OpenFile, now, closedAt time.Time, watch in
 func (f *file) closed(lastSeen time.Time, reopened bool) {
 	f.likeness.longestOpening = max(f.likeness.longestOpening, lastSeen.Sub(f.opening.since))
 	f.savedHere = f.savedHere || reopened
-	f.opening, f.leftAt = nil, f.changedAt
+	f.opening = nil
+	f.leftAt = f.changedAt
 }
 
 func (f *file) seenClosed(began time.Time) {
@@ -109,11 +112,13 @@ func (f *file) seenClosed(began time.Time) {
 		return
 	}
 	f.versions = append(f.versions[max(len(f.versions)+1-versionsKept, 0):], f.changedAt)
-	f.formerSize, f.wholeSize, f.savedHere = f.wholeSize, f.size, true
+	f.formerSize, f.wholeSize = f.wholeSize, f.size
+	f.savedHere = true
 	f.staysOpen = f.staysOpen && f.changedAt.Equal(f.leftAt)
 }
 
-// isBeingRewritten tells a write in progress from a file that stays open: a log, a database or a lock.
+// isBeingRewritten reports whether a write is in progress, as opposed to a file that stays open: a log, a database or a
+// lock.
 func (f *file) isBeingRewritten(now time.Time, interval time.Duration) bool {
 	o := f.opening
 	if o == nil || f.staysOpen {
@@ -127,8 +132,9 @@ func (f *file) isBeingRewritten(now time.Time, interval time.Duration) bool {
 	return !f.staysOpen && written && now.Sub(f.changedAt) < longestStall
 }
 
-// isInDoubt reports whether a file is no longer waited for, though it has not yet been open from one checkpoint
-// to the next. It is text that grows slowly, so it is most likely a log, but it may be a result.
+// isInDoubt reports whether checkpoints no longer wait for a file, although it has not yet stayed open from one
+// checkpoint to the next. Such a file is text that grows slowly, so it is most likely a log, but it may be a
+// half-written result.
 func (f *file) isInDoubt(now, checkpointedAt time.Time, interval time.Duration) bool {
 	o := f.opening
 	if o == nil || !f.staysOpen || o.isLog || o.reads || o.byTee || isTemporary(f.name) {
@@ -157,7 +163,7 @@ func (f *file) longestWrite(now time.Time, interval time.Duration) time.Duration
 	return min(limit, longestRewrite)
 }
 
-// isText is true for an empty file too.
+// isText reports whether the file looks like text. An empty file does.
 func (f *file) isText() bool {
 	if info, err := os.Lstat(f.path); err != nil || !info.Mode().IsRegular() {
 		return true // reading a pipe would take the script's data
@@ -166,7 +172,7 @@ func (f *file) isText() bool {
 	return strings.HasPrefix(http.DetectContentType(head), "text/")
 }
 
-// sizeBefore is that of the whole version before the present one.
+// sizeBefore returns the size of the complete version before the present one.
 func (f *file) sizeBefore() int64 {
 	if f.size == f.wholeSize {
 		return f.formerSize
@@ -178,8 +184,8 @@ func (f *file) rest() time.Duration {
 	return min(shortestRest+time.Duration(f.size/restBytes)*time.Second, longestRest)
 }
 
-// period is the usual time between the versions of a file that is saved too often to come to rest.
-// For any other it is 0.
+// period returns the usual time between the versions of a file that is saved too often to come to rest. For any other
+// file it returns 0.
 func (f *file) period() time.Duration {
 	if len(f.versions) < 2 {
 		return 0
@@ -199,5 +205,6 @@ var (
 
 func isLog(name string) bool { return logName.MatchString(path.Base(name)) }
 
-// isTemporary reports whether a file is by its name one that will be renamed or deleted. Half of one spoils nothing.
+// isTemporary reports whether a file's name suggests that it will be renamed or deleted. Saving half of such a file
+// does no harm.
 func isTemporary(name string) bool { return temporaryName.MatchString(path.Base(name)) }

@@ -14,14 +14,14 @@ import (
 )
 
 const (
-	// Recent is how long after its last change a file may have a bearing on an instant.
+	// Recent is how long after its last change a file can affect whether an instant is clean.
 	Recent = longestRest
 	// mostFollowed bounds the closed files and the folders that each look examines.
 	mostFollowed   = 64
 	mostLikenesses = 1000
-	// bestLasts is how long the quietest moment so far is the measure of others.
+	// bestLasts is how long the quietest moment so far serves as the standard for other moments.
 	bestLasts = 30 * time.Second
-	// nearlyBest is the part of that moment's quiet that is enough.
+	// nearlyBest is the fraction of that moment's quiet that is good enough.
 	nearlyBest = 0.7
 )
 
@@ -44,18 +44,19 @@ type Watcher struct {
 
 	mu    sync.Mutex
 	files map[string]*file
-	// likenesses are by folder and extension.
+	// likenesses is keyed by folder and extension.
 	likenesses map[string]*likeness
 	// lookedAt is when the last look began, and checkpointedAt when the last checkpoint was taken.
 	lookedAt, checkpointedAt time.Time
-	// writes counts those that have been seen to begin.
+	// writes counts the writes that have been seen to begin.
 	writes int
-	// best is the highest that the least phase of the periodic files has been, with none caught. It was that at bestAt.
+	// A periodic file's phase is the time since it changed, as a fraction of its period. A moment's phase is the lowest
+	// among those files. best is the highest phase of any moment with no file caught, and bestAt is when that was.
 	best   float64
 	bestAt time.Time
 }
 
-// New returns a watcher of a workdir whose script is about to begin. Close must follow.
+// New returns a watcher of a workdir whose script is about to begin. The caller must call Close.
 func New(workdir Workdir) *Watcher {
 	w := &Watcher{
 		Workdir: workdir, began: time.Now(), lookedAt: time.Now(), closes: newCloseWatcher(), files: map[string]*file{},
@@ -95,7 +96,8 @@ func (w *Watcher) follow(name string) {
 	}
 }
 
-// Checkpointed notes that a checkpoint has just been taken. A file that is open now and at the next stays open.
+// Checkpointed notes that a checkpoint has just been taken. A file that is open from now until the next checkpoint
+// counts as staying open.
 func (w *Watcher) Checkpointed() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -108,7 +110,7 @@ type Moment struct {
 	Caught []proc.OpenFile
 	// InDoubt holds the files that are not waited for, and may be half written all the same.
 	InDoubt []string
-	// writes counts all that the watcher has seen begin.
+	// writes counts all writes that the watcher has seen begin.
 	writes int
 	// quiet is 0 just after a file has changed, and 1 when its save is surely over.
 	quiet float64
@@ -128,7 +130,7 @@ func (m Moment) CaughtNames() (names []string) {
 // Look examines the workdir as it is now.
 func (w *Watcher) Look() Moment { return w.lookAt(time.Now()) }
 
-// lookAt takes the time to be now, which is earlier if the script has been held since.
+// lookAt examines the workdir as of now, which is in the past if the script has been paused since then.
 func (w *Watcher) lookAt(now time.Time) Moment {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -156,7 +158,8 @@ func (w *Watcher) lookAt(now time.Time) Moment {
 			m.temporarySince = f.opening.since
 		}
 	}
-	m.quiet, m.writes = w.quiet(now, len(m.Caught) > 0), w.writes
+	m.quiet = w.quiet(now, len(m.Caught) > 0)
+	m.writes = w.writes
 	w.lookedAt = now
 	w.trim()
 	return m
@@ -202,8 +205,9 @@ func (w *Watcher) trim() {
 	}
 }
 
-// quiet judges by the file that is the least at rest. A script that saves all the time never
-// lets its files rest, so those are measured by how far they have been seen to get.
+// quiet returns how quiet the workdir is, from 0 to 1, judging by the file that is the least at rest. A script that
+// saves all the time never lets its files rest, so those files are compared with the best phase that they have been
+// seen to reach.
 func (w *Watcher) quiet(now time.Time, caught bool) float64 {
 	quiet, phase := 1.0, 1.0
 	for _, f := range w.files {
@@ -234,12 +238,12 @@ func (w *Watcher) ChangedSince(since time.Time) []string {
 	return w.changedSince(since, func(*file) bool { return true })
 }
 
-// ShrunkSince returns those of ChangedSince that are shorter than their former version.
+// ShrunkSince returns the files of ChangedSince that are shorter than their former version.
 func (w *Watcher) ShrunkSince(since time.Time) []string {
 	return w.changedSince(since, func(f *file) bool { return f.size < f.sizeBefore() })
 }
 
-// CutShortSince returns those of ShrunkSince that are empty, or binary and well below their former size.
+// CutShortSince returns the files of ShrunkSince that are empty, or binary and well below their former size.
 func (w *Watcher) CutShortSince(since time.Time) []string {
 	return w.changedSince(since, func(f *file) bool {
 		return f.size < f.sizeBefore()*9/10 && (f.size == 0 || !f.isText())

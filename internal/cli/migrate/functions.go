@@ -18,7 +18,7 @@ import (
 	"github.com/stint-run/stint/internal/storage/disk"
 )
 
-// functions returns those of Terraform's that tasks are likely to use. Files are found from dir.
+// functions returns the Terraform functions that tasks are likely to use. Relative paths start from dir.
 func functions(dir string) map[string]function.Function {
 	read := func(name string) (string, error) {
 		data, err := disk.ReadAtMost(inFolder(dir, name), maxFileBytes+1)

@@ -46,7 +46,7 @@ type module struct {
 }
 
 // File converts one file's resources.
-// Given holds values of variables, which go before the folder's tfvars, TF_VAR_ variables and the defaults.
+// given holds values of variables, which take precedence over the folder's tfvars, TF_VAR_ variables and the defaults.
 func File(path string, given map[string]string) (Result, error) {
 	m := &module{dir: filepath.Dir(path), unknown: map[string]string{}, sensitive: map[string]bool{}}
 	if strings.HasSuffix(path, ".json") {
@@ -109,7 +109,7 @@ func parse(path string) (*hclsyntax.Body, error) {
 	return file.Body.(*hclsyntax.Body), nil
 }
 
-// others parses the folder's files that match a pattern, but for one.
+// others parses the folder's files that match a pattern, except the file named by but.
 func (m *module) others(but, pattern string) (bodies []*hclsyntax.Body) {
 	names, _ := fs.Glob(os.DirFS(m.dir), pattern) // the patterns are valid
 	for _, name := range names {

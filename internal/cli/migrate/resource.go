@@ -25,8 +25,8 @@ type resource struct {
 	scope *hcl.EvalContext
 	spec  task.Spec
 	cloud string
-	// given holds the attributes by name, those of storage as
-	// storage.NAME, and unread those that have not been asked for.
+	// given holds the attributes by name, with those of the storage block as storage.NAME. unread holds the attributes
+	// that have not been read yet.
 	given, unread hclsyntax.Attributes
 	asked         []string
 }
@@ -48,8 +48,10 @@ func (m *module) convert(block *hclsyntax.Block, name string, scope *hcl.EvalCon
 		}
 	}
 	r.unread = maps.Clone(r.given)
-	r.spec.Name, r.cloud = cmp.Or(read[string](r, "name"), name), read[string](r, "cloud")
-	r.spec.Script, r.spec.Labels = read[string](r, "script"), r.texts("tags")
+	r.spec.Name = cmp.Or(read[string](r, "name"), name)
+	r.cloud = read[string](r, "cloud")
+	r.spec.Script = read[string](r, "script")
+	r.spec.Labels = r.texts("tags")
 	r.limits()
 	r.environment()
 	r.storage()
@@ -94,7 +96,8 @@ func read[T any](r *resource, field string) (result T) {
 	return result
 }
 
-// texts reads a map, with "" for null. If it is written out, one entry that can't be evaluated spares the others.
+// texts reads a map of strings, with "" for null. If the map is a literal, an entry that can't be evaluated is left out
+// and the others are kept.
 func (r *resource) texts(field string) map[string]string {
 	all := map[string]string{}
 	add := func(entries map[string]*string) {
@@ -167,12 +170,13 @@ func (r *resource) storage() {
 		s.Outputs = []string{path.Clean(output)}
 	}
 	r.exclude()
-	container, backend := read[string](r, "storage.container"), map[string]string{"aws": "s3", "gcp": "gcs"}[r.cloud]
+	container := read[string](r, "storage.container")
+	backend := map[string]string{"aws": "s3", "gcp": "gcs"}[r.cloud]
 	switch {
 	case container == "":
 	case backend == "" || len(s.Outputs) == 0:
-		r.say("storage.container",
-			" is left out: Stint keeps a task's data in its own bucket, and can publish only outputs, to S3 or Cloud Storage")
+		r.say("storage.container", " is left out: Stint keeps a task's data in its own bucket, "+
+			"and can publish only outputs, to S3 or Cloud Storage")
 	default:
 		s.Publish = &task.Remote{Type: backend, Path: container, Options: r.texts("storage.container_opts")}
 		for _, unknown := range remote.Check(*s) {
@@ -184,7 +188,7 @@ func (r *resource) storage() {
 	}
 }
 
-// exclude turns rclone's rules, of which the first that matches counts, into gitignore's, of which the last does.
+// exclude converts rclone's filter rules, where the first match wins, to gitignore's, where the last match wins.
 func (r *resource) exclude() {
 	const field = "storage.exclude"
 	for _, rule := range read[[]string](r, field) {
@@ -210,7 +214,7 @@ var (
 	gceImage = regexp.MustCompile(`^[\w.-]+@([\w.:-]+)/([\w-]+)$`)
 )
 
-// size gives m where there is no machine, as the provider did.
+// size converts the machine attribute. It defaults to m, as in the Terraform provider.
 func (r *resource) size() {
 	name := cmp.Or(read[string](r, "machine"), "m")
 	r.spec.Machine.Types = []string{name}
@@ -271,7 +275,8 @@ func (r *resource) pod() {
 			r.say("region", ": %q is left out: a node selector is k=v", pair)
 		}
 	}
-	r.spec.Kubernetes, r.spec.Container = &task.Kubernetes{NodeSelector: selector}, read[string](r, "image")
+	r.spec.Kubernetes = &task.Kubernetes{NodeSelector: selector}
+	r.spec.Container = read[string](r, "image")
 	r.spec.Identity = read[string](r, "permission_set")
 	r.say("cloud", " becomes the kubernetes block, which needs a deployment on Google Cloud with a GKE cluster")
 }

@@ -39,7 +39,8 @@ func (m *module) readVariables(blocks hclsyntax.Blocks, given map[string]string)
 		value, err := variable(block.Body, cmp.Or(set[name], block.Body.Attributes["default"]), name, text, isGiven)
 		values[name] = value
 		if err != nil {
-			values[name], m.unknown["var."+name] = cty.DynamicVal, fmt.Sprintf("var.%s: %v", name, err)
+			values[name] = cty.DynamicVal
+			m.unknown["var."+name] = fmt.Sprintf("var.%s: %v", name, err)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(given)) {
@@ -54,7 +55,9 @@ func (m *module) readVariables(blocks hclsyntax.Blocks, given map[string]string)
 func variable(
 	body *hclsyntax.Body, set *hclsyntax.Attribute, name, text string, isGiven bool,
 ) (value cty.Value, err error) {
-	wanted, defaults, problems := cty.DynamicPseudoType, (*typeexpr.Defaults)(nil), hcl.Diagnostics(nil)
+	wanted := cty.DynamicPseudoType
+	var defaults *typeexpr.Defaults
+	var problems hcl.Diagnostics
 	if declared := body.Attributes["type"]; declared != nil {
 		wanted, defaults, problems = typeexpr.TypeConstraintWithDefaults(declared.Expr)
 	}
@@ -82,7 +85,7 @@ func variable(
 	return convert.Convert(value, wanted)
 }
 
-// readLocals evaluates each after those that it refers to.
+// readLocals evaluates each local after the locals that it refers to.
 func (m *module) readLocals(blocks hclsyntax.Blocks) {
 	all, values := hclsyntax.Attributes{}, map[string]cty.Value{}
 	for _, block := range blocks {
@@ -95,7 +98,8 @@ func (m *module) readLocals(blocks hclsyntax.Blocks) {
 		if _, begun := values[name]; begun || all[name] == nil {
 			return
 		}
-		values[name], m.unknown["local."+name] = cty.DynamicVal, "local."+name+" refers to itself"
+		values[name] = cty.DynamicVal
+		m.unknown["local."+name] = "local." + name + " refers to itself"
 		used := map[string]cty.Value{}
 		for _, reference := range references(all[name].Expr) {
 			if other, isLocal := strings.CutPrefix(reference, "local."); isLocal && all[other] != nil {
@@ -118,7 +122,7 @@ func (m *module) readLocals(blocks hclsyntax.Blocks) {
 	m.scope.Variables["local"] = cty.ObjectVal(values)
 }
 
-// references returns the first two names of each, such as var.size.
+// references returns the first two parts of each reference in an expression, such as var.size.
 func references(expression hcl.Expression) (names []string) {
 	for _, traversal := range expression.Variables() {
 		name := traversal.RootName()

@@ -15,13 +15,13 @@ import (
 // agent is a machine's side of the protocol, for a script that loses no work.
 type agent struct {
 	booted, nudged, finished bool
-	// work is nil until it has the lease, which it got at leasedAt.
+	// work is nil until the agent has the lease, which it got at leasedAt.
 	work     *agentapi.Assignment
 	leasedAt time.Duration
 	saves    int
 }
 
-// noSum stands for that of a manifest. There are no files.
+// noSum is a dummy hash of a manifest, since a replay has no files.
 var noSum = strings.Repeat("0", 64)
 
 // working returns the machine whose script runs, or nil.
@@ -61,7 +61,8 @@ func (r *replay) act(ctx context.Context, m *machine) (acted bool, err error) {
 }
 
 func (r *replay) hello(ctx context.Context, m *machine) (acted bool, err error) {
-	acted, m.booted = !m.booted, true
+	acted = !m.booted
+	m.booted = true
 	if err := r.checkpoint(ctx); err != nil {
 		return false, err
 	}
@@ -80,11 +81,13 @@ func (r *replay) hello(ctx context.Context, m *machine) (acted bool, err error) 
 func (r *replay) save(m *machine) *agentapi.Saved {
 	m.saves++
 	saved := &agentapi.Saved{Save: m.saves, SHA256: noSum, Parent: r.head, Worked: task.Duration(r.now - m.leasedAt)}
-	r.head, r.savedAt = fmt.Sprintf("%s%d/0", m.work.DataPrefix, m.saves), r.now
+	r.head = fmt.Sprintf("%s%d/0", m.work.DataPrefix, m.saves)
+	r.savedAt = r.now
 	return saved
 }
 
-// checkpoint comes just before the engine looks, which to the engine is the same as all the time.
+// checkpoint commits a checkpoint. It is called just before the engine runs, so that to the engine the script seems to
+// checkpoint continuously.
 func (r *replay) checkpoint(ctx context.Context) (err error) {
 	if m := r.working(); m != nil && r.now > max(r.savedAt, m.leasedAt) {
 		_, err = r.agents.Commit(ctx, m.Owner, *r.save(m))
@@ -94,7 +97,8 @@ func (r *replay) checkpoint(ctx context.Context) (err error) {
 
 func (r *replay) finish(ctx context.Context, m *machine, stopped port.StopCause) error {
 	ran := r.now - m.leasedAt
-	m.finished, r.done = true, r.done+ran
+	m.finished = true
+	r.done += ran
 	_, err := r.agents.Finish(ctx, m.Owner, agentapi.Finish{
 		Stopped: stopped, ExitCode: new(0), Ran: task.Duration(ran), Saved: r.save(m),
 	})

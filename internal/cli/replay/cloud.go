@@ -9,15 +9,15 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// region holds every zone, since traces tell of no transfer.
+// region holds every zone, since traces have no data on transfer between regions.
 const region = "trace"
 
-// machine is one that the trace gave. Times are since the replay began.
+// machine is a simulated machine. Its times are measured from the start of the replay.
 type machine struct {
 	port.Launch
 	zone Zone
 	from time.Duration
-	// to begins as when it will be taken, or will reach its own stop time.
+	// to is when the machine ends. At first that is when it will be preempted, or will reach its own stop time.
 	to              time.Duration
 	takenAtTo, gone bool
 	agent
@@ -33,7 +33,7 @@ type cloud struct {
 
 func (c *cloud) time() time.Time { return epoch.Add(c.now) }
 
-// Pools has one on-demand pool, the cheapest, since that never runs out.
+// Pools offers a spot pool in each zone, but only the cheapest on-demand pool, since on-demand never runs out.
 func (c *cloud) Pools(_ context.Context, needs port.Needs) (pools []port.Pool, _ error) {
 	cheapest := c.zones[0]
 	for _, z := range c.zones {
@@ -53,9 +53,8 @@ func (c *cloud) Pools(_ context.Context, needs port.Needs) (pools []port.Pool, _
 }
 
 func (c *cloud) Launch(_ context.Context, launch port.Launch) (port.Machine, error) {
-	zone, at := c.zones[slices.IndexFunc(c.zones, func(z Zone) bool {
-		return z.Name == launch.Pool.Zone
-	})], c.start+c.now
+	zone := c.zones[slices.IndexFunc(c.zones, func(z Zone) bool { return z.Name == launch.Pool.Zone })]
+	at := c.start + c.now
 	if launch.Pool.Provisioning == task.Spot && !zone.up(at) {
 		return port.Machine{}, port.ErrNoCapacity
 	}
@@ -93,7 +92,8 @@ func (c *cloud) end(m *machine) {
 	if c.now < m.to {
 		m.to, m.takenAtTo = c.now, false
 	}
-	m.gone, c.live = true, slices.DeleteFunc(slices.Clone(c.live), func(other *machine) bool { return other == m })
+	m.gone = true
+	c.live = slices.DeleteFunc(slices.Clone(c.live), func(other *machine) bool { return other == m })
 }
 
 func (c *cloud) Describe(_ context.Context, ref port.Ref) (port.Machine, error) {

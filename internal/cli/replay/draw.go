@@ -34,7 +34,7 @@ type Row struct {
 	zone     Zone
 }
 
-// Rows returns the zones', and then the on-demand one.
+// Rows returns a row for each zone, followed by the on-demand row.
 func (t Timeline) Rows() (rows []Row) {
 	for _, z := range t.Zones {
 		rows = append(rows, Row{Name: z.Name, zone: z})
@@ -54,8 +54,8 @@ type stretch struct {
 }
 
 func (t Timeline) stretches(row Row) (all []stretch) {
-	for at, end := t.Job.Start, t.Job.Start+t.Span(); !row.OnDemand &&
-		at < min(end, row.zone.span()); at = row.zone.nextChange(at) {
+	end := t.Job.Start + t.Span()
+	for at := t.Job.Start; !row.OnDemand && at < min(end, row.zone.span()); at = row.zone.nextChange(at) {
 		if row.zone.up(at) {
 			all = append(all, stretch{at - t.Job.Start, min(row.zone.nextChange(at), end) - t.Job.Start, Capacity})
 		}
@@ -70,7 +70,7 @@ func (t Timeline) stretches(row Row) (all []stretch) {
 	return all
 }
 
-// Marks returns a row in so many columns, each with what the row has in its middle.
+// Marks draws a row in the given number of columns. Each column shows the mark at the middle of its time span.
 func (t Timeline) Marks(row Row, columns int) []Mark {
 	marks, width := make([]Mark, columns), t.Span()/time.Duration(columns)
 	stretches := t.stretches(row)
@@ -96,7 +96,8 @@ func (t Timeline) SVG(caption string) string {
 	text := func(x float64, y int, anchor, words string) {
 		add(`<text x="%.1f" y="%d" text-anchor="%s">%s</text>`, x, y, anchor, html.EscapeString(words))
 	}
-	add(`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="13" fill="#222">`, left+width+40, bottom+56)
+	add(`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" `+
+		`font-family="sans-serif" font-size="13" fill="#222">`, left+width+40, bottom+56)
 	add(`<title>%s</title><rect width="100%%" height="100%%" fill="#fff"/>`, html.EscapeString(caption))
 	text(12, 22, "start", caption)
 	const capacity, booting, spot, onDemand = "#e4e7eb", "#f2c14e", "#1f77b4", "#c8402f"

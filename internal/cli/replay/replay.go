@@ -21,10 +21,10 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// MaxDuration bounds each of a Job's, since the time of a replay grows with them.
+// MaxDuration limits a Job's Work, Deadline and Boot, since a replay takes longer as they grow.
 const MaxDuration = 366 * 24 * time.Hour
 
-// leastBilled is that of the shortest machine.
+// leastBilled is the minimum time that a machine is billed for.
 const leastBilled = time.Minute
 
 var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -84,7 +84,7 @@ func (r *replay) Send(_ context.Context, body []byte, delay time.Duration) error
 	at := r.now + delay
 	before := sort.Search(len(r.timers), func(i int) bool { return r.timers[i].at > at })
 	if before == 0 || !bytes.Equal(r.timers[before-1].body, body) {
-		// the engine sends some twice, for queues that lose them
+		// A duplicate is dropped. The engine sends some messages twice, for queues that lose them.
 		r.timers = slices.Insert(r.timers, before, timer{at, body})
 	}
 	return nil
@@ -93,23 +93,27 @@ func (r *replay) Send(_ context.Context, body []byte, delay time.Duration) error
 // Redrive implements port.Queue. No message fails without ending the replay.
 func (*replay) Redrive(context.Context, port.Handler) error { return nil }
 
-// noFiles is the bucket of a script that has none.
+// noFiles is the bucket of a script that has no files.
 type noFiles struct{ port.Bucket }
 
 func (noFiles) Open(context.Context, string) (io.ReadCloser, error) { return nil, port.ErrNotFound }
 func (noFiles) List(context.Context, string) ([]string, error)      { return nil, nil }
 func (noFiles) Delete(context.Context, []string) error              { return nil }
 
-// timing is the clouds', for machines that hand over at once,
-// never fall silent, and boot in just the time that is allowed.
+// timing adapts the clouds' timing to machines that hand over at once, never fall silent, and boot in exactly the time
+// that is allowed.
 func (j Job) timing() port.Timing {
 	t := port.CloudTiming()
-	t.Boot, t.Handover, t.Retry = j.Boot+time.Millisecond, 100*time.Millisecond, 25*time.Second
-	t.Heartbeat, t.Prune, t.Hold = 5*MaxDuration, 5*MaxDuration, j.Boot+time.Hour
+	t.Boot = j.Boot + time.Millisecond
+	t.Handover = 100 * time.Millisecond
+	t.Retry = 25 * time.Second
+	t.Heartbeat = 5 * MaxDuration
+	t.Prune = 5 * MaxDuration
+	t.Hold = j.Boot + time.Hour
 	return t
 }
 
-// Run gives the same result each time.
+// Run replays a job against the zones' traces. It is deterministic.
 func Run(ctx context.Context, zones []Zone, job Job) (Result, error) {
 	r := &replay{Job: job, cloud: cloud{zones: zones, start: job.Start}}
 	r.engine = orchestrator.New(port.Deployment{
@@ -148,17 +152,20 @@ func (r *replay) settle(ctx context.Context) (err error) {
 		busy = false
 		for _, m := range r.live {
 			acted, failure := r.act(ctx, m)
-			busy, err = busy || acted, errors.Join(err, failure)
+			busy = busy || acted
+			err = errors.Join(err, failure)
 		}
 		switch {
 		case busy:
 		case len(r.notices) > 0:
 			notice := port.Notice{Machine: r.notices[0]}
-			busy, r.notices = true, r.notices[1:]
+			r.notices = r.notices[1:]
+			busy = true
 			err = errors.Join(r.checkpoint(ctx), r.engine.Notice(ctx, notice))
 		case len(r.timers) > 0 && r.timers[0].at <= r.now:
 			message := port.Message{Body: r.timers[0].body}
-			busy, r.timers = true, r.timers[1:]
+			r.timers = r.timers[1:]
+			busy = true
 			err = errors.Join(r.checkpoint(ctx), r.engine.Signal(ctx, message))
 		}
 	}
@@ -182,7 +189,7 @@ func (r *replay) next() time.Duration {
 	return next
 }
 
-// result bills from the traces, and not by the engine's own count.
+// result sums up the replay. It computes the cost from the traces, and does not rely on the engine's own figure.
 func (r *replay) result(status task.Status) Result {
 	result := Result{Attempts: []Attempt{}, State: status.State, EndedAt: r.now.Seconds()}
 	if status.State == task.StateFailed {
@@ -198,7 +205,8 @@ func (r *replay) result(status task.Status) Result {
 		} else {
 			a.CostUSD = m.zone.OnDemand * (to - m.from).Hours()
 		}
-		result.Attempts, result.CostUSD = append(result.Attempts, a), result.CostUSD+a.CostUSD
+		result.Attempts = append(result.Attempts, a)
+		result.CostUSD += a.CostUSD
 		if a.Preempted {
 			result.Preemptions++
 		}

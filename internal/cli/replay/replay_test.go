@@ -114,7 +114,9 @@ func TestNeverOverBudget(t *testing.T) {
 			t.Fatalf("%+v: %+v", job, r)
 		}
 	})
-	Equal(t, ends[task.ReasonBudget] > 10 && ends[""] > 10, true)
+	if ends[task.ReasonBudget] <= 10 || ends[""] <= 10 {
+		t.Fatalf("the runs ended by reason as %v, want more than 10 each with budget and with none", ends)
+	}
 }
 
 func TestTheBudgetFollowsARisingPrice(t *testing.T) {
@@ -123,8 +125,11 @@ func TestTheBudgetFollowsARisingPrice(t *testing.T) {
 		zone.Prices = append(zone.Prices, 1+float64(tick)/200)
 	}
 	r := run([]Zone{zone}, Job{Work: 40 * time.Hour, Deadline: 48 * time.Hour, BudgetUSD: 20, Provisioning: task.Spot})
+	Equal(t, r.Reason, task.ReasonBudget)
 	// Prices are read at intervals, so a steady rise is seen a little late.
-	Equal(t, fmt.Sprint(r.Reason, " ", r.CostUSD > 19.5 && r.CostUSD < 20.2), "budget true")
+	if !(r.CostUSD > 19.5 && r.CostUSD < 20.2) {
+		t.Fatalf("the cost is %v, want about the budget of 20", r.CostUSD)
+	}
 }
 
 func always(name string, price float64, up bool) Zone {

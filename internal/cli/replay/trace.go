@@ -21,13 +21,13 @@ const (
 	maxPrice               = 1e6
 )
 
-// Zone is one's recorded market. Prices are in USD an hour.
+// Zone is the recorded market of one zone. Prices are in USD an hour.
 type Zone struct {
 	Name string
 	Gap  time.Duration
 	// Up says for each tick whether there is spot capacity.
 	Up []bool
-	// Prices has one for each tick, or one for all.
+	// Prices holds the spot price of each tick, or a single price for all ticks.
 	Prices   []float64
 	OnDemand float64
 }
@@ -39,7 +39,7 @@ func (z Zone) up(at time.Duration) bool { return at < z.span() && z.Up[at/z.Gap]
 
 func (z Zone) price(at time.Duration) float64 { return z.Prices[min(int(at/z.Gap), len(z.Prices)-1)] }
 
-// nextChange returns the start of the first tick after at that is not as at's is, or the trace's end.
+// nextChange returns when spot capacity next appears or disappears after at, or else the end of the trace.
 func (z Zone) nextChange(at time.Duration) time.Duration {
 	tick := int(at / z.Gap)
 	for was := z.up(at); tick < len(z.Up) && z.Up[tick] == was; {
@@ -52,12 +52,13 @@ func (z Zone) nextChange(at time.Duration) time.Duration {
 func (z Zone) bill(from, to time.Duration) (cost float64) {
 	for from < to {
 		until := min(from.Truncate(z.Gap)+z.Gap, to)
-		cost, from = cost+z.price(from)*(until-from).Hours(), until
+		cost += z.price(from) * (until - from).Hours()
+		from = until
 	}
 	return cost
 }
 
-// Prices take the place of the traces' own, where they are not zero.
+// Prices override the prices in the traces, where they are not zero.
 type Prices struct{ Spot, OnDemand float64 }
 
 // Load reads a folder with a file for each zone, called ZONE.json or ZONE_anything.json.
@@ -128,7 +129,8 @@ func loadZone(path string, given Prices) (z Zone, err error) {
 	case gap*float64(len(f.Data)) > maxSpan.Seconds():
 		return z, errors.New("data spans more than the limit of ten years")
 	}
-	z.Gap, z.Up = time.Duration(f.Metadata.Gap*float64(time.Second)).Round(time.Millisecond), make([]bool, len(f.Data))
+	z.Gap = time.Duration(f.Metadata.Gap * float64(time.Second)).Round(time.Millisecond)
+	z.Up = make([]bool, len(f.Data))
 	for tick, machines := range f.Data {
 		if machines == nil || *machines < 0 {
 			return z, fmt.Errorf("data[%d] must be a number of machines, from 0", tick)

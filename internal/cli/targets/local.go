@@ -10,7 +10,7 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// HardwareFields returns those of a task that a local machine can't apply.
+// HardwareFields returns the names of the task's fields that a local machine can't apply.
 func HardwareFields(s task.Spec) []string {
 	return givenFields(map[string]bool{
 		"machine": !reflect.ValueOf(s.Machine).IsZero(), "vm_image": s.VMImage != "", "container": s.Container != "",

@@ -38,14 +38,14 @@ type file struct {
 // Target is a deployment, or with no URL this computer.
 type Target struct {
 	URL string `json:"url"`
-	// AWSRegion is for a URL that does not say its region. AWSProfile stands in for AWS_PROFILE.
+	// AWSRegion is for a URL that does not include its region. AWSProfile is used in place of AWS_PROFILE.
 	AWSRegion  string `json:"aws_region,omitempty"`
 	AWSProfile string `json:"aws_profile,omitempty"`
 }
 
 func (t Target) awsRegion() string { return cmp.Or(t.AWSRegion, awsauth.Region(t.URL)) }
 
-// Signer returns nil for a URL that is no known cloud's.
+// Signer returns the function that signs requests to the target, or nil if its URL belongs to no known cloud.
 func (t Target) Signer() (func(*http.Request) error, error) {
 	if region := t.awsRegion(); region != "" {
 		settings, err := awsconfig.LoadDefaultConfig(context.Background(), awsconfig.WithDefaultRegion(region),
@@ -60,7 +60,7 @@ func (t Target) Signer() (func(*http.Request) error, error) {
 	return nil, nil
 }
 
-// Client takes the stint program, or "" for the one on the PATH, which the local target needs.
+// Client returns a client of the target. The local target needs program, the path of stint; "" finds it on the PATH.
 func (t Target) Client(program string) (*client.Client, error) {
 	sign, err := t.Signer()
 	if err != nil {
@@ -69,7 +69,7 @@ func (t Target) Client(program string) (*client.Client, error) {
 	return client.New(client.Options{URL: t.URL, Sign: sign, Program: program})
 }
 
-// Named takes "" for Local.
+// Named returns the target with a name. The empty name means Local.
 func Named(name string) (Target, error) {
 	if name == "" || name == Local {
 		return Target{}, nil
@@ -86,7 +86,7 @@ func unknown(all map[string]Target, name string) error {
 		name, strict.Suggest(name, append([]string{Local}, slices.Sorted(maps.Keys(all))...)))
 }
 
-// All returns those that were added, by name.
+// All returns the targets that were added, by name.
 func All() (map[string]Target, error) {
 	h, err := home.Find("")
 	if err != nil {

@@ -34,7 +34,7 @@ type Screen struct {
 func New(out, err *os.File) *Screen {
 	capable := func(f *os.File) bool { return term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb" }
 	colour := os.Getenv("NO_COLOR") == ""
-	outInfo, _ := out.Stat() // one that is closed is the same as no other
+	outInfo, _ := out.Stat() // on an error the info is nil, which SameFile matches with nothing
 	errInfo, _ := err.Stat()
 	s := &Screen{out: out, err: err, live: capable(err), shared: os.SameFile(outInfo, errInfo)}
 	s.outStyle, s.errStyle = Style(colour && capable(out)), Style(colour && s.live)
@@ -101,7 +101,7 @@ func (s *Screen) erase() {
 	}
 }
 
-// draw waits while a script is in the middle of a line, such as its own progress bar.
+// draw shows the live line, unless a script is in the middle of a line, such as its own progress bar.
 func (s *Screen) draw() {
 	if !s.live || s.line == "" || s.midLine {
 		return

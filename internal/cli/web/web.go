@@ -29,8 +29,8 @@ func Listen(address string) (net.Listener, error) {
 		host = "127.0.0.1"
 	}
 	if !isLoopback(host) {
-		return nil, fmt.Errorf(
-			"%s is not a loopback address: the dashboard acts with your credentials, so reach it from elsewhere through an SSH tunnel", host)
+		return nil, fmt.Errorf("%s is not a loopback address: the dashboard acts with your credentials, "+
+			"so reach it from elsewhere through an SSH tunnel", host)
 	}
 	return net.Listen("tcp", net.JoinHostPort(host, port))
 }
@@ -62,7 +62,7 @@ func forward(api wire.Endpoint) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		ctx, cancel := context.WithTimeout(r.Context(), 30*time.Second)
 		defer cancel()
-		// The query is written anew, since a signer and a cloud must read it alike.
+		// The query is encoded again, since the signer and the cloud must parse it the same way.
 		body, header, err := api.Do(ctx, r.Method, r.URL.EscapedPath()+"?"+r.URL.Query().Encode(), nil)
 		if err != nil {
 			wire.Fail(w, err)
@@ -77,12 +77,13 @@ func forward(api wire.Endpoint) http.HandlerFunc {
 	}
 }
 
-// guard keeps other sites out. A foreign Host is a name that was pointed at this computer, and
-// a foreign Origin or Sec-Fetch-Site is a page that calls here. Only a link to the front page may come from elsewhere.
+// guard keeps other sites out. A foreign Host means that someone pointed a DNS name at this computer. A foreign Origin
+// or Sec-Fetch-Site means that another site's page is calling. Only a link to the front page may come from elsewhere.
 func guard(next http.Handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Security-Policy",
-			"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'")
+			"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "+
+				"base-uri 'none'; form-action 'none'; frame-ancestors 'none'")
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-store")
 		host, _, err := net.SplitHostPort(r.Host)

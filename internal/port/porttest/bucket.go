@@ -14,7 +14,7 @@ import (
 	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
-// Bucket tests buckets that open returns empty, whose grants work with http.DefaultClient.
+// Bucket tests a bucket adapter. open must return an empty bucket whose grants work with http.DefaultClient.
 func Bucket(t *testing.T, open func(*testing.T) port.Bucket) {
 	for name, test := range map[string]func(*testing.T, port.Bucket){
 		"objects are written once": writeOnce, "listing and deleting": listAndDelete, "grants": grants,

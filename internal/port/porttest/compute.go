@@ -14,10 +14,10 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// Cloud is a compute with no machines and pools in at least two zones.
+// Cloud is a compute adapter under test. It starts with no machines, and has pools in at least two zones.
 type Cloud struct {
 	port.Compute
-	// Exhaust takes away the capacity of a pool's place.
+	// Exhaust removes all capacity from a place, as returned by Pool.Place.
 	Exhaust func(place string)
 	// Kubernetes, unless nil, is in the needs of every launch.
 	Kubernetes *task.Kubernetes

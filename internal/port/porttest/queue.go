@@ -12,7 +12,7 @@ import (
 	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
-// Queue tests queues that open returns empty, with handle receiving until the test ends.
+// Queue tests a queue adapter. open must return an empty queue that delivers to handle until the test ends.
 func Queue(t *testing.T, open func(t *testing.T, handle port.Handler) port.Queue) {
 	collect := func(t *testing.T, verdict func(port.Message) error) (port.Queue, chan port.Message) {
 		got := make(chan port.Message, 1000)

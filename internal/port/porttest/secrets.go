@@ -23,7 +23,7 @@ func Secrets(t *testing.T, s port.Secrets) {
 	Is(t, err, port.ErrNotFound)
 	Equal(t, Must(s.Get(t.Context(), "one2"))["KEY"], "other")
 
-	// Too large for one parameter of SSM, and in braces that it refuses.
+	// This value is too large for one SSM parameter, and contains braces that SSM refuses.
 	large := map[string]string{"KEY": "{{ssm:x}}"}
 	for range 1000 {
 		large["KEY"] += rand.Text()

@@ -15,7 +15,7 @@ import (
 	. "github.com/stint-run/stint/internal/testing/testkit"
 )
 
-// Store tests stores that open returns empty, with indexes that are not stale.
+// Store tests a store adapter. open must return an empty store whose indexes are never stale.
 func Store(t *testing.T, open func(*testing.T) port.Store) {
 	for name, test := range map[string]func(*testing.T, port.Store){
 		"versions": versions, "atomic commits": atomicCommits, "racing writers": racingWriters,
@@ -115,7 +115,7 @@ func limits(t *testing.T, s port.Store) {
 }
 
 func events(t *testing.T, s port.Store) {
-	// Together more than one page of DynamoDB, and numbers that sort wrongly as text.
+	// Together these events exceed one page of DynamoDB, and their numbers sort wrongly as text.
 	var all []port.Event
 	for seq := 1; seq <= 12; seq++ {
 		all = append(all, port.Event{Stream: "s", Seq: seq, Data: bytes.Repeat([]byte{byte(seq)}, 100<<10)})
@@ -153,7 +153,8 @@ func listing(t *testing.T, s port.Store) {
 		for l := (port.Listing{Kind: "thing", Group: group, Limit: 2}); ; ids += "|" {
 			page := Must(s.List(t.Context(), l))
 			for _, r := range page {
-				ids, l.Before = ids+r.Key.ID+string(r.Data), r.Order
+				ids += r.Key.ID + string(r.Data)
+				l.Before = r.Order
 			}
 			if len(page) < l.Limit {
 				return ids

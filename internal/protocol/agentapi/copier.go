@@ -7,7 +7,7 @@ const CopierName = "stint-copy"
 // The copier answers with CopyReports on standard output, in gob too. If it fails it exits with 1.
 type Copy struct {
 	Remote Remote
-	// Path is where an input goes. To Publish, it is the folder that has the Files.
+	// Path is where an input is downloaded to. If Publish is set, it is the folder that holds the Files to upload.
 	Path    string
 	Publish bool
 	Files   []string
@@ -15,12 +15,12 @@ type Copy struct {
 
 // CopyReport says how far a Copy has come. The copier sends one each second, and one when it fails.
 type CopyReport struct {
-	// Files counts those that are whole, and Bytes all that has arrived.
+	// Files counts the complete files, and Bytes all bytes that have arrived.
 	Files int
 	Bytes int64
-	// TotalBytes is 0 while the size of the whole is unknown.
+	// TotalBytes is 0 while the total size is unknown.
 	TotalBytes int64
-	// Retrying is the error that the copier is waiting out, if there is one.
+	// Retrying is the error after which the copier is retrying, if there is one.
 	Retrying string
 	// Failure is set in the last report of a Copy that failed.
 	Failure string

@@ -43,13 +43,13 @@ type Agents interface {
 
 // Hello asks for the task's lease.
 type Hello struct {
-	// Boot is random for each run of the agent, so that a rebooted machine is known.
+	// Boot is random for each run of the agent, so that a reboot of the machine can be detected.
 	Boot string `json:"boot"`
 	// Revision is the AgentRevision that the agent was built with, or 0 for the first release.
 	Revision int `json:"revision,omitempty"`
 }
 
-// AgentRevision rises when agents learn a new order. Since 1 they take a checkpoint on request.
+// AgentRevision rises when agents learn a new order. From revision 1 on, they take a checkpoint on request.
 const AgentRevision = 1
 
 // Welcome answers Hello. Without an Assignment the lease is not free yet.
@@ -76,7 +76,7 @@ type Assignment struct {
 	// ArrayIndex is nil for a task that is no member of an array.
 	ArrayIndex *int `json:"array_index,omitempty"`
 
-	// Inputs and Publish have the values of secrets in their options, and Masked lists those.
+	// The options of Inputs and Publish contain the values of secrets. Masked lists those values.
 	Inputs  []Input  `json:"inputs,omitempty"`
 	Publish *Remote  `json:"publish,omitempty"`
 	Masked  []string `json:"masked,omitempty"`
@@ -85,11 +85,12 @@ type Assignment struct {
 	Grace           *task.Duration `json:"grace,omitempty"`
 	NoHold          bool           `json:"no_hold,omitempty"`
 	OnNotice        task.OnNotice  `json:"on_notice,omitempty"`
-	// ManifestFormat is the newest that the task's readers know, or 0 for the first.
-	// With PlainLast the last checkpoint is in the first all the same.
+	// ManifestFormat is the newest format that the task's readers know, or 0 for the first format. If PlainLast is set,
+	// the last checkpoint is written in the first format regardless.
 	ManifestFormat int  `json:"manifest_format,omitempty"`
 	PlainLast      bool `json:"plain_last,omitempty"`
-	// Checkpoints are those to restore from, newest first. Caught names files that were half written in the first.
+	// Checkpoints are the candidates to restore from, newest first. Caught names the files that were half written in
+	// the newest one.
 	Checkpoints []wire.Object `json:"checkpoints,omitempty"`
 	Caught      []string      `json:"caught,omitempty"`
 	// The attempt writes <DataPrefix><save>/<n> and <LogPrefix><n>.
@@ -112,7 +113,8 @@ type Input struct {
 	To   string `json:"to"`
 }
 
-// SourceQuery asks where the outputs of a task are that an input names. From is an index of an array.
+// SourceQuery asks where to find the outputs of a task that an input names. If that task is an array, From is the index
+// of the first member to return.
 type SourceQuery struct {
 	Task string `json:"task"`
 	From int    `json:"from,omitempty"`
@@ -125,7 +127,8 @@ type Sources struct {
 	Next    int      `json:"next,omitempty"`
 }
 
-// Source is the last checkpoint of a task, whose outputs go in Folder, or in an input's own for "".
+// Source is the last checkpoint of a task. Its outputs go in Folder, or directly in the input's path if Folder is
+// empty.
 type Source struct {
 	Task       string      `json:"task"`
 	Folder     string      `json:"folder,omitempty"`
@@ -141,7 +144,7 @@ type Start struct {
 
 // Heartbeat says that the machine is alive.
 type Heartbeat struct {
-	// TakenIn is set once the machine has had its notice.
+	// TakenIn is the time until the machine is taken away. It is set once the machine has had its notice.
 	TakenIn *task.Duration `json:"taken_in,omitempty"`
 	// Shutdown is true if that notice is the machine's own shutdown, and the cloud has given none.
 	Shutdown bool `json:"shutdown,omitempty"`
@@ -154,7 +157,7 @@ type Heartbeat struct {
 	Unstopped bool `json:"unstopped,omitempty"`
 	// Failure describes the last checkpoint, if it failed.
 	Failure *SaveFailure `json:"failure,omitempty"`
-	// Fetching is set while an input takes a while.
+	// Fetching is set while an input is taking a while to download.
 	Fetching *task.Fetching `json:"fetching,omitempty"`
 }
 
@@ -162,7 +165,7 @@ type Heartbeat struct {
 type SaveFailure struct {
 	Save    int    `json:"save"`
 	Message string `json:"message"`
-	// Request is the Orders.Checkpoint that it was to serve, if any.
+	// Request is the number of the user's request (Orders.Checkpoint) that the checkpoint was for, if any.
 	Request int `json:"request,omitempty"`
 }
 
@@ -173,10 +176,10 @@ type Orders struct {
 	StopIn task.Duration  `json:"stop_in,omitempty"`
 	// TimeLeft is how long the attempt's scripts may run, from their start.
 	TimeLeft task.Duration `json:"time_left,omitempty"`
-	// LogsEvery is the longest pause between uploads of logs, LogsAtFirst the one to begin with.
+	// LogsEvery is the longest pause between uploads of logs, and LogsAtFirst is the initial pause.
 	LogsEvery   task.Duration `json:"logs_every,omitempty"`
 	LogsAtFirst task.Duration `json:"logs_at_first,omitempty"`
-	// Checkpoint, unless 0, numbers a user's request for one.
+	// Checkpoint, unless 0, is the number of a user's request for a checkpoint.
 	Checkpoint int `json:"checkpoint,omitempty"`
 }
 
@@ -192,7 +195,7 @@ type Saved struct {
 	// Bytes is the size of the workdir, and Worked how long the script itself had run when the save began.
 	Bytes  int64         `json:"bytes,omitempty"`
 	Worked task.Duration `json:"worked,omitempty"`
-	// Warning tells of files that could not be saved this time.
+	// Warning describes the files that could not be saved this time.
 	Warning string `json:"warning,omitempty"`
 
 	Kind task.CheckpointKind `json:"kind,omitempty"`
@@ -200,16 +203,17 @@ type Saved struct {
 	// Stint's own signal ended that write, so that the file is surely not whole.
 	Caught []string `json:"caught,omitempty"`
 	Cut    bool     `json:"cut,omitempty"`
-	// Abandoned names files that were restored half written, and that the script has left so.
+	// Abandoned names files that were restored half written, and that the script has not rewritten.
 	Abandoned []string `json:"abandoned,omitempty"`
-	// Request is the Orders.Checkpoint that it serves, if any.
+	// Request is the number of the user's request (Orders.Checkpoint) that this checkpoint is for, if any.
 	Request int `json:"request,omitempty"`
-	// Held is how long the script was held for it. Interval, unless 0, is what the interval has been lengthened to.
+	// Held is how long the script was paused for this checkpoint. Interval, unless 0, is the new and longer interval
+	// between checkpoints.
 	Held     task.Duration `json:"held,omitempty"`
 	Interval task.Duration `json:"interval,omitempty"`
 }
 
-// Finish is an attempt's last word.
+// Finish is an attempt's final report.
 type Finish struct {
 	// Stopped is set if the script was stopped. Its exit code then means nothing.
 	Stopped  port.StopCause `json:"stopped,omitempty"`
@@ -221,14 +225,14 @@ type Finish struct {
 	Failure task.Reason   `json:"failure,omitempty"`
 	Message string        `json:"message,omitempty"`
 	Ran     task.Duration `json:"ran"`
-	// Worked is the part of Ran that was the script's own.
+	// Worked is the part of Ran in which the main script ran.
 	Worked task.Duration `json:"worked,omitempty"`
-	// Warnings are reasons to doubt that the results are whole.
+	// Warnings are reasons why the results may be incomplete.
 	Warnings []string `json:"warnings,omitempty"`
 	// Saved is the last checkpoint, committed together with the result.
 	Saved       *Saved       `json:"saved,omitempty"`
 	SaveFailure *SaveFailure `json:"save_failure,omitempty"`
 }
 
-// MaxLogSegment is the most bytes in one object of logs.
+// MaxLogSegment is the size limit of one log object.
 const MaxLogSegment = 1 << 20

@@ -14,9 +14,9 @@ import (
 type Users interface {
 	// Submit returns the task, and whether this call made it.
 	Submit(context.Context, Submission) (task.Status, bool, error)
-	// Admit returns what the deployment would refuse or reject of a valid spec. It makes no task.
+	// Admit returns the error with which the deployment would refuse or reject a valid spec. It creates no task.
 	Admit(context.Context, task.Spec) error
-	// Plan returns what a valid spec would be given. It makes no task.
+	// Plan returns the pools and the expected cost for a valid spec. It creates no task.
 	Plan(context.Context, task.Spec) (task.Plan, error)
 	OpenUpload(ctx context.Context, id string, upload NewUpload) (Upload, error)
 	UploadGrants(ctx context.Context, id string, request wire.GrantRequest) (wire.Grants, error)
@@ -26,7 +26,7 @@ type Users interface {
 	Events(ctx context.Context, id string, after, limit int) (EventPage, error)
 	// Spec returns the task as accepted, or the body of a rejected message.
 	Spec(ctx context.Context, id string) ([]byte, error)
-	// Members returns a page of an array's, in order, from an index on.
+	// Members returns a page of an array's members, in order, starting at the index from.
 	Members(ctx context.Context, id string, from, limit int) (TaskPage, error)
 	Quotas(context.Context) (Quotas, error)
 	Logs(ctx context.Context, id string, query LogQuery) (LogPage, error)
@@ -36,7 +36,7 @@ type Users interface {
 	Checkpoints(ctx context.Context, id string) (Checkpoints, error)
 	FileGrants(ctx context.Context, id string, request wire.GrantRequest) (wire.Grants, error)
 
-	// RequestCheckpoint asks the task's machine for one. Checkpoints tells of the outcome.
+	// RequestCheckpoint asks the task's machine for a checkpoint. Checkpoints reports the outcome.
 	RequestCheckpoint(ctx context.Context, id string) (CheckpointRequests, error)
 	Cancel(ctx context.Context, id string) (task.Status, error)
 	Preempt(ctx context.Context, id string, drill Drill) (task.Status, error)
@@ -53,7 +53,8 @@ type Submission struct {
 	Workdir string
 	// SharedUpload, unless empty, holds the workdir in place of Upload, for this task and others.
 	SharedUpload string
-	// ManifestFormat is the newest that the submitter reads, or 0 for the first. A task that was Queued can't say.
+	// ManifestFormat is the newest format that the submitter can read, or 0 for the first format. It is unknown if
+	// Queued is set, which means that the task came through the intake queue.
 	ManifestFormat int
 	Queued         bool
 	// Files and Bytes are the size of the workdir.
@@ -70,7 +71,7 @@ type Submission struct {
 
 // NewUpload begins an upload.
 type NewUpload struct {
-	// Secrets holds values by their names in the spec: see Secrets.
+	// Secrets holds the values of secrets, by the names that derive.Secrets gives them.
 	Secrets map[string]string `json:"secrets,omitempty"`
 	// Shared asks for an upload that is the workdir of any number of tasks. It holds no secrets.
 	Shared bool `json:"shared,omitempty"`
@@ -81,17 +82,17 @@ type Upload struct {
 	Prefix string `json:"prefix"`
 	// Shared is false if the deployment is too old to share an upload.
 	Shared bool `json:"shared,omitempty"`
-	// ManifestFormat is the newest that the deployment reads, or 0 for the first.
+	// ManifestFormat is the newest format that the deployment can read, or 0 for the first format.
 	ManifestFormat int `json:"manifest_format,omitempty"`
 }
 
 // TaskQuery asks for a page of tasks.
 type TaskQuery struct {
-	// State, unless empty, is the one to list.
+	// State, unless empty, lists only the tasks in that state.
 	State task.State
-	// Search, unless empty, is in the id, the name or a label's KEY=VALUE, in either case.
+	// Search, unless empty, must occur in the id, the name or a label's KEY=VALUE. Case is ignored.
 	Search string
-	// NoMembers leaves out those of arrays.
+	// NoMembers leaves out the members of arrays.
 	NoMembers bool
 	Cursor    string
 	Limit     int
@@ -104,7 +105,7 @@ type TaskPage struct {
 	Next string `json:"next,omitempty"`
 }
 
-// Quotas is the use of each of a deployment's.
+// Quotas reports the usage of every quota.
 type Quotas struct {
 	Quotas []task.Quota `json:"quotas"`
 }
@@ -130,9 +131,9 @@ type LogQuery struct {
 	// Attempt, unless 0, narrows the logs to one attempt.
 	Attempt int
 	Cursor  string
-	// Follow asks the agent to upload more often for a while, unless it is done Quietly.
+	// Follow asks the agent to upload logs more often for a while. Quietly follows without asking that.
 	Follow, Quietly bool
-	// Tail, with no Cursor, begins near the end. An array has none.
+	// Tail, with no Cursor, begins near the end of the logs. It does not apply to an array.
 	Tail bool
 }
 
@@ -154,14 +155,14 @@ const (
 
 // Files says where a task's saved workdir is.
 type Files struct {
-	// Checkpoint is the newest or the one asked for, or nil if nothing was saved.
+	// Checkpoint is the requested checkpoint, by default the newest. It is nil if nothing was saved.
 	Checkpoint *wire.Object `json:"checkpoint,omitempty"`
 	Outputs    []string     `json:"outputs,omitempty"`
-	// Members, unless 0, is the size of an array, whose files are its members'.
+	// Members, unless 0, is the size of an array. An array has no files of its own; its members have them.
 	Members int `json:"members,omitempty"`
 }
 
-// Checkpoints lists those that a task keeps, oldest first.
+// Checkpoints lists the checkpoints that a task keeps, oldest first.
 type Checkpoints struct {
 	Checkpoints []task.CheckpointInfo `json:"checkpoints"`
 	Requests    CheckpointRequests    `json:"requests"`
@@ -178,7 +179,7 @@ type CheckpointRequests struct {
 
 // Drill takes a machine away on purpose.
 type Drill struct {
-	// Attempt, unless 0, is the one to preempt, which makes the call safe to repeat.
+	// Attempt, unless 0, is the attempt to preempt. Naming it makes the call safe to repeat.
 	Attempt int  `json:"attempt,omitempty"`
 	Hard    bool `json:"hard,omitempty"`
 }

@@ -50,7 +50,7 @@ func Errorf(code Code, format string, args ...any) error {
 	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}
 }
 
-// AsError gives any error its code. One of unknown kind is CodeUnavailable.
+// AsError converts any error to an Error. An error of unknown kind gets CodeUnavailable.
 func AsError(err error) *Error {
 	if e, ok := errors.AsType[*Error](err); ok {
 		return e

@@ -15,7 +15,7 @@ const MaxGrants = 64
 type GrantRequest struct {
 	Method string   `json:"method"`
 	Keys   []string `json:"keys"`
-	// Source, unless empty, is the Task of a Source that an agent reads.
+	// Source, unless empty, is the task whose outputs an agent reads as an input. See agentapi.Source.
 	Source string `json:"source,omitempty"`
 }
 

@@ -14,7 +14,7 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// MaxRequestBytes is the most that a request's body may take.
+// MaxRequestBytes is the size limit of a request's body.
 const MaxRequestBytes = 1 << 20
 
 // ReadBody reads a request's body, up to MaxRequestBytes.
@@ -62,7 +62,7 @@ func WriteJSON[T any](w http.ResponseWriter, status int, v T) {
 	_ = json.NewEncoder(w).Encode(v) // a caller that hung up will ask again
 }
 
-// Endpoint calls the API or the gateway, once for each call.
+// Endpoint calls the API or the gateway. It does not retry.
 type Endpoint struct {
 	HTTP *http.Client
 	URL  string
@@ -70,9 +70,9 @@ type Endpoint struct {
 	Token string
 }
 
-// Signed returns a deployment's API. Sign, unless nil, adds the caller's credentials to each request.
+// Signed returns the endpoint of a deployment's API. sign, unless nil, adds the caller's credentials to each request.
 func Signed(url string, sign func(*http.Request) error) Endpoint {
-	// A redirect would have the credentials signed for another host.
+	// Following a redirect would sign a request to another host with the caller's credentials.
 	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	return Endpoint{HTTP: &http.Client{Transport: signer(sign), CheckRedirect: stay}, URL: strings.TrimRight(url, "/")}
 }
@@ -126,7 +126,7 @@ func failure(response *http.Response, body []byte) error {
 }
 
 // ForeignError is an answer that did not come from Stint, such as a proxy's.
-// Its code is CodeUnavailable: an agent must not give up on such a word.
+// Its code is CodeUnavailable, because an agent must not give up on such an answer.
 type ForeignError struct {
 	Status  int
 	Message string

@@ -7,11 +7,11 @@ import (
 	"github.com/cenkalti/backoff/v5"
 )
 
-// Retry is how a caller waits out failures that may pass.
+// Retry is a policy for retrying transient failures, with exponential backoff.
 type Retry struct {
 	// MaxPause is the longest pause between tries.
 	MaxPause time.Duration
-	// Patience is how long to keep trying. Zero is until the context ends.
+	// Patience is how long to keep trying. Zero means until the context ends.
 	Patience time.Duration
 }
 

@@ -1,5 +1,5 @@
-// Package api is the HTTP face that users call. The target puts it behind its own
-// access control. docs/openapi.yaml describes it.
+// Package api is the HTTP API that users call. The target puts it behind its own access control. docs/openapi.yaml
+// describes it.
 package api
 
 import (
@@ -70,7 +70,7 @@ func ReadOnlyHandler(users userapi.Users) http.Handler {
 	return mux
 }
 
-// reader follows logs without asking the agent to upload them sooner, which is a write.
+// reader follows logs without asking the agent to upload them sooner, because that request is a write.
 type reader struct{ userapi.Users }
 
 func (r reader) Logs(ctx context.Context, id string, query userapi.LogQuery) (userapi.LogPage, error) {
@@ -225,7 +225,7 @@ func (a api) doctor(w http.ResponseWriter, r *http.Request) {
 	wire.WriteJSON(w, http.StatusOK, a.users.Doctor(r.Context()))
 }
 
-// replyBytes sends what a user wrote, in a way that no browser takes for a page.
+// replyBytes sends content that a user wrote, with headers that keep a browser from rendering it as a page.
 func replyBytes(w http.ResponseWriter, data []byte, err error) {
 	if err != nil {
 		wire.Fail(w, err)
@@ -274,7 +274,7 @@ func (q *query) flag(name string) bool {
 	return set
 }
 
-// ok answers with the error, if there was one.
+// ok reports whether all parameters were valid. If one was not, it sends the error as the response.
 func (q *query) ok(w http.ResponseWriter) bool {
 	if q.err != nil {
 		wire.Fail(w, q.err)

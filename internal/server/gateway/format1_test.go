@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"encoding/json"
-	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -55,12 +54,14 @@ func TestAnAgentOfFormat1IsStillServed(t *testing.T) {
 		fakes.Cloud.VMs[0].Owner.UID)
 	for lines := strings.Split(strings.TrimSpace(script), "\n"); len(lines) > 0; lines = lines[2:] {
 		call := strings.SplitN(lines[0], " ", 3)
-		request, answer := httptest.NewRequest(http.MethodPost, "/agent/v1/"+call[0],
-			strings.NewReader(call[2])), httptest.NewRecorder()
+		request := httptest.NewRequest(http.MethodPost, "/agent/v1/"+call[0], strings.NewReader(call[2]))
+		answer := httptest.NewRecorder()
 		request.Header.Set("Authorization", "Bearer "+fakes.Cloud.VMs[Must(strconv.Atoi(call[1]))-1].Boot.Token)
 		handler.ServeHTTP(answer, request)
 		status, want, _ := strings.Cut(lines[1], " ")
-		Equal(t, fmt.Sprint(call[0], answer.Code), call[0]+status)
+		if strconv.Itoa(answer.Code) != status {
+			t.Fatalf("%s answered %d, want %s", call[0], answer.Code, status)
+		}
 		Covers(t, answer.Body.String(), want)
 	}
 	Contains(t, string(Must(json.Marshal(Must(users.Events(t.Context(), "t", 0, 100))))),

@@ -1,5 +1,5 @@
-// Package gateway is the HTTP face that agents call. It is open to the network, so
-// each call bears the token of one launch and reaches only that launch's task.
+// Package gateway is the HTTP API that agents call. It is open to the network, so each call carries the token of one
+// launch and reaches only that launch's task.
 package gateway
 
 import (
@@ -39,7 +39,7 @@ func bearer(key []byte, r *http.Request) (port.Owner, error) {
 	return owner, nil
 }
 
-// programName keeps a grant to the agent's programs, in a bucket that may hold other things.
+// programName restricts grants to the agent's programs, since the bucket may hold other objects.
 var programName = regexp.MustCompile(`^[0-9a-f]{64}\.stint-agent$`)
 
 // WithPrograms adds the route by which a new VM downloads its agent. It serves any version

@@ -21,7 +21,7 @@ import (
 	"github.com/stint-run/stint/orchestrator"
 )
 
-// Role is the name of a function. Any role but these three handles messages or sweeps.
+// Role is the name of a function. A function with any role but the three below handles messages or runs sweeps.
 type Role string
 
 // The roles that serve HTTP.

@@ -1,5 +1,5 @@
-// Package derive works out what follows from a spec: its secrets
-// and remotes, the tasks that it waits for, and its members.
+// Package derive works out what follows from a spec: its secrets and remotes, the tasks that it waits for, and the
+// members of an array.
 package derive
 
 import (
@@ -13,7 +13,7 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// Remotes returns the places that a spec reads and writes, by their fields.
+// Remotes returns the remotes that a spec reads and writes, keyed by the path of their field.
 func Remotes(spec task.Spec) map[string]task.Remote {
 	remotes := map[string]task.Remote{}
 	for i, input := range spec.Inputs {
@@ -28,15 +28,16 @@ func Remotes(spec task.Spec) map[string]task.Remote {
 // IsFolder reports whether a remote is on the machine itself.
 func IsFolder(r task.Remote) bool { return r.Type == "local" || strings.HasPrefix(r.URL, "file:") }
 
-// InputField names an input's source in a spec.
+// InputField returns the path of the field that holds an input's source.
 func InputField(index int) string { return fmt.Sprintf("inputs[%d].from", index) }
 
-// OptionField names an option of the remote in a field.
+// OptionField returns the path of an option's field, given the path of its remote's field.
 func OptionField(remote, key string) string { return remote + ".options." + key }
 
 var reference = regexp.MustCompile(`^(env:[A-Za-z_]\w*|(ssm|secretsmanager|gcp):[\w./+=@-]{1,512})$`)
 
-// Secrets returns a spec's references to secrets, by name: a variable's, or an option's field.
+// Secrets returns a spec's references to secrets. The key is the name of the environment variable or, for an option of
+// a remote, the path of its field.
 func Secrets(spec task.Spec) map[string]string {
 	all := map[string]string{}
 	maps.Copy(all, spec.Secrets)
@@ -50,7 +51,7 @@ func Secrets(spec task.Spec) map[string]string {
 	return all
 }
 
-// SecretField returns the field of one of a spec's Secrets.
+// SecretField returns the path of the field for a key of the map that Secrets returns.
 func SecretField(name string) string {
 	if strings.Contains(name, ".") {
 		return name
@@ -67,7 +68,7 @@ func ClientSecrets(spec task.Spec) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(all)), func(name string) bool { return !FromClient(all[name]) })
 }
 
-// SourceTask returns the id of the task whose outputs an input is, if it is that.
+// SourceTask reports whether an input is the outputs of another task, and returns that task's id.
 func SourceTask(input task.Input) (string, bool) { return strings.CutPrefix(input.From.URL, "task:") }
 
 // SourceTasks returns the ids of the tasks whose outputs are a spec's inputs.
@@ -86,8 +87,8 @@ func VariesByMember(input task.Input) bool {
 	return isTask && strings.Contains(id, "${")
 }
 
-// Awaited returns the ids that must succeed before a task, sorted. Those that differ
-// between an array's members are left to the members.
+// Awaited returns the sorted ids of the tasks that must succeed before this one starts. It leaves out the ids that
+// differ between an array's members, since each member waits for its own.
 func Awaited(spec task.Spec) []string {
 	ids := slices.Clone(spec.After)
 	for _, input := range spec.Inputs {
@@ -110,19 +111,24 @@ func SplitMemberID(id string) (parent string, index int, ok bool) {
 	return parent, index, err == nil && task.ValidID(parent) && MemberID(parent, index) == id
 }
 
-// Member returns the spec of an array's member: with its own id and variables, and those put into its paths.
+// Member returns the spec of an array's member. It has its own id and variables, and the variables are substituted in
+// the paths of its inputs and of publish.
 func Member(spec task.Spec, index int) task.Spec {
-	own, rest := map[string]string{"STINT_ARRAY_INDEX": strconv.Itoa(index)}, index
+	own := map[string]string{"STINT_ARRAY_INDEX": strconv.Itoa(index)}
+	rest := index
 	for _, name := range slices.Backward(slices.Sorted(maps.Keys(spec.Array.Matrix))) {
 		values := spec.Array.Matrix[name]
-		own[name], rest = values[rest%len(values)], rest/len(values)
+		own[name] = values[rest%len(values)]
+		rest /= len(values)
 	}
 	var pairs []string
 	for name, value := range own {
 		pairs = append(pairs, "${"+name+"}", value)
 	}
 	expand := strings.NewReplacer(pairs...).Replace
-	spec.ID, spec.Array, spec.Inputs = MemberID(spec.ID, index), nil, slices.Clone(spec.Inputs)
+	spec.ID = MemberID(spec.ID, index)
+	spec.Array = nil
+	spec.Inputs = slices.Clone(spec.Inputs)
 	for i := range spec.Inputs {
 		in := &spec.Inputs[i]
 		in.From.URL, in.From.Path, in.To = expand(in.From.URL), expand(in.From.Path), expand(in.To)

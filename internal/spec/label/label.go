@@ -6,14 +6,14 @@ import (
 	"strings"
 )
 
-// What each kind of text must be, for errors.
+// The rule for each kind of text, worded for error messages.
 const (
 	KeyRule   = "a label's key, such as team or example.com/team"
 	ValueRule = `a label's value: up to 63 letters, digits, "-", "_" and ".", with a letter or digit at each end`
 	NameRule  = `up to 63 lower-case letters, digits and "-", with a letter or digit at each end`
 )
 
-// Effects are those of a taint.
+// Effects lists the effects that a taint may have.
 var Effects = []string{"NoSchedule", "PreferNoSchedule", "NoExecute"}
 
 var (

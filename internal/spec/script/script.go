@@ -9,7 +9,7 @@ import (
 	"github.com/stint-run/stint/internal/spec/strict"
 )
 
-// Body returns the script that was given as text or in base64, mended.
+// Body returns the script that was given as text or in base64, after passing it through Mend.
 func Body(text, encoded string) ([]byte, error) {
 	encoded = strings.TrimRight(strings.Join(strings.Fields(encoded), ""), "=")
 	if encoded == "" {

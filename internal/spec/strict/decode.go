@@ -31,7 +31,7 @@ func Decode[T any](n *Node, target *T) *Report {
 	return r
 }
 
-// Line returns the line of a field, or of the nearest thing around it that was given.
+// Line returns the line of a field or, if the field was not given, of the nearest enclosing field that was.
 func (r *Report) Line(path string) int {
 	for path != "" && r.Lines[path] == 0 {
 		path = path[:max(0, strings.LastIndexAny(path, ".["))]
@@ -163,7 +163,7 @@ func tagName(f reflect.StructField, tag string) string {
 	return name
 }
 
-// fieldsByType caches, since every stored spec is decoded again for each launch.
+// fieldsByType caches the fields of each struct type, since a stored spec is decoded again for each launch.
 var fieldsByType sync.Map
 
 type tagged struct{ tag, name string }

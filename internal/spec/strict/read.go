@@ -45,7 +45,7 @@ const (
 	object  kind = "an object"
 )
 
-// Node is a parsed value that remembers where it stood.
+// Node is a parsed value, with the line on which it was written.
 type Node struct {
 	kind kind
 	line int
@@ -73,7 +73,7 @@ func Text(data []byte) ([]byte, error) {
 var looksLikeJSON = regexp.MustCompile(`^\s*(/[/*]|(\[\s*)*(\[\s*(\]|$)|\{\s*(["}/]|$)))`)
 
 // Read returns the documents in data: JSON values one after another, YAML
-// documents, or the items of a top-level list. None may pass maxBytes.
+// documents, or the items of a top-level list. No document may exceed maxBytes.
 func Read(data []byte, maxBytes int) ([]*Node, *Problem) {
 	data, err := Text(data)
 	if err != nil {

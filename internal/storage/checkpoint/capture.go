@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-// Capture saves a folder as it is at one instant, the way that a virtual machine is moved:
+// Capture saves a folder as it is at one instant, in the manner of a virtual machine's live migration:
 //
 //  1. CopyAhead uploads what has changed while the folder's writers go on.
 //  2. The caller holds the writers still.
@@ -19,7 +19,7 @@ import (
 //  4. The caller lets the writers go.
 //  5. Finish uploads what was set aside.
 //
-// Only Look, SetAside and Finish are needed. Close must follow in any case.
+// CopyAhead is optional. Close must be called at the end in any case.
 type Capture struct {
 	*saver
 	cancel context.CancelFunc
@@ -29,7 +29,7 @@ type Capture struct {
 	listing *scan
 	spool   spool
 	aside   []asideFile
-	// unheld are the files that changed although their writers were said to be held.
+	// unheld lists the files that changed although their writers were supposed to be paused.
 	unheld []*entry
 }
 
@@ -38,13 +38,13 @@ type asideFile struct {
 	content *io.SectionReader
 }
 
-// Writes is what a folder's writers have open, by inode.
+// Writes holds the inodes of the files that a folder's writers have open or memory-mapped.
 type Writes struct{ Open, Mapped map[uint64]bool }
 
-// ErrNoRoom is returned by SetAside, if it may not upload in place of a copy.
+// ErrNoRoom is returned by SetAside if a copy does not fit on the disk and it may not upload the file instead.
 var ErrNoRoom = errors.New("there is no room on the disk for a copy of what has changed")
 
-// NewCapture begins a save. The arguments are those of Save, and spoolFolder takes what is set aside.
+// NewCapture begins a save. The arguments are those of Save. SetAside puts its copies in spoolFolder.
 func NewCapture(
 	ctx context.Context, objects Objects, prefix string, folder Folder, parent *Manifest, spoolFolder string,
 ) *Capture {
@@ -71,12 +71,12 @@ type Backlog struct {
 	Bytes int64
 }
 
-// CopyAhead uploads the changed files that are at rest, which are those that are closed and were last
-// changed before restingSince. It asks for the writes at the moment that makes its reading safe.
+// CopyAhead uploads the changed files that are at rest, meaning closed and last changed before restingSince. It calls
+// writes itself, because the files are safe to read only if the open ones are listed at the right moment.
 func (c *Capture) CopyAhead(writes func() Writes, restingSince time.Time) (left Backlog, err error) {
 	ctx := c.packer.failed
-	// One long write sets a file's times only as it begins. If it began before the tick and has
-	// not ended, then its file is open after the tick.
+	// A long write sets a file's times only when it begins. If it began before the clock's tick and has not ended, then
+	// its file is still open after the tick. So the open files are listed after the tick.
 	c.tick = nextTick(c.Path)
 	busy := writes()
 	if err := c.relist(ctx); err != nil {
@@ -124,7 +124,7 @@ func (c *Capture) Look(ctx context.Context) error {
 	return c.relist(ctx)
 }
 
-// relist uses the memory of the last listing.
+// relist lists the folder again, reusing the memory of the last listing.
 func (c *Capture) relist(ctx context.Context) (err error) {
 	room := c.roomForEntries
 	if c.listing != nil {
@@ -137,8 +137,8 @@ func (c *Capture) relist(ctx context.Context) (err error) {
 // LastChanged is Folder.LastChanged for the last listing of CopyAhead or Look.
 func (c *Capture) LastChanged(since time.Time) []string { return c.listing.lastChanged(since) }
 
-// SetAside keeps the content of each listed file that is not in the bucket. A file for which the disk has
-// no room is uploaded at once if mayUpload is set, which makes for a long hold.
+// SetAside makes a local copy of each listed file that is not in the bucket. If the disk has no room for a copy and
+// mayUpload is set, the file is uploaded at once, which keeps the writers paused for longer.
 func (c *Capture) SetAside(ctx context.Context, mappedInodes map[uint64]bool, mayUpload bool) error {
 	c.skipped = c.listing.denied
 	for i := range c.listing.entries {
@@ -146,7 +146,7 @@ func (c *Capture) SetAside(ctx context.Context, mappedInodes map[uint64]bool, ma
 		if e.kind != kindFile {
 			continue
 		}
-		// Writes through a mapping leave no mark on a file's times.
+		// Writes through a memory mapping don't update a file's times.
 		mapped := mappedInodes[e.stamp.inode]
 		if chunks, known := c.uploaded[e.stamp]; known && !mapped {
 			e.chunks = chunks
@@ -188,8 +188,8 @@ func (c *Capture) setFileAside(ctx context.Context, e *entry, mayUpload bool) er
 	})
 }
 
-// Finish uploads what was set aside. It also returns the files that something other than the
-// held writers has changed, which are saved one by one, as by Save.
+// Finish uploads what was set aside. It also returns the files that something other than the paused writers has
+// changed. Those files are saved one by one, as Save does.
 func (c *Capture) Finish() (snapshot *Snapshot, unheld []string, err error) {
 	m := &Manifest{root: c.Path, witnesses: c.witnesses}
 	if err = c.uploadAside(); err == nil {
@@ -225,7 +225,7 @@ func (c *Capture) readUnheld() (changed []string, err error) {
 		if err != nil && !vanished(err) {
 			return nil, err
 		}
-		// What was left as last saved is named among the skipped.
+		// A file that kept its last saved version is reported as skipped, not as changed.
 		if len(c.skipped) == skipped {
 			changed = append(changed, name)
 			e.stamp = stamp{}

@@ -27,8 +27,8 @@ func appendPieces(pieces []piece, file *entry) []piece {
 	return pieces
 }
 
-// fetch downloads each pack once, and gives use the checked bytes of each piece. It calls
-// use from several goroutines, and the bytes are good only until use returns.
+// fetch downloads each pack once, and calls use with the verified bytes of each piece. It calls use from several
+// goroutines, and the bytes are valid only until use returns.
 func fetch(ctx context.Context, objects Objects, pieces []piece, use func(piece, []byte) error) error {
 	packs := spread(byPack(pieces))
 	work := make(chan []piece, len(packs))
@@ -63,8 +63,8 @@ func byPack(pieces []piece) (packs [][]piece) {
 	return packs
 }
 
-// spread deals the packs out so that those in hand at one time lie far apart. Neighbours
-// belong to the same file, and a file takes one write at a time.
+// spread reorders the packs so that those downloaded at the same time lie far apart. Neighbouring packs belong to the
+// same file, and a file accepts only one write at a time.
 func spread(packs [][]piece) (dealt [][]piece) {
 	stride := (len(packs) + transfers - 1) / transfers
 	for first := range stride {
@@ -82,8 +82,8 @@ type unpacker struct {
 	pack, chunk []byte
 }
 
-// unpack takes the pieces of one pack. Bad bytes are fetched once more before the
-// checkpoint is given up, in case the fault was on the way.
+// unpack delivers the pieces of one pack. It fetches bad bytes once more before it reports damage, in case they were
+// corrupted in transit.
 func (u *unpacker) unpack(ctx context.Context, pieces []piece) error {
 	slices.SortStableFunc(pieces, func(a, b piece) int { return cmp.Compare(a.offset, b.offset) })
 	done, err := u.unpackOnce(ctx, pieces)

@@ -14,7 +14,7 @@ import (
 type Filter struct {
 	rules   []rule
 	outputs []string
-	// without holds paths that are left out as they are, whatever they have in them.
+	// without holds literal paths that are left out. They are not patterns, whatever characters they contain.
 	without map[string]bool
 	// skipVirtualEnvs is for uploads: a virtual environment is tied to its computer.
 	skipVirtualEnvs bool
@@ -42,7 +42,7 @@ func NewFilter(exclude, outputs []string) Filter {
 		r.anyDepth = !strings.Contains(line, "/")
 		line = strings.TrimPrefix(strings.TrimPrefix(line, "./"), "/")
 		if strings.HasSuffix(line, "/**") {
-			line += "/*" // to git this is what is inside, and to doublestar also the folder
+			line += "/*" // in git this matches only the contents, but in doublestar also the folder itself
 		}
 		r.glob = strings.NewReplacer("{", `\{`, "}", `\}`).Replace(line)
 		f.rules = append(f.rules, r)
@@ -50,7 +50,8 @@ func NewFilter(exclude, outputs []string) Filter {
 	return f
 }
 
-// Without also leaves out some clean paths, except outputs.
+// Without returns a filter that also leaves out the given paths, unless they are outputs. The paths must be clean, as
+// by path.Clean.
 func (f Filter) Without(paths []string) Filter {
 	f.without = make(map[string]bool, len(paths))
 	for _, name := range paths {
@@ -76,7 +77,7 @@ func cleanAll(paths []string) []string {
 	return clean
 }
 
-// excludes goes by the last rule that matches.
+// excludes reports whether a path is left out. The last rule that matches decides.
 func (f Filter) excludes(root, name string, isFolder bool) bool {
 	if f.without[name] {
 		return true
@@ -97,17 +98,17 @@ func (f Filter) excludes(root, name string, isFolder bool) bool {
 	return false
 }
 
-// names reports whether an output is this very path, taken as it is or as a glob.
-func names(output, name string) bool {
+// outputMatches reports whether an output matches this exact path, either literally or as a glob.
+func outputMatches(output, name string) bool {
 	if output == name || output == "." {
 		return true
 	}
-	matched, _ := doublestar.Match(output, name) // what is no glob was compared as a path
+	matched, _ := doublestar.Match(output, name) // an invalid glob has been compared literally above
 	return matched
 }
 
 func (f Filter) isOutput(name string) bool {
-	return slices.ContainsFunc(f.outputs, func(output string) bool { return names(output, name) })
+	return slices.ContainsFunc(f.outputs, func(output string) bool { return outputMatches(output, name) })
 }
 
 // mayHoldOutput reports whether an excluded folder must be searched all the same.
@@ -119,7 +120,7 @@ func (f Filter) mayHoldOutput(folder string) bool {
 			if i < len(wanted) && wanted[i] == "**" {
 				return true
 			}
-			if i >= len(wanted)-1 || !names(wanted[i], part) {
+			if i >= len(wanted)-1 || !outputMatches(wanted[i], part) {
 				return false
 			}
 		}

@@ -22,7 +22,8 @@ const (
 	maxPacks     = 4 << 20
 )
 
-// encode writes the plain format. It is binary, since file names need not be UTF-8 and a million must be quick.
+// encode writes the plain format. It is binary, because file names need not be UTF-8, and a million entries must encode
+// and decode quickly.
 func (m *Manifest) encode() []byte {
 	packs, index := m.packs()
 	out := appendNumbers([]byte(magic), plainFormat, uint64(len(packs)))
@@ -42,7 +43,7 @@ func (m *Manifest) encode() []byte {
 	return out
 }
 
-// packs returns the packs that the manifest needs, and the place of each among them.
+// packs returns the packs that the manifest needs, and the index of each in that list.
 func (m *Manifest) packs() (packs []*pack, index map[*pack]uint64) {
 	index = map[*pack]uint64{}
 	for c := range m.chunks() {
@@ -54,7 +55,7 @@ func (m *Manifest) packs() (packs []*pack, index map[*pack]uint64) {
 	return packs, index
 }
 
-// appendEntry writes all of an entry up to its chunks.
+// appendEntry writes every field of an entry except the chunks themselves.
 func appendEntry(out []byte, e *entry, previousPath string) []byte {
 	out = appendAfter(out, e.path, previousPath)
 	out = appendText(appendNumbers(out, uint64(e.kind), uint64(e.mode), uint64(e.modTime)), e.target)
@@ -65,7 +66,7 @@ func appendChunk(out []byte, c *chunk, packIndex uint64) []byte {
 	return appendNumbers(append(out, c.hash[:]...), packIndex, uint64(c.offset), uint64(c.stored), uint64(c.size))
 }
 
-// appendAfter writes text as the length of what it shares with the previous text, and the rest.
+// appendAfter writes text as the length of the prefix that it shares with the previous text, followed by the rest.
 func appendAfter(out []byte, text, previous string) []byte {
 	shared := 0
 	for shared < min(len(previous), len(text)) && previous[shared] == text[shared] {
@@ -124,7 +125,7 @@ func (d *decoder) textAfter(previous string) string {
 	return text
 }
 
-// head reads what both formats begin with.
+// head reads the header that both formats share.
 func (d *decoder) head() (format uint64, packs []*pack) {
 	if string(d.fill(make([]byte, len(magic)))) != magic {
 		d.err = damaged("this is no manifest")
@@ -211,8 +212,9 @@ func (d *decoder) chunks(nextPack func() *pack) (chunks []*chunk) {
 		c := &chunk{}
 		d.fill(c.hash[:])
 		c.pack = nextPack()
-		c.offset, c.stored, c.size = uint32(d.number(packSize)), uint32(d.number(chunkSize)),
-			uint32(d.number(chunkSize))
+		c.offset = uint32(d.number(packSize))
+		c.stored = uint32(d.number(chunkSize))
+		c.size = uint32(d.number(chunkSize))
 		if d.err == nil &&
 			(c.pack == nil || c.stored == 0 || c.stored > c.size || int64(c.offset+c.stored) > c.pack.size) {
 			d.err = damaged("its manifest has a bad chunk")
@@ -226,7 +228,7 @@ func (d *decoder) chunks(nextPack func() *pack) (chunks []*chunk) {
 // with little memory can prune a large workdir.
 func PackKeys(manifest io.Reader, sum string) ([]string, error) {
 	hasher := sha256.New()
-	source := &failureKeeper{Reader: io.TeeReader(manifest, hasher)}
+	source := &errorRecorder{Reader: io.TeeReader(manifest, hasher)}
 	in := bufio.NewReader(source)
 	d := &decoder{in: in}
 	var keys []string
@@ -244,13 +246,13 @@ func PackKeys(manifest io.Reader, sum string) ([]string, error) {
 	return keys, d.err
 }
 
-// failureKeeper tells a failed download from a short manifest.
-type failureKeeper struct {
+// errorRecorder remembers a read error, so that a failed download is not mistaken for a truncated manifest.
+type errorRecorder struct {
 	io.Reader
 	err error
 }
 
-func (k *failureKeeper) Read(p []byte) (int, error) {
+func (k *errorRecorder) Read(p []byte) (int, error) {
 	n, err := k.Reader.Read(p)
 	if err != nil && err != io.EOF {
 		k.err = err

@@ -49,10 +49,11 @@ func follow(root, name string, find func(name string) *entry) *entry {
 	return at
 }
 
-// addLinkTargets lists what links in the outputs, or on the way to them, lead to, whatever the filter says.
+// addLinkTargets adds to the scan the targets of links that are in the outputs or on the path to an output, even if the
+// filter excludes those targets.
 func (s *scan) addLinkTargets(ctx context.Context) error {
 	if len(s.filter.rules) == 0 && len(s.filter.without) == 0 {
-		return nil // all is listed
+		return nil // nothing is excluded, so every target is listed already
 	}
 	pending := append(s.outputsBehindLinks(), s.outputLinks...)
 	if len(pending) == 0 {
@@ -117,7 +118,7 @@ type targets struct {
 	err    error
 }
 
-// find lists a path, unless it is listed. Its folder is listed already.
+// find returns the entry of a path, adding it to the scan if needed. Its parent folder must be listed already.
 func (t *targets) find(name string) *entry {
 	if i, listed := t.index[name]; listed {
 		return &t.entries[i]
@@ -125,13 +126,13 @@ func (t *targets) find(name string) *entry {
 	e, err := t.addOne(name)
 	if e != nil {
 		t.index[name] = len(t.entries) - 1
-	} else if t.err == nil && !vanished(err) { // a link may well lead to nothing
+	} else if t.err == nil && !vanished(err) { // dangling links are allowed
 		t.err = t.tolerate(name, err)
 	}
 	return e
 }
 
-// open returns the paths in a folder, the first time that it is asked.
+// open returns the paths in a folder. It returns nothing if that folder was opened before.
 func (t *targets) open(folder string) (names []string) {
 	if t.opened[folder] {
 		return nil

@@ -15,7 +15,7 @@ import (
 	"sync"
 )
 
-// MaxFiles is the most files, folders and links in a workdir.
+// MaxFiles limits the number of files, folders and links in a workdir.
 const MaxFiles = 1_000_000
 
 const (
@@ -31,22 +31,22 @@ func damaged(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrDamaged, fmt.Sprintf(format, args...))
 }
 
-// Objects is a bucket that waits out passing failures by itself.
+// Objects is a bucket client that retries transient failures by itself.
 type Objects interface {
 	Put(ctx context.Context, key string, data []byte) error
-	// Get reads size bytes from offset, or with a size of 0 all, reusing buffer. It
-	// returns fewer if the object is shorter, and fs.ErrNotExist if there is none.
+	// Get reads size bytes from offset into buffer's memory. A size of 0 reads the whole object. It returns fewer bytes
+	// if the object is shorter, and fs.ErrNotExist if there is no object.
 	Get(ctx context.Context, key string, offset, size int64, buffer []byte) ([]byte, error)
 }
 
 // Manifest lists a folder's contents. A folder comes before what is in it.
 type Manifest struct {
-	// root is where the folder was, which tells links into it from links out of it.
+	// root is the folder's absolute path when it was saved. It shows whether an absolute link points into the folder.
 	root    string
 	entries []entry
 	// pages hold the entries of a manifest in the paged format. The next manifest may share them.
 	pages []*chunk
-	// witnesses holds what was seen of growing files that were not saved. It is not stored.
+	// witnesses holds a fingerprint of each growing file that was not saved. It is kept only in memory.
 	witnesses map[string]witness
 	// index has the entries in the order of their paths. It is made at the first search.
 	index     []*entry
@@ -69,7 +69,7 @@ type entry struct {
 	target  string // of a link
 	chunks  []*chunk
 
-	// stamp, unless zero, is the file on this disk that is known to hold these chunks.
+	// stamp, unless zero, identifies the version of the file on this disk that is known to hold these chunks.
 	stamp stamp
 }
 
@@ -127,7 +127,7 @@ func (m *Manifest) Size() (files int, bytes int64) {
 	return files, bytes
 }
 
-// find takes a manifest that no longer changes.
+// find returns the entry at a path, or nil. The manifest must not change after the first call.
 func (m *Manifest) find(name string) *entry {
 	m.indexOnce.Do(func() {
 		m.index = make([]*entry, len(m.entries))
@@ -143,7 +143,7 @@ func (m *Manifest) find(name string) *entry {
 	return nil
 }
 
-// IsPaged reports whether the manifest, or until it is sealed its parent, is in the paged format.
+// IsPaged reports whether the manifest is in the paged format. Until the manifest is sealed, it answers for the parent.
 func (m *Manifest) IsPaged() bool { return len(m.pages) > 0 }
 
 // Has reports whether there is anything at a path.

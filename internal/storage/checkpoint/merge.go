@@ -35,7 +35,7 @@ func RestoreInto(
 	return errors.Join(err, disk.RemoveAll(staging))
 }
 
-// Merge moves what is in one folder into another, in place of files of the same name.
+// Merge moves the contents of one folder into another, replacing files of the same name.
 func Merge(from, to string) error {
 	children, err := os.ReadDir(from)
 	if err != nil {
@@ -59,7 +59,7 @@ func Merge(from, to string) error {
 	return nil
 }
 
-// mergeFolder opens read-only folders for the move, and closes them again.
+// mergeFolder makes read-only folders writable for the move, and then restores their modes.
 func mergeFolder(source, target string, exists bool) error {
 	info, err := os.Stat(source)
 	if err != nil {

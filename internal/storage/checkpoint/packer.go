@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// transfers is how many packs move at once. With the pack's size it bounds memory.
+// transfers is how many packs are uploaded or downloaded at once. Together with packSize it bounds memory use.
 const transfers = 6
 
 // packer gathers new chunks into packs, and uploads each while the next is filled.
@@ -45,12 +45,12 @@ func (p *packer) restart(ctx context.Context) {
 	p.uploads.SetLimit(transfers)
 }
 
-// knowsAll is false if some of the chunks are in packs that are not shared any further.
+// knowsAll reports whether all of the chunks can be reused. It is false if some are in packs that are being retired.
 func (p *packer) knowsAll(chunks []*chunk) bool {
 	return !slices.ContainsFunc(chunks, func(c *chunk) bool { return p.known[c.hash] == nil })
 }
 
-// space returns the place to read the next chunk into, which saves a copy.
+// space returns the buffer to read the next chunk into. It is part of the open pack, which saves a copy.
 func (p *packer) space() []byte {
 	if p.data == nil {
 		select {
@@ -62,7 +62,7 @@ func (p *packer) space() []byte {
 	return p.data[len(p.data):][:chunkSize]
 }
 
-// add keeps the first size bytes of space, unless they are known.
+// add stores the first size bytes of space as a chunk, unless an equal chunk is known already.
 func (p *packer) add(size int) *chunk {
 	data := p.space()[:size]
 	sum := sha256.Sum256(data)
@@ -105,14 +105,14 @@ func (p *packer) flush() {
 	})
 }
 
-// compressible looks at a sample, since model weights and archives gain nothing for the time.
+// compressible estimates from a sample whether data is worth compressing. Model weights and archives are not.
 func compressible(data []byte) bool {
 	const sample = 2 << 10
 	middle := data[max(0, len(data)-sample)/2:]
 	return len(data) >= 256 && compress.Estimate(middle[:min(len(middle), sample)]) > 0.2
 }
 
-// The options are constants, so neither call can fail. Chunks have hashes of their own.
+// The options are constants, so neither call can fail. The CRC is off because chunks have hashes of their own.
 var (
 	compressor = sync.OnceValue(func() *zstd.Encoder {
 		encoder, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false),

@@ -12,8 +12,8 @@ import (
 const (
 	// maxPlainBytes is about the size from which a manifest is paged.
 	maxPlainBytes = 128 << 10
-	// A page ends after one entry in entriesInPage, after each
-	// chunksInPage chunks of a large file, and at fullPage bytes.
+	// A page ends after one in entriesInPage entries on average, after every chunksInPage chunks of a large file, and
+	// when it reaches fullPage bytes.
 	entriesInPage = 256
 	chunksInPage  = 512
 	fullPage      = 48 << 10
@@ -31,7 +31,7 @@ func (m *Manifest) isLarge() bool {
 	return size > maxPlainBytes
 }
 
-// writePages uploads the pages that the packer does not know, and returns all.
+// writePages uploads the pages that are not stored yet, and returns all pages.
 func (m *Manifest) writePages(packer *packer) (pages []*chunk, err error) {
 	var page []byte
 	var previousPath, previousKey string
@@ -63,8 +63,8 @@ func (m *Manifest) writePages(packer *packer) (pages []*chunk, err error) {
 	return pages, packer.uploads.Wait()
 }
 
-// encodePaged writes the one object of a manifest whose pages are written.
-// It lists every pack, so pruning reads no page.
+// encodePaged encodes the top object of a manifest whose pages have been written. That object lists every pack, so that
+// pruning need not read the pages.
 func (m *Manifest) encodePaged() []byte {
 	packs, index := m.packs()
 	out := appendNumbers([]byte(magic), PagedFormat, uint64(len(packs)))

@@ -15,7 +15,7 @@ import (
 
 var errChanging = errors.New("it keeps changing")
 
-// file fills in an entry's chunks, reading the file unless it is as old says.
+// file fills in an entry's chunks. It reads the file unless it is unchanged from old.
 func (s *saver) file(ctx context.Context, e, old *entry) error {
 	if old != nil && old.stamp == e.stamp && !s.Mapped[e.stamp.inode] && s.packer.knowsAll(old.chunks) {
 		e.chunks = old.chunks
@@ -25,8 +25,8 @@ func (s *saver) file(ctx context.Context, e, old *entry) error {
 	done, listed := s.done, e.stamp
 	for range tries {
 		s.done = done
-		if err := s.open(e, func(file *os.File) error { return s.readStill(ctx, file, e) }); !errors.Is(err,
-			errChanging) {
+		err := s.open(e, func(file *os.File) error { return s.readStill(ctx, file, e) })
+		if !errors.Is(err, errChanging) {
 			return err
 		}
 	}
@@ -38,7 +38,8 @@ func (s *saver) file(ctx context.Context, e, old *entry) error {
 	})
 }
 
-// open sets the entry from the open file, which may not be the one that was listed.
+// open opens an entry's file and calls read. It first updates the entry from the open file, which may have replaced the
+// one that was listed.
 func (s *saver) open(e *entry, read func(*os.File) error) error {
 	// Should a link or a pipe have taken the file's place, it is neither followed nor waited for.
 	file, err := os.OpenFile(filepath.Join(s.Path, e.path), os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
@@ -57,7 +58,8 @@ func (s *saver) open(e *entry, read func(*os.File) error) error {
 	return read(file)
 }
 
-// chunks reads the first size bytes, and keeps each chunk after which check passes.
+// chunks reads and stores the first size bytes of a file. It calls check after reading each chunk, and stops if that
+// fails.
 func (s *saver) chunks(
 	ctx context.Context, file io.ReaderAt, size int64, check func() error,
 ) (chunks []*chunk, err error) {
@@ -75,13 +77,14 @@ func (s *saver) chunks(
 	return chunks, nil
 }
 
-// readStill gives up as soon as the file changes.
+// readStill reads a file that is expected not to change, and returns errChanging as soon as it does.
 func (s *saver) readStill(ctx context.Context, file *os.File, e *entry) (err error) {
 	if s.Mapped[e.stamp.inode] {
 		return s.readTwice(ctx, file, e)
 	}
 	e.chunks, err = s.chunks(ctx, file, e.stamp.size, func() error {
-		// Not the change time: being renamed over moves that, and leaves the open file whole.
+		// The change time is not compared: it moves when another file is renamed over this one, although the open file
+		// stays intact.
 		now, err := file.Stat()
 		if err == nil && (now.Size() != e.stamp.size || now.ModTime().UnixNano() != e.modTime) {
 			return errChanging
@@ -94,7 +97,7 @@ func (s *saver) readStill(ctx context.Context, file *os.File, e *entry) (err err
 	return err
 }
 
-// witness is the end of a file as it once was.
+// witness is a fingerprint of what was once the end of a file. If it still matches, the file has only been appended to.
 type witness struct {
 	at, size int64
 	hash     hash
@@ -106,10 +109,9 @@ func (s *saver) witnessOf(file *os.File, at, size int64) witness {
 	return witness{at, size, sha256.Sum256(data[:n])}
 }
 
-// readGrowing saves a log or a table of results up to its present size, since such
-// a file never holds still. A model that is being written out grows too, and half of
-// one must not replace a whole one. So the file must go on from its saved version, or
-// from what the last save saw.
+// readGrowing saves a growing file, such as a log or a table of results, up to its present size, because such a file
+// never stops changing. A model that is being written out grows too, and half a model must not replace a whole one. So
+// the file must be a continuation of its saved version, or of what the last save saw.
 func (s *saver) readGrowing(ctx context.Context, file *os.File, e, old *entry) error {
 	size := e.stamp.size
 	before, known := s.parent.witnesses[e.path]
@@ -124,8 +126,8 @@ func (s *saver) readGrowing(ctx context.Context, file *os.File, e, old *entry) e
 	return s.readTwice(ctx, file, e)
 }
 
-// readTwice is for files whose times prove nothing. If each chunk reads the same
-// twice, then all were so at once, between the two readings.
+// readTwice reads a file whose timestamps can't show whether it changed. If both readings agree on every chunk, then
+// the file had exactly that content at an instant between them.
 func (s *saver) readTwice(ctx context.Context, file *os.File, e *entry) (err error) {
 	size, goOn := e.stamp.size, func() error { return nil }
 	if e.chunks, err = s.chunks(ctx, file, size, goOn); err != nil {

@@ -17,7 +17,7 @@ import (
 )
 
 // Restore fills an empty folder from a manifest, checking every chunk. After an
-// error the folder holds a part. Progress, unless nil, is told the bytes written.
+// error the folder is partly filled. progress, unless nil, is told the bytes written.
 //
 // Nothing is written outside: the manifest's paths were checked, and links are made last.
 func Restore(ctx context.Context, objects Objects, m *Manifest, folder string, progress func(done, total int64)) error {
@@ -43,8 +43,8 @@ type restorer struct {
 
 func (r *restorer) path(e *entry) string { return filepath.Join(r.folder, e.path) }
 
-// prepare makes the folders, and the files that are not written in one go. It
-// returns the pieces of all files.
+// prepare creates the folders, and the files that don't consist of exactly one chunk. It returns the pieces of all
+// files.
 func (r *restorer) prepare(m *Manifest) (pieces []piece, err error) {
 	for i := range m.entries {
 		e := &m.entries[i]
@@ -61,7 +61,7 @@ func (r *restorer) prepare(m *Manifest) (pieces []piece, err error) {
 	return pieces, nil
 }
 
-// makeRoom gives a file its size, and reserves all of it but the chunks of zeros.
+// makeRoom sets a file's size, and preallocates all of it except the chunks of zeros.
 func makeRoom(file *os.File, e *entry) error {
 	if err := file.Truncate(e.size()); err != nil {
 		return err
@@ -111,7 +111,7 @@ func (r *restorer) write(p piece, data []byte) error {
 	return err
 }
 
-// finish goes backwards, so that a folder gets its time and mode after its contents.
+// finish creates the links and sets modes and times. It goes backwards, so that a folder is done after its contents.
 func (r *restorer) finish(m *Manifest) error {
 	for i := len(m.entries) - 1; i >= 0; i-- {
 		e := &m.entries[i]
@@ -132,7 +132,8 @@ func (r *restorer) finish(m *Manifest) error {
 	return nil
 }
 
-// linkTarget makes an absolute link into the folder relative, if the folder has moved.
+// linkTarget returns a link's target. If the folder is restored to a new path, an absolute link into it is made
+// relative.
 func (r *restorer) linkTarget(m *Manifest, e *entry) string {
 	if target, inside := m.resolve(e); inside && filepath.IsAbs(e.target) && r.folder != m.root {
 		if relative, err := filepath.Rel(filepath.Dir(e.path), target); err == nil {

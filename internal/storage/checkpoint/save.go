@@ -12,7 +12,7 @@ import (
 	"strings"
 )
 
-// tries is how often a changing file is read, and a changing folder listed.
+// tries is how many times a changing file is read, and how many times a changing folder is listed.
 const tries = 3
 
 // Folder is a folder to save, and how.
@@ -21,15 +21,15 @@ type Folder struct {
 	Filter Filter
 	// Skip, unless empty, is a folder within that is never saved.
 	Skip string
-	// Live is true for a workdir that is saved again and again. Files that have not
-	// changed are then not read, which takes touching the folder's change time.
+	// Live is true for a workdir that is saved repeatedly. Unchanged files are then not read again. To tell which they
+	// are, the save updates the folder's change time (see nextTick).
 	Live bool
-	// AtRest is the writer's word that no file is half written, even one that grows.
+	// AtRest is the writer's promise that no file is half written, not even a file that is growing.
 	AtRest bool
 	// Paged allows the paged format for a large manifest. Whoever is to read it must know that format.
 	Paged bool
-	// Mapped holds the inodes of files that are mapped for writing. Such writes
-	// leave no mark on a file's times, so these are read every time.
+	// Mapped holds the inodes of files that are memory-mapped for writing. Such writes don't update a file's times, so
+	// these files are read every time.
 	Mapped map[uint64]bool
 	// Progress, unless nil, is told the bytes read so far and in all.
 	Progress func(done, total int64)
@@ -40,8 +40,8 @@ type Snapshot struct {
 	Manifest *Manifest
 	// Changed is false if the folder is just as in the parent, and stored in the same packs.
 	Changed bool
-	// Skipped holds what kept changing, kept going away, or may not be read. Each stands at its version
-	// in the parent, or is left out.
+	// Skipped lists the files that kept changing, kept disappearing, or were not readable. Each keeps its version from
+	// the parent, or is left out if it has none.
 	Skipped  []*fs.PathError
 	Uploaded int64
 
@@ -75,10 +75,11 @@ func newSaver(ctx context.Context, objects Objects, prefix string, folder Folder
 	}
 }
 
-// roomForEntries expects about as many as the parent has. A list that grows as it goes takes twice the memory.
+// roomForEntries allocates room for a few more entries than the parent has. A slice that grows by appending takes twice
+// the memory.
 func (s *saver) roomForEntries() []entry { return make([]entry, 0, len(s.parent.entries)*21/20) }
 
-// finish waits for the uploads. It returns their error before err, which may only be its consequence.
+// finish waits for the uploads. An upload's error takes precedence over err, which may only be its consequence.
 func (s *saver) finish(m *Manifest, err error) (*Snapshot, error) {
 	if err == nil {
 		s.packer.flush()
@@ -116,8 +117,8 @@ func sameEntry(a, b entry) bool {
 		slices.EqualFunc(a.chunks, b.chunks, func(a, b *chunk) bool { return *a == *b })
 }
 
-// reusableChunks leaves out packs that are mostly dead. What lives in them is stored
-// again, so that they can be pruned.
+// reusableChunks returns the chunks that the next checkpoint may share. It leaves out the packs that are mostly unused.
+// Their remaining chunks are then stored again, so that those packs can be pruned.
 func (m *Manifest) reusableChunks() map[hash]*chunk {
 	chunks, live := map[hash]*chunk{}, map[*pack]int64{}
 	for c := range m.chunks() {
@@ -141,12 +142,12 @@ type saver struct {
 	tick        int64
 	done, total int64
 	skipped     []*fs.PathError
-	// witnesses go to the next save.
+	// witnesses are passed on to the next save.
 	witnesses map[string]witness
 }
 
-// pass lists the folder and reads what differs from before. It reports whether
-// something went away meanwhile; in the last pass such files keep their old version.
+// pass lists the folder and reads the files that differ from before. It reports whether a file disappeared meanwhile,
+// which calls for another pass. In the last pass such files keep their old version.
 func (s *saver) pass(ctx context.Context, before *Manifest, last bool) (m *Manifest, again bool, err error) {
 	if s.Live {
 		s.tick = nextTick(s.Path)
@@ -156,7 +157,8 @@ func (s *saver) pass(ctx context.Context, before *Manifest, last bool) (m *Manif
 		return nil, false, err
 	}
 	old := filesByPath(s.parent, before)
-	s.done, s.total, s.skipped = 0, 0, listing.denied
+	s.done, s.total = 0, 0
+	s.skipped = listing.denied
 	gone, err := s.readFiles(ctx, listing.entries, old)
 	if err != nil {
 		return nil, false, err
@@ -178,7 +180,7 @@ func (s *saver) pass(ctx context.Context, before *Manifest, last bool) (m *Manif
 	return m, len(gone) > 0 && !last, nil
 }
 
-// filesByPath returns the files of some manifests, each in its version of the last that has it.
+// filesByPath returns the files of some manifests. If several manifests have a file, the last one wins.
 func filesByPath(manifests ...*Manifest) map[string]*entry {
 	files := make(map[string]*entry, len(manifests[0].entries))
 	for _, m := range slices.Compact(manifests) {
@@ -215,8 +217,8 @@ func (s *saver) readFiles(ctx context.Context, entries []entry, old map[string]*
 	return gone, nil
 }
 
-// fileOrOld reads a file. One that keeps changing or may not be read is skipped, and stands at its
-// old version. The entry is blanked if there is none, or the file has gone.
+// fileOrOld reads a file. A file that keeps changing or is not readable is skipped, and keeps its old version. The
+// entry is blanked if there is no old version, or if the file has disappeared.
 func (s *saver) fileOrOld(ctx context.Context, e, old *entry) error {
 	err := s.file(ctx, e, old)
 	switch {
@@ -230,8 +232,9 @@ func (s *saver) fileOrOld(ctx context.Context, e, old *entry) error {
 	return err
 }
 
-// dropGoneFolders leaves out the folders that went away with these paths, or a script
-// would find its newest checkpoint folder hollow. It returns the paths, or their folders.
+// dropGoneFolders removes from the manifest the folders that disappeared along with these paths. Otherwise a restored
+// script could find its newest checkpoint folder empty. It returns the paths, each replaced by its outermost folder
+// that disappeared, if any.
 func (m *Manifest) dropGoneFolders(gone []string) []string {
 	dropped := map[string]bool{}
 	for i := range gone {
@@ -239,7 +242,8 @@ func (m *Manifest) dropGoneFolders(gone []string) []string {
 			if _, err := os.Lstat(filepath.Join(m.root, folder)); !vanished(err) {
 				break
 			}
-			gone[i], dropped[folder] = folder, true
+			gone[i] = folder
+			dropped[folder] = true
 		}
 	}
 	if len(dropped) > 0 {
@@ -257,8 +261,8 @@ func skip(name string, why error) *fs.PathError {
 	return &fs.PathError{Op: "could not save", Path: name, Err: cmp.Or(errors.Unwrap(why), why)}
 }
 
-// keepMissing adds what before has at or under a path and m lacks, where its folder still is.
-// After an unsteady listing, a stale file is a lesser harm than a missing one.
+// keepMissing copies into m the entries that before has at or under a path and that m lacks, provided that their folder
+// is still in m. When a listing is unreliable, a stale file does less harm than a missing one.
 func (m *Manifest) keepMissing(before *Manifest, under string) {
 	isFolder := map[string]bool{".": true}
 	for i := range m.entries {

@@ -23,14 +23,14 @@ type scan struct {
 	limit int
 
 	entries []entry
-	// gone holds what went away between being listed and looked at.
+	// gone holds the paths that disappeared between being listed and being examined.
 	gone   []string
 	denied []*fs.PathError
 	// outputLinks holds the links within the outputs.
 	outputLinks []string
 }
 
-// list scans the folder into room, unless it has more than limit entries.
+// list scans the folder, appending the entries to room. It fails if there are more than limit entries.
 func (f Folder) list(ctx context.Context, limit int, room []entry) (*scan, error) {
 	s := &scan{root: f.Path, filter: f.Filter, limit: limit, entries: room}
 	s.skip, _ = os.Stat(f.Skip) // if it is not there, there is nothing to skip
@@ -40,7 +40,7 @@ func (f Folder) list(ctx context.Context, limit int, room []entry) (*scan, error
 	return s, s.addLinkTargets(ctx)
 }
 
-// scope is what the folders above an entry have decided.
+// scope says which entries of a folder are saved, as decided by the folders above it.
 type scope int
 
 const (
@@ -112,7 +112,7 @@ func (s *scan) add(ctx context.Context, name string, within scope) error {
 	return err
 }
 
-// addOne lists a path alone. It returns nil for what is never saved.
+// addOne lists a path without its contents. It returns nil for what is never saved.
 func (s *scan) addOne(name string) (*entry, error) {
 	info, err := os.Lstat(s.root + "/" + name)
 	if err != nil {
@@ -142,8 +142,8 @@ func (s *scan) addOne(name string) (*entry, error) {
 // mostLastChanged bounds the answer of LastChanged.
 const mostLastChanged = 32
 
-// LastChanged returns the few files and folders that were changed last, if that was since a
-// time. It fails for a folder with more than limit entries.
+// LastChanged returns the few most recently changed files and folders, among those changed since the given time. It
+// fails for a folder with more than limit entries.
 func (f Folder) LastChanged(ctx context.Context, since time.Time, limit int) ([]string, error) {
 	listing, err := f.list(ctx, limit, nil)
 	if err != nil {

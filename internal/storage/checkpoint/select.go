@@ -69,7 +69,7 @@ func (t *tree) matches(glob string) (paths []string) {
 				name = base + "/" + rest
 			}
 		}
-		if names(glob, name) {
+		if outputMatches(glob, name) {
 			paths = append(paths, name)
 		}
 	}
@@ -78,12 +78,12 @@ func (t *tree) matches(glob string) (paths []string) {
 
 type selection struct {
 	*tree
-	// chosen holds what is brought, and whole the folders whose contents are too.
+	// chosen holds the selected paths. whole holds the folders whose contents are all selected.
 	chosen, whole map[string]bool
 }
 
-// choose takes what is at a path and on the way to it, and reports whether there
-// is anything. A link to what was not saved is chosen, and is nothing.
+// choose selects the entry at a path and the entries on the way to it, and reports whether the path leads to anything.
+// A link whose target was not saved is selected, but counts as not found.
 func (s *selection) choose(name string) bool {
 	var way []string
 	end := follow(s.root, name, func(name string) *entry {
@@ -108,7 +108,7 @@ func (s *selection) choose(name string) bool {
 	return true
 }
 
-// Files returns every path that leads to a file, also through links, but through no folder twice.
+// Files returns every path that leads to a file, including paths through links. No path enters the same folder twice.
 func (m *Manifest) Files() (paths []string) {
 	t, within := newTree(m), map[string]bool{}
 	var walk func(name, folder string)

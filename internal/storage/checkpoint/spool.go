@@ -10,23 +10,24 @@ import (
 )
 
 const (
-	// blockSize is a multiple of that of any file system with reflinks, which must begin at a block.
+	// blockSize is a multiple of the block size of every file system that has reflinks. A reflink must start at a block
+	// boundary.
 	blockSize = 64 << 10
-	// A copy leaves the script as much room as the spool takes, and spareRoom more.
+	// A copy is made only if it leaves the script as much free space as the spool takes, plus spareRoom.
 	spareRoom = 64 << 20
-	// copyStep is how much is copied before a look at whether to go on.
+	// copyStep is how many bytes are copied between checks for cancellation.
 	copyStep = 64 << 20
 )
 
-// spool holds copies of files, one after another in a file that has no name, so that a crash leaves nothing.
+// spool holds copies of files, one after another in a single unlinked file, so that a crash leaves nothing behind.
 type spool struct {
 	folder string
 	file   *os.File
-	// end is where the next copy goes, and copied counts the bytes that take room of their own.
+	// end is the offset of the next copy. copied counts the bytes that take disk space, which reflinks don't.
 	end, copied int64
 }
 
-// add copies a file, by a reflink where the disk has them. It tells progress of the bytes as it goes.
+// add copies a file into the spool, by a reflink where the disk supports them. It reports the copied bytes to progress.
 func (s *spool) add(ctx context.Context, from *os.File, size int64, progress func(int64)) (*io.SectionReader, error) {
 	err := s.open()
 	if err == nil && (size < blockSize || !s.clone(from)) {

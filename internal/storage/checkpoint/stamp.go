@@ -20,9 +20,9 @@ func stampOf(info fs.FileInfo) stamp {
 	return stamp{deviceOf(stat), stat.Ino, info.Size(), info.ModTime().UnixNano(), changeTime(stat)}
 }
 
-// nextTick waits for the file system's clock to move on, and returns it. That clock
-// is coarse, so a stamp proves something only if it is older than this: a second
-// write within one tick would look the same. It returns 0 if it can't tell.
+// nextTick waits for the file system's clock to advance, and returns its new value. That clock is coarse, so two writes
+// within one tick give the same stamp. A stamp can therefore be trusted only if it is older than the returned time.
+// nextTick returns 0 if it can't read the clock.
 func nextTick(folder string) int64 {
 	read := func() int64 {
 		info, err := os.Stat(folder)

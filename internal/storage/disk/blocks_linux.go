@@ -13,6 +13,6 @@ func Clone(to *os.File, at int64, from *os.File) error {
 		&unix.FileCloneRange{Src_fd: int64(from.Fd()), Dest_offset: uint64(at)})
 }
 
-// Reserve asks for the blocks of a part of a file that is about to be written. Writing
-// then takes about half the CPU. It is only a hint: the writes report a full disk.
+// Reserve preallocates the blocks of a part of a file that is about to be written. Writing then takes about half the
+// CPU. It is only a hint, so it ignores errors: if the disk is full, the writes report that.
 func Reserve(file *os.File, at, size int64) { _ = unix.Fallocate(int(file.Fd()), 0, at, size) }

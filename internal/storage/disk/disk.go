@@ -12,7 +12,7 @@ import (
 )
 
 // Free returns the bytes that this user may still write where path is. If that is
-// unknown it returns a large number, and leaves the verdict to the write.
+// unknown it returns a large number, so that the caller tries the write and finds out.
 func Free(path string) uint64 {
 	var stat syscall.Statfs_t
 	if syscall.Statfs(path, &stat) != nil || stat.Blocks == 0 {
@@ -56,7 +56,7 @@ func WriteTemp(folder string, content io.Reader, mode fs.FileMode) (string, erro
 	return file.Name(), nil
 }
 
-// Replace writes a file durably, so that a reader or a crash sees the old or the new.
+// Replace writes a file durably and atomically: a reader, even after a crash, sees either the old content or the new.
 func Replace(path string, content io.Reader, mode fs.FileMode) error {
 	temp, err := WriteTemp(filepath.Dir(path), content, mode)
 	if err != nil {

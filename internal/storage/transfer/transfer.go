@@ -23,15 +23,15 @@ import (
 )
 
 const (
-	// Objects are numbered, so one request also asks for the next ones.
+	// Objects are numbered in sequence, so one request for a grant also asks for those of the next objects.
 	grantsAtOnce = 32
-	// grantKept is well within a grant's life, and measured on this machine's clock.
+	// grantKept is how long a grant is cached, by this machine's clock. It is well within a grant's lifetime.
 	grantKept = 10 * time.Minute
 	// requestLimit ends a request whose connection has died silently.
 	requestLimit = 5 * time.Minute
 )
 
-// NewHTTPClient returns one that keeps a connection for each of several transfers at once.
+// NewHTTPClient returns a client that keeps enough connections open for several parallel transfers.
 func NewHTTPClient() *http.Client {
 	return &http.Client{Transport: &http.Transport{
 		Proxy:                 http.ProxyFromEnvironment,
@@ -47,7 +47,7 @@ func NewHTTPClient() *http.Client {
 type Client struct {
 	HTTP  *http.Client
 	Retry wire.Retry
-	// Grants asks the gateway or the API, once.
+	// Grants requests grants from the gateway or the API. It need not retry.
 	Grants func(context.Context, wire.GrantRequest) (wire.Grants, error)
 
 	mu   sync.Mutex
@@ -61,8 +61,8 @@ type heldGrant struct {
 	until time.Time
 }
 
-// Put creates an object. One that exists is taken for the work of an earlier try,
-// so a key must never be used for two contents. A full bucket is syscall.ENOSPC.
+// Put creates an object. If the object exists, an earlier try is assumed to have written it, so a key must never be
+// used for two different contents. If the bucket is full, the error wraps syscall.ENOSPC.
 func (c *Client) Put(ctx context.Context, key string, data []byte) error {
 	err := c.Retry.Do(ctx, func() error {
 		return c.send(ctx, http.MethodPut, key, data, "", func(io.Reader) error { return nil })
@@ -130,10 +130,11 @@ func (c *Client) send(
 	return c.refusal(response, method, key)
 }
 
-// Only the code is taken from an answer, since the rest may echo the grant.
+// errorCode extracts the code from an error response. The rest is dropped, since it may echo the grant.
 var errorCode = regexp.MustCompile(`<Code>(\w{1,64})</Code>`)
 
-// refusal returns nil for an answer that is no failure here.
+// refusal converts a response with an error status to an error. It returns nil for a PUT of an object that exists, and
+// for a range past the object's end.
 func (c *Client) refusal(response *http.Response, method, key string) error {
 	code := ""
 	body, _ := io.ReadAll(io.LimitReader(response.Body, 4<<10)) // the status alone will do
@@ -155,7 +156,7 @@ func (c *Client) refusal(response *http.Response, method, key string) error {
 	return fmt.Errorf("%s %s: the bucket answered %s %s", method, key, response.Status, code)
 }
 
-// forgetGrants is for when they may have died with the credentials that signed them.
+// forgetGrants drops the cached grants, which may have expired along with the credentials that signed them.
 func (c *Client) forgetGrants() {
 	c.mu.Lock()
 	defer c.mu.Unlock()

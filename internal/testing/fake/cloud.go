@@ -12,15 +12,15 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// Cloud is a port.Compute with the habits of real ones.
+// Cloud is a port.Compute that imitates the quirks of real clouds.
 type Cloud struct {
 	Now     func() time.Time
 	Offered []port.Pool
-	// Refuse holds the answer of each zone that has no machine to give.
+	// Refuse holds, by zone, the error with which that zone refuses launches.
 	Refuse map[string]error
 	// NoSpot refuses spot launches in every zone.
 	NoSpot bool
-	// Closed, unless nil, is the answer to a request for pools.
+	// Closed, unless nil, is the error that Pools returns.
 	Closed error
 	// Hidden is how long a new machine is not found, and Ending how long a released one lives on.
 	Hidden, Ending time.Duration
@@ -124,7 +124,8 @@ func (c *Cloud) Launch(_ context.Context, launch port.Launch) (port.Machine, err
 		Launch: launch, ID: fmt.Sprintf("vm%d", len(c.VMs)+1), AskedAt: now, LaunchedAt: now.Add(c.Deciding),
 		EndsAt: launch.Boot.StopAt,
 	}
-	c.VMs, c.byName[name] = append(c.VMs, vm), vm
+	c.VMs = append(c.VMs, vm)
+	c.byName[name] = vm
 	vm.Refusal = refusal
 	if refusal != nil {
 		vm.EndsAt = vm.LaunchedAt

@@ -9,8 +9,7 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// Around stands around a call to a port, named like "store.Commit". It may skip do,
-// or hide its answer behind an error.
+// Around wraps a call to a port, named like "store.Commit". It may skip do, or return an error in place of its answer.
 type Around func(call string, do func() error) error
 
 // Intercept returns the deployment with every call to a port going through around.
@@ -28,7 +27,7 @@ func Intercept(d port.Deployment, around Around) port.Deployment {
 	return d
 }
 
-// answer returns nothing with an error: a lost answer is lost whole.
+// answer makes a call through around. With an error it returns the zero value, as when an answer is lost.
 func answer[V any](around Around, call string, do func() (V, error)) (V, error) {
 	var value, nothing V
 	if err := around(call, func() (err error) { value, err = do(); return err }); err != nil {

@@ -155,7 +155,7 @@ type Queue struct {
 	Dead   []port.Message
 }
 
-// maxDelay is that of SQS.
+// maxDelay is the longest delay that SQS allows.
 const maxDelay = 15 * time.Minute
 
 func (q *Queue) Send(_ context.Context, body []byte, delay time.Duration) error {

@@ -18,7 +18,7 @@ func Listens(address string) bool {
 	return err == nil && conn.Close() == nil
 }
 
-// FreeAddress returns one on loopback that was free a moment ago.
+// FreeAddress returns a loopback address that was free a moment ago.
 func FreeAddress() string {
 	listener := Must(net.Listen("tcp", "127.0.0.1:0"))
 	defer func() { _ = listener.Close() }()

@@ -77,7 +77,7 @@ func Receive[V any](t T, c <-chan V) (value V) {
 	return value
 }
 
-// Eventually polls, for what gives no signal: another program's state.
+// Eventually polls until done returns true. It is for state that gives no signal, such as another program's.
 func Eventually(t T, what string, done func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(Patience); !done(); time.Sleep(10 * time.Millisecond) {
@@ -115,8 +115,8 @@ func Golden(t T, path, got string) {
 	Equal(t, got, string(Must(os.ReadFile(path))))
 }
 
-// Covers ends the test unless the JSON in got has every field of that in want, with
-// the same value. A later version may add fields.
+// Covers ends the test unless the JSON in got has every field of the JSON in want, with the same value. A later version
+// may add fields.
 func Covers(t T, got, want string) {
 	t.Helper()
 	var gotValue, wantValue any

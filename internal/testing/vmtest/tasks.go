@@ -28,13 +28,13 @@ if [ ! -e count ]; then
 fi
 echo $(($(cat count) + 1)) >result`
 
-// Token returns the one in a boot script.
+// Token returns the agent's token from a boot script.
 func Token(script string) string {
 	return regexp.MustCompile(`(?m)^token='(.*)'$`).FindStringSubmatch(script)[1]
 }
 
 // PlayAnHour makes the calls of an agent that has started, at its default pace, for a script that logs
-// all the time and changes a file each minute. It calls second for each that passes.
+// all the time and changes a file each minute. It calls second once for each simulated second.
 func PlayAnHour(t testing.TB, gateway wire.Endpoint, work *agentapi.Assignment, second func(ran time.Duration)) {
 	ctx, workdir := t.Context(), t.TempDir()
 	var objects *transfer.Client
@@ -43,7 +43,7 @@ func PlayAnHour(t testing.TB, gateway wire.Endpoint, work *agentapi.Assignment, 
 	var parent *checkpoint.Manifest
 	logs, nextLogs := 0, time.Duration(0)
 	for ran := time.Duration(0); ran <= time.Hour; ran += time.Second {
-		if ran%(10*time.Minute) == 0 { // the agent keeps grants for so long
+		if ran%(10*time.Minute) == 0 { // the agent caches grants for this long
 			objects = &transfer.Client{HTTP: http.DefaultClient,
 				Grants: func(ctx context.Context, request wire.GrantRequest) (wire.Grants, error) {
 					return wire.Post[wire.Grants](ctx, gateway, agentapi.GrantsPath, request)
@@ -52,7 +52,8 @@ func PlayAnHour(t testing.TB, gateway wire.Endpoint, work *agentapi.Assignment, 
 		saving := ran > 0 && ran%time.Minute == 0
 		if ran >= nextLogs || saving {
 			OK(t, objects.Put(ctx, work.LogPrefix+strconv.Itoa(logs), []byte("a line\n")))
-			logs, nextLogs = logs+1, ran+min(max(ran/port.LogPaceDivisor, time.Second), 30*time.Second)
+			logs++
+			nextLogs = ran + min(max(ran/port.LogPaceDivisor, time.Second), 30*time.Second)
 		}
 		if ran%(30*time.Second) == 15*time.Second {
 			Must(wire.Post[agentapi.Orders](ctx, gateway, agentapi.HeartbeatPath,

@@ -88,7 +88,7 @@ func (m *Machine) Read(name string) string {
 	return string(data)
 }
 
-// PoweredOff reports whether the machine has asked for that.
+// PoweredOff reports whether the machine has asked to power off.
 func (m *Machine) PoweredOff() bool { return strings.Contains(m.Read("calls"), "poweroff") }
 
 // Shutdown tells the service to stop, as systemd does.

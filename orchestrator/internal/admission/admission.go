@@ -12,7 +12,7 @@ import (
 	"github.com/stint-run/stint/shared/task"
 )
 
-// Slot is what one machine counts for.
+// Slot is what one machine counts for in a quota.
 // Its JSON is part of stored formats, and the order of its fields is part of a line's name.
 type Slot struct {
 	Flavor       string            `json:"flavor,omitempty"`
@@ -22,13 +22,13 @@ type Slot struct {
 	GPUs         int               `json:"gpus,omitempty"`
 }
 
-// SlotOf returns that of a pool's machines.
+// SlotOf returns the slot that a machine of the pool takes.
 func SlotOf(p port.Pool) Slot { return Slot{p.Flavor, p.Type, p.Provisioning, p.CPUs, p.GPUs} }
 
-// Ledger is a quota's state. It counts slots and not limits, so that limits may change.
+// Ledger is a quota's state. It records the slots in use, not the usage of each limit, so that limits may change.
 type Ledger struct {
 	Used []Use
-	// Lines counts the tasks that wait, by the line that they are in. Those of one line want the same slots.
+	// Lines counts the waiting tasks in each line. A line is a queue of tasks that want the same slots.
 	Lines map[string]int
 }
 
@@ -44,7 +44,8 @@ func (l Ledger) Swap(back, taken []Slot) Ledger {
 	for i, slot := range slices.Concat(back, taken) {
 		at := slices.IndexFunc(l.Used, func(u Use) bool { return u.Slot == slot })
 		if at < 0 {
-			at, l.Used = len(l.Used), append(l.Used, Use{Slot: slot})
+			at = len(l.Used)
+			l.Used = append(l.Used, Use{Slot: slot})
 		}
 		if i < len(back) {
 			l.Used[at].Count--
@@ -56,7 +57,7 @@ func (l Ledger) Swap(back, taken []Slot) Ledger {
 	return l
 }
 
-// Move returns the ledger with a task gone from one line and come to another. "" is none.
+// Move returns the ledger with a task moved from one line to another. The empty name means no line.
 func (l Ledger) Move(from, to string) Ledger {
 	lines := map[string]int{}
 	maps.Copy(lines, l.Lines)
@@ -81,7 +82,7 @@ type Room struct {
 	Ledger
 }
 
-// Limits returns each of the quota's numbers with its use. The first is that on all machines.
+// Limits returns each of the quota's limits with its usage. The first is the limit on all machines.
 func (r Room) Limits() (all []task.QuotaLimit) {
 	for _, l := range r.Quota.Limits {
 		for i, most := range []*int{l.Machines, l.CPUs, l.GPUs} {
@@ -103,7 +104,7 @@ func (r Room) Limits() (all []task.QuotaLimit) {
 
 var resources = []string{"machines", "cpus", "gpus"}
 
-// weight is what slots count for in a limit.
+// weight returns how much of a limit the slots use.
 func weight(l task.QuotaLimit, slots ...Slot) (sum int) {
 	for _, s := range slots {
 		matches, _ := path.Match(l.Machine, s.Type) // the configuration's patterns were checked
@@ -115,8 +116,8 @@ func weight(l task.QuotaLimit, slots ...Slot) (sum int) {
 	return sum
 }
 
-// Obstacle names a limit that would be passed if slot were taken in place of back, or returns "".
-// A limit that was lowered below its use stops only what would add to it.
+// Obstacle describes a limit that would be exceeded if slot were taken and the slots in back were given back. It
+// returns "" if there is none. A limit that was lowered below its usage blocks only changes that add to the usage.
 func (r Room) Obstacle(back []Slot, slot Slot) string {
 	for _, l := range r.Limits() {
 		if more := weight(l, slot) - weight(l, back...); more > 0 && l.Used+more > l.Limit {
@@ -143,24 +144,28 @@ func explain(l task.QuotaLimit, needed int) string {
 	return fmt.Sprintf("%d of its %d %s are in use, and the task needs %d", l.Used, l.Limit, what, needed)
 }
 
-// Forbids is Obstacle for a quota that nobody uses.
+// Forbids describes a limit that the slot would exceed even if the quota were unused, or returns "".
 func (r Room) Forbids(slot Slot) string { return Room{Quota: r.Quota}.Obstacle(nil, slot) }
 
-// Grows reports whether slot counts for more than back in any limit.
+// Grows reports whether taking slot and giving back the slots in back would add to the usage of any limit.
 func (r Room) Grows(back []Slot, slot Slot) bool {
 	return slices.ContainsFunc(r.Limits(), func(l task.QuotaLimit) bool { return weight(l, slot) > weight(l, back...) })
 }
 
-// Next picks among the heads of the lines, each given as the slots that it wants, in the order of their turns.
+// Next picks the task to admit among those at the heads of the lines. Each head is given as the slots that it would
+// accept, and the heads are in the order of their turns.
 //
-// A head that does not fit reserves its first choice, so that a stream of small tasks can't
-// starve a large one. It reserves none of the machines in all: whatever frees its way frees one too.
+// A head that does not fit reserves its first choice, so that a stream of small tasks can't starve a large one. It
+// reserves nothing of the limit on all machines, because whatever release makes room for it frees a machine too.
 func (r Room) Next(heads [][]Slot) (head int, slot Slot, ok bool) {
 	limits := r.Limits()
 	for head, wants := range heads {
 		for _, slot := range wants {
-			if !slices.ContainsFunc(limits,
-				func(l task.QuotaLimit) bool { w := weight(l, slot); return w > 0 && l.Used+w > l.Limit }) {
+			exceeded := func(l task.QuotaLimit) bool {
+				w := weight(l, slot)
+				return w > 0 && l.Used+w > l.Limit
+			}
+			if !slices.ContainsFunc(limits, exceeded) {
 				return head, slot, true
 			}
 		}

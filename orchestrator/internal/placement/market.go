@@ -9,44 +9,46 @@ import (
 )
 
 const (
-	// troubleLasts is how long a refusal or a preemption puts a pool behind the others,
-	// and troubleLingers how long it makes the pool's next machine look short-lived.
-	troubleLasts, troubleLingers = 15 * time.Minute, time.Hour
-	// What is known of lives fades over memory, since markets change.
-	memory = 3 * 24 * time.Hour
-	// maxLives keeps a region's record small.
+	// troubleLasts is how long a refusal or a preemption ranks a pool behind the others.
+	troubleLasts = 15 * time.Minute
+	// troubleLingers is how long a refusal or a preemption lowers the expected lifetime of the pool's next machine.
+	troubleLingers = time.Hour
+	// livesDecay is the time constant with which observed lifetimes decay, since markets change.
+	livesDecay = 3 * 24 * time.Hour
+	// maxLives limits the number of pools whose lifetimes are kept, so that a region's record stays small.
 	maxLives = 500
 
-	// A pool of which nothing is known is taken to be like the others, and those to last
-	// firstGuess. Each such guess weighs as much as guessWeight machines.
+	// A pool with no observations is assumed to be like the other pools, and their machines are assumed to last
+	// firstGuess. Each of these priors weighs as much as guessWeight observed machines.
 	firstGuess, guessWeight = 8 * time.Hour, 4
-	// aftershocks is how many more preemptions one brings in the time that trouble lingers.
+	// aftershocks is how many further preemptions are expected within troubleLingers after each one.
 	aftershocks = 0.15
 )
 
-// Health is what all tasks have seen of some pools, by their names.
+// Health is what all tasks have observed about some pools. Its maps are keyed by pool name.
 type Health struct {
-	// Trouble holds when each last refused or preempted.
+	// Trouble holds when each pool last refused a launch or preempted a machine.
 	Trouble map[string]time.Time
 	Lives   map[string]Lives
 }
 
-// Lives sums up a pool's machines, as of a time. Its JSON is part of a stored format.
+// Lives sums up the lifetimes of a pool's machines as of the time At: the Hours that they ran, and how many were Taken
+// by preemption. Both decay with time. Its JSON is part of a stored format.
 type Lives struct {
 	At    time.Time `json:"at"`
 	Hours float64   `json:"hours"`
 	Taken float64   `json:"taken"`
-	// Lately is Taken with a short memory.
+	// Lately counts preemptions as Taken does, but decays much faster.
 	Lately float64 `json:"lately"`
 }
 
 func (l Lives) at(now time.Time) Lives {
 	age := max(now.Sub(l.At), 0).Hours()
-	slow, fast := math.Exp(-age/memory.Hours()), math.Exp(-age/troubleLingers.Hours())
+	slow, fast := math.Exp(-age/livesDecay.Hours()), math.Exp(-age/troubleLingers.Hours())
 	return Lives{now, l.Hours * slow, l.Taken * slow, l.Lately * fast}
 }
 
-// Report is one task's news of a pool.
+// Report is one task's observation of a pool.
 type Report struct {
 	Pool    port.Pool
 	Trouble bool
@@ -55,8 +57,8 @@ type Report struct {
 	Taken bool
 }
 
-// Add reports whether that was news. In an outage thousands of tasks report the
-// same, and only news is worth a write.
+// Add records a report, and returns whether it changed anything. In an outage thousands of tasks report the same thing,
+// and only a change is worth a write to the store.
 func (h *Health) Add(r Report, now time.Time, resolution time.Duration) (news bool) {
 	if h.Trouble == nil {
 		h.Trouble = map[string]time.Time{}
@@ -64,9 +66,10 @@ func (h *Health) Add(r Report, now time.Time, resolution time.Duration) (news bo
 	name := r.Pool.Name()
 	if r.Trouble && now.Sub(h.Trouble[name]) >= resolution {
 		maps.DeleteFunc(h.Trouble, func(_ string, at time.Time) bool { return now.Sub(at) >= troubleLingers })
-		h.Trouble[name], news = now, true
+		h.Trouble[name] = now
+		news = true
 	}
-	// Machines that go together tell of one event, and count once.
+	// Machines that end at the same time reflect one event, so they count once.
 	if r.Lived <= 0 || now.Sub(h.Lives[name].At) < resolution {
 		return news
 	}
@@ -79,7 +82,7 @@ func (h *Health) Add(r Report, now time.Time, resolution time.Duration) (news bo
 	if h.Lives == nil {
 		h.Lives = map[string]Lives{}
 	}
-	for age := 4 * memory; len(h.Lives) >= maxLives; age /= 2 {
+	for age := 4 * livesDecay; len(h.Lives) >= maxLives; age /= 2 {
 		maps.DeleteFunc(h.Lives, func(_ string, l Lives) bool { return now.Sub(l.At) >= age || age == 0 })
 	}
 	h.Lives[name] = lives
@@ -98,7 +101,7 @@ func (m Market) troubleAt(pool port.Pool, name string) time.Time {
 	return m.Health[pool.Region].Trouble[name]
 }
 
-// usualLife is the mean over the market's pools, in hours.
+// usualLife returns the mean lifetime of a machine over the market's pools, in hours.
 func (m Market) usualLife(now time.Time, heldHours float64) float64 {
 	hours, taken := heldHours+guessWeight*firstGuess.Hours(), float64(guessWeight)
 	for _, pool := range m.Pools {
@@ -110,8 +113,8 @@ func (m Market) usualLife(now time.Time, heldHours float64) float64 {
 	return hours / taken
 }
 
-// life is how many more hours a machine of a spot pool is expected to last. One that is
-// held has an age, which speaks for it, since most that go do so young.
+// life returns how many more hours a machine of a spot pool is expected to last. The age of a machine that the task
+// already has counts in its favour, since most preemptions hit young machines.
 func (m Market) life(pool port.Pool, now time.Time, usual, age float64, troubled bool) float64 {
 	lives := m.Health[pool.Region].Lives[pool.Name()].at(now)
 	life := (lives.Hours+age+guessWeight*usual)/(lives.Taken+guessWeight) + age

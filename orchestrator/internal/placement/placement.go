@@ -16,11 +16,11 @@ import (
 type History struct {
 	// Refused holds the pools that are not to be tried again now.
 	Refused []Refusal
-	// Left is the name of the pool that took the task's last machine.
+	// Left is the name of the pool that preempted the task's last machine.
 	Left string
 }
 
-// Refusal is one pool's no.
+// Refusal records that a pool refused a launch.
 type Refusal struct {
 	Pool, Region string
 	OverQuota    bool
@@ -31,22 +31,22 @@ type Haste int
 
 // The kinds of haste.
 const (
-	// AsAsked takes any of the pools: the task has made that choice itself.
+	// AsAsked takes any of the pools, because the task itself has chosen between spot and on-demand.
 	AsAsked Haste = iota
 	// Patient takes only spot.
 	Patient
 	// Impatient takes spot if there is any, and else on-demand.
 	Impatient
-	// Paced weighs each against the worth of the slack before a deadline.
+	// Paced weighs the cost of each pool against the value of the slack, which is the spare time before a deadline.
 	Paced
-	// Urgent takes on-demand, and spot only for want of any machine.
+	// Urgent takes on-demand, and takes spot only if no on-demand machine is available.
 	Urgent
 )
 
-// Work is what a task brings to the choice.
+// Work describes the task for which a pool is chosen.
 type Work struct {
 	Haste Haste
-	// Left is the running time to come. It is above zero.
+	// Left is the remaining running time. It is above zero.
 	Left time.Duration
 	// Boot is what a new machine is expected to take until the script runs.
 	Boot time.Duration
@@ -62,13 +62,13 @@ type Work struct {
 	Affords func(port.Pool) bool
 }
 
-// Held is a machine that the task would leave only for a reason.
+// Held is the machine that the task runs on. The task moves off it only if that is worth the cost.
 type Held struct {
 	Pool port.Pool
 	Age  time.Duration
 	// Loss is the running time that a move costs.
 	Loss time.Duration
-	// Recheck is how long a pool that was in trouble is not worth asking for a move.
+	// Recheck is how long after a refusal or a preemption a pool is not considered for a move.
 	Recheck time.Duration
 }
 
@@ -84,8 +84,9 @@ type Option struct {
 type candidate struct {
 	pool      port.Pool
 	overQuota int
-	trouble   int64 // when, or 0: the pool that has been quiet longest comes first
-	// zoneTrouble counts the task's own bad luck in the zone. A zone's types tend to run out together.
+	trouble   int64 // when the pool was last in trouble, or 0; the pool that has been quiet longest comes first
+	// zoneTrouble counts the task's own refusals and preemptions in the zone. The machine types of a zone tend to run
+	// out together.
 	zoneTrouble int
 	unpriced    int
 	quote
@@ -93,7 +94,7 @@ type candidate struct {
 
 func (c candidate) spot() bool { return c.pool.Provisioning != task.OnDemand }
 
-// weigh returns false for a pool that is to be skipped.
+// weigh makes a candidate of a pool, scored by the task's history. It returns false if the pool is to be skipped.
 func (h History) weigh(pool port.Pool, name string) (candidate, bool) {
 	c := candidate{pool: pool}
 	zone, kind, _ := strings.Cut(name, "/")
@@ -120,7 +121,8 @@ func (h History) weigh(pool port.Pool, name string) (candidate, bool) {
 	return c, true
 }
 
-// Rank returns up to most of the pools to try now, best first. With none, the task waits, or stays where it is.
+// Rank returns the pools to try now, best first, and no more than `most` of them. If it returns none, the task waits,
+// or stays on its machine.
 func Rank(market Market, history History, work Work, now time.Time, most int) []Option {
 	p := newPricer(market, work, now)
 	var candidates []candidate
@@ -132,7 +134,7 @@ func Rank(market Market, history History, work Work, now time.Time, most int) []
 		}
 		troubleAt := market.troubleAt(pool, name)
 		if name == history.Left {
-			troubleAt = now.Add(1) // behind any other's
+			troubleAt = now.Add(1) // so that it ranks behind every other troubled pool
 		}
 		if now.Sub(troubleAt) < troubleLasts {
 			c.trouble = troubleAt.UnixNano()
@@ -142,7 +144,7 @@ func Rank(market Market, history History, work Work, now time.Time, most int) []
 			candidates = append(candidates, c)
 		}
 	}
-	// Among equals the first stays first, which is the target's own preference.
+	// The sort is stable, so equal pools keep the target's own order of preference.
 	slices.SortStableFunc(candidates, work.Haste.compare)
 	var options []Option
 	for _, c := range candidates[:min(len(candidates), most)] {

@@ -11,25 +11,26 @@ import (
 )
 
 const (
-	// Slack is worth just what on-demand costs over spot when it is one part in reserve of the work left.
-	reserve = 7
-	// Its worth stays within these parts of that difference. The least keeps a far deadline from
-	// waiting days for a trifle, and the most keeps the last of the slack from going unused.
+	// An hour of slack is worth exactly the premium of on-demand over spot when the slack is 1/parSlackDivisor of the
+	// remaining work.
+	parSlackDivisor = 7
+	// The value of slack stays between these multiples of that premium. The lower bound keeps a task with a far
+	// deadline from waiting days for a tiny saving. The upper bound keeps the last of the slack from going unused.
 	leastWorth, mostWorth = 0.1, 2.5
-	// A move must be expected to save its cost so many times over.
+	// A move must be expected to save moveGain times its cost.
 	moveGain = 2
-	// usualDiscount stands in where prices are unknown, or all zero.
+	// usualDiscount is the assumed ratio of on-demand to spot prices, where prices are unknown or all zero.
 	usualDiscount = 3
 )
 
-// quote is what an hour of work on a pool comes to, in USD.
+// quote is the cost of an hour of work on a pool, in USD.
 type quote struct {
 	price float64
-	// money has the boots and the transfer too, and rate also the worth of the slack that preemptions take.
+	// money is the price plus the cost of boots and transfer. rate adds the value of the slack that preemptions use up.
 	money, rate float64
-	// life is in hours, and no more than the work that is left.
+	// life is a machine's expected lifetime in hours, capped at the remaining work.
 	life float64
-	// arrival is what it costs to bring the workdir there.
+	// arrival is the cost of transferring the workdir to the pool's region.
 	arrival float64
 }
 
@@ -38,9 +39,9 @@ type pricer struct {
 	market Market
 	work   Work
 	now    time.Time
-	// onDemand is the cheapest on-demand price, or what stands in for it.
+	// onDemand is the cheapest on-demand price, or an estimate if none is known.
 	onDemand, usualLife float64
-	// best is the least that an hour of work could cost, and slack what an hour of waiting is worth.
+	// best is the lowest cost of an hour of work on any pool. slack is the value of an hour of slack.
 	best, slack float64
 	held        quote
 }
@@ -66,14 +67,15 @@ func newPricer(market Market, work Work, now time.Time) *pricer {
 	left, boot := work.Left.Hours(), work.Boot.Hours()
 	worth := leastWorth
 	if work.Haste == Paced {
-		worth = min(max((left/reserve+boot)/max(work.Slack.Hours(), 0), leastWorth), mostWorth)
+		worth = min(max((left/parSlackDivisor+boot)/max(work.Slack.Hours(), 0), leastWorth), mostWorth)
 	}
 	if work.Haste != AsAsked {
 		p.slack = max(p.onDemand*(1+boot/left)-p.best, 0) * worth
 	}
 	if work.Held != nil {
 		p.held = p.quote(work.Held.Pool, age, false)
-		// Its own boot and transfer are paid. What counts is the next, if it does not last.
+		// The held machine's boot and transfer are already paid. Only those of its replacement count, should it be
+		// preempted.
 		paid := (p.held.price*boot + p.held.arrival) / left
 		p.held.money, p.held.rate = p.held.money-paid, p.held.rate-paid
 	}
@@ -81,16 +83,19 @@ func newPricer(market Market, work Work, now time.Time) *pricer {
 }
 
 func (p *pricer) quote(pool port.Pool, age float64, troubled bool) quote {
-	q, life := quote{price: p.onDemand}, math.Inf(1)
+	q := quote{price: p.onDemand}
+	life := math.Inf(1)
 	if pool.Provisioning != task.OnDemand {
-		q.price, life = p.onDemand/usualDiscount, p.market.life(pool, p.now, p.usualLife, age, troubled)
+		q.price = p.onDemand / usualDiscount
+		life = p.market.life(pool, p.now, p.usualLife, age, troubled)
 	}
 	if pool.Price != nil && *pool.Price > 0 {
 		q.price = *pool.Price
 	}
 	boot, uploads := p.work.Boot.Hours(), 0.0
 	if transfer := p.market.Transfer; pool.Region != transfer.Home {
-		q.arrival, uploads = p.work.Bytes/1e9*transfer.USDPerGB, p.work.BytesAnHour/1e9*transfer.USDPerGB
+		q.arrival = p.work.Bytes / 1e9 * transfer.USDPerGB
+		uploads = p.work.BytesAnHour / 1e9 * transfer.USDPerGB
 	}
 	q.life = min(life, p.work.Left.Hours())
 	q.money = q.price + uploads + (q.price*boot+q.arrival)/q.life
@@ -98,13 +103,14 @@ func (p *pricer) quote(pool port.Pool, age float64, troubled bool) quote {
 	return q
 }
 
-// move returns what a move is expected to bring, and what it
-// takes: two machines while one boots, and the work that is lost.
+// move returns the expected saving of a move, and its cost. The cost is that of paying for two machines while the new
+// one boots, and of the work that is lost.
 func (p *pricer) move(c candidate) (saving, cost float64) {
-	// The first boot is in the cost, so it is not in the rate too.
+	// The first boot is counted in the cost, so it is taken out of the rate.
 	first := c.price*p.work.Boot.Hours() + c.arrival
-	return (p.held.rate - c.rate + first/p.work.Left.Hours()) * c.life, first +
-		p.work.Held.Loss.Hours()*(p.held.price+c.price+p.slack)
+	saving = (p.held.rate - c.rate + first/p.work.Left.Hours()) * c.life
+	cost = first + p.work.Held.Loss.Hours()*(p.held.price+c.price+p.slack)
+	return saving, cost
 }
 
 func (p *pricer) worthTrying(c candidate, quietFor time.Duration) bool {

@@ -15,7 +15,7 @@ import (
 	"cloud.google.com/go/auth/credentials/idtoken"
 )
 
-// IsFunction reports whether a URL is one of Cloud Run's own.
+// IsFunction reports whether a URL is an HTTPS URL in Cloud Run's domain.
 func IsFunction(apiURL string) bool {
 	u, err := url.Parse(apiURL)
 	return err == nil && u.Scheme == "https" && strings.HasSuffix(u.Hostname(), ".run.app")
@@ -49,7 +49,8 @@ func Signer(apiURL string) func(*http.Request) error {
 
 type source struct {
 	*auth.Credentials
-	// A person's ID token comes beside the access token, and for no audience of one's choice.
+	// person is true for a user's credentials. Their ID token comes with the access token, and its audience can't be
+	// chosen.
 	person bool
 }
 

@@ -11,8 +11,8 @@ import (
 
 func TestOnlyCloudRunsOwnURLsGetAToken(t *testing.T) {
 	Equal(t, IsFunction("https://stint-api-1.us-central1.run.app/"), true)
-	Equal(t, IsFunction("https://stint.run.app.example.com") || IsFunction("http://stint-api-1.us-central1.run.app"),
-		false)
+	Equal(t, IsFunction("https://stint.run.app.example.com"), false)
+	Equal(t, IsFunction("http://stint-api-1.us-central1.run.app"), false)
 }
 
 // A machine's own identity is tested in functions/gcp.
