@@ -3,11 +3,14 @@ info:
   title: Stint
   version: "1"
   description: |
-    The API of a Stint deployment. The target guards it: on the local target it is the Unix
-    socket STINT_HOME/local/worker.sock, which exists while the worker runs (see `stint serve`).
-    On AWS, requests are signed with Signature Version 4, and on Google Cloud they bear an ID token.
-    Every call may be repeated, a submission only if it has an id. Later versions add fields,
-    reasons and event types.
+    The API of a Stint deployment. Access control depends on the target. On the local target the API is the
+    Unix socket STINT_HOME/local/worker.sock, which exists while the worker runs (see `stint serve`).
+    On AWS, requests are signed with Signature Version 4, and on Google Cloud they carry an ID token.
+    Every call is safe to repeat, except a submission with no id and a drill with no attempt number.
+    Later versions may add fields, reasons and event types.
+
+    A grant is a short-lived URL that allows one method on one stored object. A checkpoint is stored as
+    packs, which hold the files' data, and a manifest, which lists the files.
 paths:
   /v1/tasks:
     post:
@@ -16,13 +19,13 @@ paths:
       parameters:
         - {name: upload, in: query, description: The upload with the task's workdir and secrets., schema: {type: string}}
         - {name: manifest, in: query, description: The SHA-256 of the upload's manifest in hex., schema: {type: string}}
-        - {name: shared_upload, in: query, description: "A shared upload with the task's workdir. `upload` then has only its secrets.", schema: {type: string}}
-        - {name: manifest_format, in: query, description: "The newest format of manifests that the caller reads, 1 by default. With 2, checkpoints of many files cost less.", schema: {type: integer}}
+        - {name: shared_upload, in: query, description: "A shared upload with the task's workdir. `upload` then holds only the task's secrets.", schema: {type: string}}
+        - {name: manifest_format, in: query, description: "The newest manifest format that the caller can read, 1 by default. With 2, checkpoints of many files cost less.", schema: {type: integer}}
         - {name: files, in: query, description: "The number of files in the workdir, for the list of checkpoints.", schema: {type: integer}}
-        - {name: bytes, in: query, description: Their size., schema: {type: integer}}
+        - {name: bytes, in: query, description: The total size of the files in the workdir., schema: {type: integer}}
         - {name: resume, in: query, description: The id of a finished task whose last checkpoint takes the place of a workdir., schema: {type: string}}
         - {name: checkpoint, in: query, description: "With resume, the checkpoint to take in place of the last.", schema: {type: integer}}
-        - {name: search_path, in: query, description: The script's PATH unless the task sets one. The client sends its own to the local target., schema: {type: string}}
+        - {name: search_path, in: query, description: The script's PATH unless the task sets one. The client sends its own PATH to the local target., schema: {type: string}}
       requestBody:
         required: true
         content:
@@ -37,10 +40,10 @@ paths:
     get:
       operationId: list
       summary: List tasks, newest first
-      description: The list may be a moment behind. With a filter, a page that has a next one may be short or empty.
+      description: The list may be slightly out of date. With a filter, a page may be short or empty even if more follow.
       parameters:
         - {name: state, in: query, schema: {$ref: "#/components/schemas/State"}}
-        - {name: search, in: query, description: "Text in the id, the name or a label's KEY=VALUE, in either case.", schema: {type: string}}
+        - {name: search, in: query, description: "Text to find in the id, the name or a label's KEY=VALUE, ignoring case.", schema: {type: string}}
         - {name: no_members, in: query, description: Leave out the members of arrays., schema: {type: boolean}}
         - {$ref: "#/components/parameters/cursor"}
         - {$ref: "#/components/parameters/limit"}
@@ -79,7 +82,7 @@ paths:
     parameters: [{$ref: "#/components/parameters/id"}]
     get:
       operationId: members
-      summary: List an array's members in order, also those that wait for their turn
+      summary: List an array's members in order, including those that have not been created yet
       parameters:
         - {name: cursor, in: query, description: The index to begin at., schema: {type: integer, minimum: 0}}
         - {$ref: "#/components/parameters/limit"}
@@ -91,7 +94,7 @@ paths:
     get:
       operationId: logs
       summary: Read the script's output, every attempt in order
-      description: For an array it is each member's in turn, under a heading.
+      description: For an array it returns each member's output in turn, under a heading.
       parameters:
         - {name: attempt, in: query, description: Only this attempt., schema: {type: integer, minimum: 0}}
         - {name: follow, in: query, description: Have the machine upload more often for a while., schema: {type: boolean}}
@@ -101,7 +104,7 @@ paths:
         "200":
           description: Up to 4 MiB.
           headers:
-            Stint-Cursor: {required: true, description: Where to go on from., schema: {type: string}}
+            Stint-Cursor: {required: true, description: The cursor for the next call., schema: {type: string}}
             Stint-Skipped: {description: Whether tail has left anything out., schema: {type: boolean}}
             Stint-Progress: {required: true, schema: {$ref: "#/components/schemas/Progress"}}
           content: {application/octet-stream: {}}
@@ -121,9 +124,9 @@ paths:
     get:
       operationId: files
       summary: Find one of the task's checkpoints
-      description: formats.md says how to read one.
+      description: formats.md says how to read a checkpoint.
       parameters:
-        - {name: checkpoint, in: query, description: The number of one that is kept. By default it is the last., schema: {type: integer}}
+        - {name: checkpoint, in: query, description: The number of a kept checkpoint. The default is the last checkpoint., schema: {type: integer}}
       responses:
         "200":
           description: The manifest, if anything is saved, and the task's outputs.
@@ -137,7 +140,7 @@ paths:
                     required: [key, sha256]
                     properties: {key: {type: string}, sha256: {type: string}}
                   outputs: {type: array, items: {type: string}}
-                  members: {type: integer, description: "The size of an array, whose files are its members'."}
+                  members: {type: integer, description: "For an array, the number of members. Ask each member for its files."}
         default: {$ref: "#/components/responses/Error"}
   /v1/tasks/{id}/checkpoints:
     parameters: [{$ref: "#/components/parameters/id"}]
@@ -146,7 +149,7 @@ paths:
       summary: List the checkpoints that the task keeps, oldest first
       responses:
         "200":
-          description: The checkpoints, and how far requests for one have come.
+          description: The checkpoints, and the progress of requests for a checkpoint.
           content:
             application/json:
               schema:
@@ -159,7 +162,7 @@ paths:
     post:
       operationId: requestCheckpoint
       summary: Ask a running task for a checkpoint
-      description: It answers at once. List the checkpoints until `answered` has reached this answer's `asked`.
+      description: The call returns at once. Poll the list of checkpoints until `answered` reaches the `asked` of this response.
       responses:
         "200":
           description: The request is recorded.
@@ -179,7 +182,7 @@ paths:
     post:
       operationId: cancel
       summary: Cancel a task
-      description: A running script first gets its grace. A task that has ended stays as it is.
+      description: A running script first gets its grace period. A task that has ended stays as it is.
       responses:
         "200": {$ref: "#/components/responses/Status"}
         default: {$ref: "#/components/responses/Error"}
@@ -188,7 +191,7 @@ paths:
     post:
       operationId: preempt
       summary: Take the task's machine away, as a drill
-      description: For an array it takes one member's, and answers with that member's status.
+      description: For an array it takes one member's machine, and returns that member's status.
       requestBody:
         content:
           application/json:
@@ -205,14 +208,14 @@ paths:
     post:
       operationId: openUpload
       summary: Begin an upload of a workdir and secrets
-      description: It is deleted unless a task claims it within a day.
+      description: The upload is deleted unless a task claims it within a day.
       requestBody:
         content:
           application/json:
             schema:
               type: object
               properties:
-                secrets: {type: object, description: "Values, by their names in the task's secrets, or for an option by its field, such as publish.options.KEY.", additionalProperties: {type: string}}
+                secrets: {type: object, description: "The secret values. Each key is a name in the task's secrets, or the path of an option, such as publish.options.KEY.", additionalProperties: {type: string}}
                 shared: {type: boolean, description: "The upload is the workdir of any number of tasks, and is deleted with the last of them. It holds no secrets."}
       responses:
         "200":
@@ -225,7 +228,7 @@ paths:
                 properties:
                   prefix: {type: string}
                   shared: {type: boolean}
-                  manifest_format: {type: integer, description: The newest format of manifests that the deployment reads. It is 1 if absent.}
+                  manifest_format: {type: integer, description: The newest manifest format that the deployment can read. It is 1 if absent.}
         default: {$ref: "#/components/responses/Error"}
   /v1/uploads/{id}/grants:
     parameters: [{$ref: "#/components/parameters/upload"}]
@@ -273,7 +276,7 @@ paths:
       operationId: sweep
       summary: Clean up now
       parameters:
-        - {name: dry_run, in: query, description: Only count., schema: {type: boolean}}
+        - {name: dry_run, in: query, description: Count the changes but do not make them., schema: {type: boolean}}
       responses:
         "200":
           description: What was done.
@@ -336,7 +339,7 @@ paths:
             schema: {type: object, description: A task.}
       responses:
         "200":
-          description: Nothing speaks against it.
+          description: The deployment can run the task.
           content:
             application/json:
               schema: {type: object}
@@ -363,13 +366,13 @@ paths:
                         check: {type: string}
                         problem: {type: string, description: Absent if the check passed.}
                         fix: {type: string}
-                        note: {type: string, description: "Worth knowing, and no fault."}
+                        note: {type: string, description: "Something worth knowing that is not a problem."}
         default: {$ref: "#/components/responses/Error"}
 components:
   parameters:
     id: {name: id, in: path, required: true, schema: {type: string}}
     upload: {name: id, in: path, required: true, description: 16 to 64 random lower-case letters and digits., schema: {type: string}}
-    cursor: {name: cursor, in: query, description: From the last page., schema: {type: string}}
+    cursor: {name: cursor, in: query, description: The cursor that the previous page returned., schema: {type: string}}
     limit: {name: limit, in: query, schema: {type: integer, default: 100, maximum: 1000}}
   requestBodies:
     Grants:
@@ -435,10 +438,10 @@ components:
     Progress:
       type: string
       enum: [more, caught_up, end]
-      description: Ask again now; more may come; nothing more will.
+      description: With `more`, ask again now. With `caught_up`, more may come later. With `end`, nothing more will come.
     Status:
       type: object
-      description: tasks.md explains the fields. All are always present, but for quota, fetching, warnings and those of arrays.
+      description: tasks.md explains the fields. All are always present, except quota, fetching, warnings, members, member_of and array_index.
       properties:
         id: {type: string}
         name: {type: string}
@@ -509,8 +512,8 @@ components:
       properties:
         asked: {type: integer, description: The number of the last request.}
         answered: {type: integer, description: The number of the last request that has an outcome.}
-        number: {type: integer, description: The checkpoint that was made for it.}
-        failure: {type: string, description: Why none was.}
+        number: {type: integer, description: The checkpoint that was made for that request.}
+        failure: {type: string, description: Why no checkpoint was made.}
     Event:
       type: object
       required: [seq, time, type, attempt, message]
