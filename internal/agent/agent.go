@@ -235,7 +235,10 @@ func (a *agent) updateNews(change func(*agentapi.Heartbeat)) {
 }
 
 func (a *agent) obey(orders agentapi.Orders) {
-	if orders.Stop != "" {
+	// A move is called off when Stint hears that the script has
+	// ended, so it must not cut the upload of the result short.
+	isCalledOff := orders.Stop == port.CauseMoved && a.report().Unstopped
+	if orders.Stop != "" && !isCalledOff {
 		a.stop.order(orders.Stop, time.Duration(orders.StopIn))
 	}
 	a.mu.Lock()
