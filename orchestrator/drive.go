@@ -90,10 +90,11 @@ func (v *visit) doChores(ctx context.Context) (lifecycle.Input, error) {
 }
 
 func (v *visit) announce(ctx context.Context) lifecycle.Input {
-	status, err := v.statusToShow(ctx, v.task)
-	if err == nil {
-		err = v.d.Announcer.Announce(ctx, v.task.News(), status)
+	status := v.task.Status
+	if expiresWithArray(v.task) {
+		status.ExpiresAt = nil // when a member ends, its array has not
 	}
+	err := v.d.Announcer.Announce(ctx, v.task.News(), status)
 	v.logFailure("announce", err)
 	return lifecycle.Announced{News: v.task.News(), Before: v.task.Chores.Announced, Failed: err != nil}
 }

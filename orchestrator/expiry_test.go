@@ -97,6 +97,9 @@ func TestNoFailingJobOfTheSweepStopsAnother(t *testing.T) {
 
 func TestAMemberExpiresWhenItsArrayDoes(t *testing.T) {
 	r := newRig(t)
+	r.Announcer.OnAnnounce = func(_ port.News, status task.Status) {
+		Equal(t, status.ExpiresAt == nil, status.ID != "a")
+	}
 	r.submitAll("{id: a, script: x, timeout: 100d, array: {count: 2}}")
 	OK(t, r.finish(r.boot(r.Cloud.VMs[0]), 1, "", 0))
 	last := r.boot(r.Cloud.VMs[1])

@@ -48,7 +48,7 @@ func (t *Task) atOnce() time.Time { return t.Status.SubmittedAt }
 
 // actions returns all the work that the state calls for, now or later.
 func (s *step) actions() []Action {
-	var all []Action
+	all := make([]Action, 0, 4)
 	add := func(kind ActionKind, at time.Time, m *machine.Machine) {
 		if !at.IsZero() {
 			all = append(all, Action{kind, at, m})
