@@ -245,7 +245,10 @@ func (s *saver) commit(ctx, wanted context.Context, d draft, why occasion) error
 		return err
 	}
 	saved.Held = task.Duration(s.held)
-	if interval := s.interval(); why.kind == task.CheckpointTimed && interval > time.Duration(s.work.CheckpointEvery) {
+	// A few seconds more are not worth an event.
+	const noticeable = 5 * time.Second
+	interval := s.interval()
+	if why.kind == task.CheckpointTimed && interval > time.Duration(s.work.CheckpointEvery)+noticeable {
 		saved.Interval = task.Duration(interval)
 	}
 	orders, err := call[agentapi.Orders](ctx, s.agent, agentapi.CommitPath, saved)

@@ -14,8 +14,6 @@ type Bill struct {
 	Spent float64
 	// SpentOnDemand is what the same work would have cost without spot machines.
 	SpentOnDemand float64
-	// Warned is true once the budget's warning has been given.
-	Warned bool
 }
 
 // Add counts one more machine or member.

@@ -84,7 +84,7 @@ func (p arrayStep) costs() (cost, onDemand float64) {
 // budgetWarningAt is now if the members together have spent most of the budget.
 // An array learns of costs only from its members.
 func (p arrayStep) budgetWarningAt() time.Time {
-	if p.Rules.Budget == 0 || p.Bill.Warned || p.Status.CostUSD == nil {
+	if p.Rules.Budget == 0 || p.Status.CostUSD == nil {
 		return time.Time{}
 	}
 	if spent, _ := p.costs(); spent < budget.WarnAt*p.Rules.Budget {

@@ -78,9 +78,6 @@ func (j jobStep) timeOfSpending(amount float64) time.Time {
 }
 
 func (j jobStep) budgetWarningAt() time.Time {
-	if j.Bill.Warned {
-		return time.Time{}
-	}
 	return j.timeOfSpending(budget.WarnAt * j.Rules.Budget)
 }
 
@@ -89,8 +86,15 @@ func (j jobStep) warnOfBudget() {
 	j.warnOfSpending(spent)
 }
 
+// ensureBudgetWarning is for a job that must stop before the warning has come due.
+func (j jobStep) ensureBudgetWarning() {
+	if !j.hasFired(BudgetWarning) {
+		j.warnOfBudget()
+		j.markFired(BudgetWarning)
+	}
+}
+
 func (s *step) warnOfSpending(spent float64) {
-	s.Bill.Warned = true
 	s.emit(task.EventBudgetWarning, "%s of the budget of %s is spent",
 		budget.Dollars(spent), budget.Dollars(s.Rules.Budget))
 }
@@ -109,8 +113,8 @@ func (j jobStep) budgetStopAt() time.Time {
 }
 
 func (j jobStep) stopForBudget() {
-	if !j.Bill.Warned && !j.mayHaveMoneyLeft() {
-		j.warnOfBudget()
+	if !j.mayHaveMoneyLeft() {
+		j.ensureBudgetWarning()
 	}
 	j.stop(task.ReasonBudget)
 }
@@ -177,8 +181,8 @@ func (j jobStep) outOfBudget(pools []port.Pool) {
 	case j.mayAskForMore():
 		j.askForMore(pools)
 	default:
-		if !j.Bill.Warned && j.Status.Attempts > 0 {
-			j.warnOfBudget()
+		if j.Status.Attempts > 0 {
+			j.ensureBudgetWarning()
 		}
 		j.stop(task.ReasonBudget)
 	}

@@ -48,7 +48,7 @@ func (s *step) decideEnd() {
 	case s.StopReason == task.ReasonBudget:
 		s.asJob().concludeOrGoOnAfterBudgetStop()
 	default:
-		s.conclude(task.StateFailed, task.ReasonTimeout, "reached its timeout of %s", describe(s.Rules.Timeout))
+		s.asJob().concludeForTimeout()
 	}
 	if s.verdict != nil {
 		s.end(*s.verdict)

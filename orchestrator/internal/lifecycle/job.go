@@ -162,6 +162,7 @@ func (j *Job) wantsOnDemand() bool {
 }
 
 // steady returns the attempt whose script has started and has not been told to stop, or nil.
+// The script may have ended by itself: the attempt's phase is then Saving.
 func (j *Job) steady() *Attempt {
 	return first(j.Attempts, func(a *Attempt) bool { return a.hasStarted() && !a.isDraining() })
 }

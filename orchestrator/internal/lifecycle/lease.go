@@ -186,11 +186,7 @@ func (in Heartbeat) apply(s *step) error {
 	if a.Phase == Ended || j.endIsDue() {
 		return ErrOver
 	}
-	// The agent keeps the timeout itself. This backstop goes by the agent's word and not
-	// by the clock, so that a result that was held through an outage is not thrown away.
-	if a.Phase != Saving && j.Ran+a.lead().Ran >= j.Rules.Timeout+j.timing.Heartbeat {
-		j.stop(task.ReasonTimeout)
-	}
+	j.enforceTimeout(a)
 	return nil
 }
 

@@ -76,7 +76,7 @@ func (t *Task) newMember(index int) Task {
 		UID:    MemberUID(t.UID, index),
 		Rules:  t.Rules,
 		Job:    &Job{Member: &Member{Upload: t.Origin.Upload}},
-		Bill:   budget.Bill{Warned: true}, // the array warns of the budget
+		Fired:  []RuleName{BudgetWarning}, // the array warns of the budget
 	}
 }
 

@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"slices"
 	"time"
 
 	"github.com/stint-run/stint/orchestrator/internal/times"
@@ -9,8 +10,9 @@ import (
 // rule is something that happens to a task at a time that follows from its state.
 type rule struct {
 	// dueAt returns when the rule fires, or zero if it will not. It must not change the state.
+	// A rule that goes by what agents report, and not by the clock, returns the present time while its condition holds.
 	dueAt func(*step) time.Time
-	// fire must change the state so that dueAt no longer returns that time.
+	// fire must change the state so that dueAt no longer returns that time, unless the rule is made with once.
 	fire func(*step)
 }
 
@@ -20,11 +22,11 @@ type rule struct {
 // A rule changes only the task's own state. Work that needs a call, such as a launch, is an action: see actions.go.
 var timedRules = []rule{
 	jobRule(jobStep.machineLimitAt, jobStep.giveUpMachinesPastLimit),
-	jobRule(jobStep.budgetWarningAt, jobStep.warnOfBudget),
+	jobRule(jobStep.budgetWarningAt, jobStep.warnOfBudget).once(BudgetWarning),
 	jobRule(jobStep.budgetStopAt, jobStep.stopForBudget),
 	{(*step).deadlineUnreachableAt, (*step).reportDeadlineUnreachable},
 	{(*step).missingTasksDueAt, (*step).lookForMissingTasks},
-	arrayRule(arrayStep.budgetWarningAt, arrayStep.warnOfBudget),
+	arrayRule(arrayStep.budgetWarningAt, arrayStep.warnOfBudget).once(BudgetWarning),
 }
 
 // jobRule makes a rule that is never due for an array.
@@ -52,6 +54,32 @@ func arrayRule(dueAt func(arrayStep) time.Time, fire func(arrayStep)) rule {
 		fire: func(s *step) { fire(arrayStep{s}) },
 	}
 }
+
+// RuleName names a rule that fires only once. It is stored, so it must never change.
+type RuleName string
+
+// BudgetWarning is the rule that warns when most of the budget is spent.
+const BudgetWarning RuleName = "budget_warning"
+
+// once makes a rule fire at most once in a task's life. The task remembers that by the name.
+func (r rule) once(name RuleName) rule {
+	return rule{
+		dueAt: func(s *step) time.Time {
+			if s.hasFired(name) {
+				return time.Time{}
+			}
+			return r.dueAt(s)
+		},
+		fire: func(s *step) {
+			r.fire(s)
+			s.markFired(name)
+		},
+	}
+}
+
+func (t *Task) hasFired(name RuleName) bool { return slices.Contains(t.Fired, name) }
+
+func (s *step) markFired(name RuleName) { s.Fired = append(slices.Clip(s.Fired), name) }
 
 // fireDueRules fires no rule for a task that has ended, or that ends in this step.
 func (s *step) fireDueRules() {

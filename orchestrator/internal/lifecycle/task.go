@@ -37,6 +37,8 @@ type Task struct {
 	Chores     Chores
 	// Borrowers are the tasks that were resumed from this one. Its data is kept for as long as they are.
 	Borrowers []Link
+	// Fired names the rules that fire only once, and have.
+	Fired []RuleName
 
 	LastEventAt time.Time
 	// WakeAt is the time of the task's timer: nothing falls due before it. Once the task is Done, it is
@@ -68,6 +70,7 @@ type Origin struct {
 }
 
 // Rules are the parts of the spec and of the target that the state machine reads.
+// They are the task's settings, and have nothing to do with the timed rules in rules.go.
 type Rules struct {
 	Timeout time.Duration
 	Retry   task.Retry

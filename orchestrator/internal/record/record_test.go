@@ -74,6 +74,13 @@ func TestFieldsOfANewerReleaseAreKeptAtAnyDepth(t *testing.T) {
 	Equal(t, Must(Tasks.Decode(written)).Status.Seq, 1)
 }
 
+func TestRulesThatHaveFiredAreRemembered(t *testing.T) {
+	entry := stored(t, Tasks, `{"format":1,"warned":true}`)
+	entry.Value.Fired = append(entry.Value.Fired, "other")
+	Contains(t, string(entry.Put().Data), `"warned":true,"fired":["other"]`)
+	Equal(t, Must(Tasks.Decode(entry.Put().Data)).Fired, []lifecycle.RuleName{"other", lifecycle.BudgetWarning})
+}
+
 func TestALedgerKeepsWhatANewerReleaseSaidOfASlot(t *testing.T) {
 	entry := stored(t, Ledgers,
 		`{"format":1,"used":[{"type":"a","provisioning":"spot","count":1},{"type":"b","provisioning":"spot","count":1,"note":7}]}`)

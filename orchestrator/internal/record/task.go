@@ -28,6 +28,7 @@ type storedTask struct {
 	Announced   storedAnnouncements `json:"told,omitzero"`
 	Borrowers   []storedLink        `json:"borrowers,omitempty"`
 	storedBill
+	storedFired
 
 	StopReason  task.Reason `json:"ending,omitempty"`
 	LastEventAt time.Time   `json:"last_event_at"`
@@ -108,7 +109,30 @@ type storedLink struct {
 type storedBill struct {
 	Spent         float64 `json:"spent,omitempty"`
 	SpentOnDemand float64 `json:"spent_on_demand,omitempty"`
-	Warned        bool    `json:"warned,omitempty"`
+}
+
+// storedFired has the budget's warning apart from the other rules, since the first release reads that.
+type storedFired struct {
+	BudgetWarning bool                 `json:"warned,omitempty"`
+	Others        []lifecycle.RuleName `json:"fired,omitempty"`
+}
+
+func storeFired(names []lifecycle.RuleName) (s storedFired) {
+	for _, name := range names {
+		if name == lifecycle.BudgetWarning {
+			s.BudgetWarning = true
+		} else {
+			s.Others = append(s.Others, name)
+		}
+	}
+	return s
+}
+
+func loadFired(s storedFired) []lifecycle.RuleName {
+	if s.BudgetWarning {
+		return append(s.Others, lifecycle.BudgetWarning)
+	}
+	return s.Others
 }
 
 type storedFailure struct {
@@ -146,6 +170,7 @@ func storeTask(t *lifecycle.Task) storedTask {
 		Announced:   storedAnnouncements(t.Chores.Announced),
 		Borrowers:   convert(t.Borrowers, func(l lifecycle.Link) storedLink { return storedLink(l) }),
 		storedBill:  storedBill(t.Bill),
+		storedFired: storeFired(t.Fired),
 		StopReason:  t.StopReason,
 		LastEventAt: t.LastEventAt,
 		WakeAt:      t.WakeAt,
@@ -182,6 +207,7 @@ func loadTask(s *storedTask) lifecycle.Task {
 			Waiters:   lifecycle.Waiters(s.Waiters),
 		},
 		Borrowers:   convert(s.Borrowers, func(l storedLink) lifecycle.Link { return lifecycle.Link(l) }),
+		Fired:       loadFired(s.storedFired),
 		LastEventAt: s.LastEventAt,
 		WakeAt:      s.WakeAt,
 	}
