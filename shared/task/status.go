@@ -130,7 +130,8 @@ type Status struct {
 	MemberOf   string `json:"member_of,omitempty"`
 	ArrayIndex *int   `json:"array_index,omitempty"`
 
-	SubmittedAt      time.Time  `json:"submitted_at"`
+	SubmittedAt time.Time `json:"submitted_at"`
+	// StartedAt is when the script first started. It is nil until then.
 	StartedAt        *time.Time `json:"started_at"`
 	LastCheckpointAt *time.Time `json:"last_checkpoint_at"`
 	FinishedAt       *time.Time `json:"finished_at"`
