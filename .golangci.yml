@@ -29,6 +29,10 @@ linters:
     rules:
       # The fakes' methods are documented on the ports.
       - {path: internal/testing/fake/, linters: [revive], text: exported method}
+      # These methods implement Input, so they return an error whether they need to or not.
+      - {path: orchestrator/internal/lifecycle/, linters: [unparam], text: '\.apply - result 0'}
+      # The linter does not know this option of the JSON package.
+      - {path: orchestrator/internal/record/, linters: [staticcheck], text: unknown `embed` tag option}
 formatters:
   enable: [gofmt, goimports]
   settings:

@@ -50,12 +50,12 @@ func chain(id string, parallel int, more string, from ...string) string {
 		id, strings.Join(from, ", "), parallel, more)
 }
 
-// workFor runs each script as its machine comes, and returns the most machines that an array had at once.
-func (r *rig) workFor(d time.Duration, array string) (most int) {
+// workFor runs each script as its machine comes, and returns the most machines that the array "a" had at once.
+func (r *rig) workFor(d time.Duration) (most int) {
 	r.deliver()
-	for end := r.now.Add(d); r.now.Before(end) && !r.status(array).State.Final(); r.wait(10 * time.Second) {
+	for end := r.now.Add(d); r.now.Before(end) && !r.status("a").State.Final(); r.wait(10 * time.Second) {
 		for worked := true; worked; worked = r.workOnce() {
-			isOther := func(m port.Machine) bool { return !strings.HasPrefix(m.Owner.Task, array+"-") }
+			isOther := func(m port.Machine) bool { return !strings.HasPrefix(m.Owner.Task, "a-") }
 			most = max(most, len(slices.DeleteFunc(Must(r.Cloud.List(r.ctx)), isOther)))
 		}
 	}
@@ -90,7 +90,7 @@ func TestMembersMayWaitForMembersThatAreNotMadeYet(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
 			r.submitAll(append([]string{"{id: base, script: x}"}, tasks...)...)
-			most := r.workFor(time.Hour, "a")
+			most := r.workFor(time.Hour)
 			Contains(t, r.ending("a"), "succeeded : all")
 			if limit := Must(task.Parse([]byte(tasks[0]))).Array.MaxParallel; most > limit {
 				t.Errorf("%d members had machines at once, and max_parallel is %d", most, limit)
@@ -116,7 +116,7 @@ func TestAnArrayWhoseMembersCanNeverRunEnds(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
 			r.submitAll(append([]string{"{id: base, script: x}"}, c.tasks...)...)
-			r.workFor(10*time.Minute, "a")
+			r.workFor(10 * time.Minute)
 			Contains(t, r.ending("a"), "failed dependency", c.want)
 		})
 	}
@@ -138,7 +138,7 @@ func TestAMemberThatWaitsGivesItsShareToTheOneItWaitsFor(t *testing.T) {
 	vm := r.boot(r.newestVM())
 	r.wait(56 * time.Minute)
 	OK(t, r.finish(vm, 0, port.CauseBudget, 56*time.Minute))
-	r.workFor(time.Hour, "a")
+	r.workFor(time.Hour)
 	Equal(t, r.ending("a"), "succeeded : all 2 members succeeded")
 }
 
@@ -153,7 +153,7 @@ func TestAnArrayRecoversWhenTheFirstReleaseForgetsWhoIsParked(t *testing.T) {
 	r := newRig(t)
 	r.submitAll("{id: base, script: x}", chain("a", 1, "", "a-2", "base", "base"))
 	r.dropFields(record.Tasks.Key("a"), `,"wait":"\w+"`)
-	r.workFor(time.Hour, "a")
+	r.workFor(time.Hour)
 	Equal(t, r.ending("a"), "succeeded : all 3 members succeeded")
 }
 

@@ -151,7 +151,7 @@ func TestResultsStayForMembersThatAreNotMadeYet(t *testing.T) {
 	r.sweepAfter(40 * day)
 	Equal(t, r.exists("unused"), false)
 	OK(t, r.finish(first, 0, "", 0))
-	r.workFor(time.Minute, "a")
+	r.workFor(time.Minute)
 	Equal(t, r.ending("a"), "succeeded : all 3 members succeeded")
 
 	r.sweepAfter(40 * day)

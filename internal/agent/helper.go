@@ -39,11 +39,12 @@ func runHelper(path string, stderr io.Writer) int {
 		defer conn.Close()
 		var answer []byte
 		answer, err = io.ReadAll(conn)
-		if string(answer) == committed {
+		switch {
+		case string(answer) == committed:
 			return 0
-		} else if len(answer) > 0 {
+		case len(answer) > 0:
 			err = errors.New(string(answer))
-		} else if err == nil {
+		case err == nil:
 			err = errors.New("the agent has stopped")
 		}
 	}

@@ -73,7 +73,9 @@ func newCodec[T, Stored any](store func(*T) Stored, load func(*Stored) T, upgrad
 			case from > format:
 				err = fmt.Errorf("stored in format %d %w", from, ErrNewerFormat)
 			case from < format:
-				stored, hasUnknown, err = upgraded[Stored](data, upgrades[from-1:])
+				// No newer release wrote the data, so what the upgrades leave unknown is dropped.
+				hasUnknown = false
+				stored, err = upgraded[Stored](data, upgrades[from-1:])
 			}
 			if err != nil {
 				return value, false, err
@@ -100,13 +102,13 @@ func unmarshal[Stored any](data []byte) (stored *envelope[Stored], hasUnknown bo
 	return stored, true, json.Unmarshal(data, stored, jsonOptions)
 }
 
-// upgraded reads data of an older format. What its upgrades leave unknown is dropped, since no newer release wrote it.
-func upgraded[Stored any](data []byte, upgrades []upgrade) (stored *envelope[Stored], hasUnknown bool, err error) {
+// upgraded reads data of an older format.
+func upgraded[Stored any](data []byte, upgrades []upgrade) (stored *envelope[Stored], err error) {
 	for _, next := range upgrades {
 		if data, err = next(data); err != nil {
-			return nil, false, err
+			return nil, err
 		}
 	}
 	stored, _, err = unmarshal[Stored](data)
-	return stored, false, err
+	return stored, err
 }

@@ -112,7 +112,7 @@ func TestAnUpdateBeginsAgainAfterAConflict(t *testing.T) {
 	}}
 	count := func(gate *Entry[Gate]) ([]port.Event, error) {
 		gate.Value.Count++
-		return nil, nil
+		return []port.Event{{Stream: "s", Seq: gate.Value.Count}}, nil
 	}
 	// updateAgainst has another writer come between each of the first tries and its commit.
 	updateAgainst := func(rivals int) error {
@@ -126,6 +126,7 @@ func TestAnUpdateBeginsAgainAfterAConflict(t *testing.T) {
 	}
 	OK(t, updateAgainst(3))
 	Equal(t, Must(Gates.Get(t.Context(), store, "id")).Value.Count, 4)
+	Equal(t, len(Must(store.Events(t.Context(), "s", 0, 10))), 4)
 	Equal(t, pauses, []time.Duration{2 * time.Millisecond, 4 * time.Millisecond})
 	Is(t, updateAgainst(5), port.ErrConflict)
 }

@@ -89,7 +89,7 @@ func listQuery(l port.Listing, shard int) dynamodb.QueryInput {
 	}
 	condition := index + "_shard = :shard"
 	if l.Before != "" {
-		condition = condition + " AND list_order < :before"
+		condition += " AND list_order < :before"
 		values[":before"] = text(l.Before)
 	}
 	return dynamodb.QueryInput{
