@@ -166,3 +166,21 @@ func TestAnArrayThatNoPoolServesIsRejectedThoughItsMembersTakeTurns(t *testing.T
 	r.wait(2 * time.Minute)
 	Contains(t, r.ending("a"), "rejected no_pool", "denied")
 }
+
+func TestALaunchInDoubtDoesNotUseUpAMembersLastShare(t *testing.T) {
+	r := newRig(t)
+	r.submitAll("{id: a, script: x, array: {count: 1}, budget_usd: 1}")
+	vm := r.boot(r.newestVM())
+	member := Must(record.Tasks.Get(r.ctx, r.Store, "a-0"))
+	member.Value.Member().Share.Last = true
+	OK(t, member.Save(r.ctx, r.Store))
+	r.around = func(call string, do func() error) error {
+		if call == "compute.Launch" {
+			return port.ErrThrottled
+		}
+		return do()
+	}
+	r.notice(vm, 0)
+	r.wait(2 * time.Hour)
+	Equal(t, r.status("a").State.Final(), false)
+}

@@ -188,13 +188,14 @@ func (j jobStep) outOfBudget(pools []port.Pool) {
 	}
 }
 
-// mayHaveMoneyLeft reports whether a stop for the budget may have come too early. The stop allows
-// for launches in doubt, which may turn out to cost nothing. A member asks its array instead.
+// mayHaveMoneyLeft reports whether a stop for the budget may have come too early.
+// The stop allows for launches in doubt, which may turn out to cost nothing.
 func (j jobStep) mayHaveMoneyLeft() bool {
+	inDoubt := slices.ContainsFunc(j.Machines, func(m *machine.Machine) bool { return !m.Exists() })
 	if j.Member != nil {
-		return false
+		return inDoubt && len(j.Attempts) == 0 // an attempt may have been stopped by the array, which is final
 	}
-	if slices.ContainsFunc(j.Machines, func(m *machine.Machine) bool { return !m.Exists() }) {
+	if inDoubt {
 		return true
 	}
 	capped := first(j.Machines, func(m *machine.Machine) bool { return m.CappedByBudget && j.AttemptOn(m) != nil })
@@ -215,8 +216,7 @@ func (j jobStep) concludeOrGoOnAfterBudgetStop() {
 		e := j.emit(task.EventWaiting, "its machine was stopped for the budget, which may yet pay for another")
 		j.enter(task.StateProvisioning, task.ReasonMoved, e)
 	case j.Member != nil:
-		j.conclude(task.StateFailed, task.ReasonBudget, "stopped, as the budget of %s pays for no more work",
-			j.Status.MemberOf)
+		j.concludeForArraysBudget()
 	default:
 		spent, _ := j.spending()
 		j.conclude(task.StateFailed, task.ReasonBudget,

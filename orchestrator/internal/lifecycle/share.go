@@ -54,5 +54,13 @@ type budgetExhausted struct{}
 func (budgetExhausted) apply(s *step) error {
 	s.Member().Share.Last = true
 	s.stop(task.ReasonBudget)
+	if s.StopReason == task.ReasonBudget && s.Holder() == nil {
+		s.asJob().concludeForArraysBudget()
+	}
 	return nil
+}
+
+func (j jobStep) concludeForArraysBudget() {
+	j.conclude(task.StateFailed, task.ReasonBudget,
+		"stopped, as the budget of %s pays for no more work", j.Status.MemberOf)
 }

@@ -104,16 +104,17 @@ func TestUpgradesLeadFromEachOlderFormat(t *testing.T) {
 	Is(t, err, ErrNewerFormat)
 }
 
+func count(gate *Entry[Gate]) ([]port.Event, error) {
+	gate.Value.Count++
+	return []port.Event{{Stream: "s", Seq: gate.Value.Count}}, nil
+}
+
 func TestAnUpdateBeginsAgainAfterAConflict(t *testing.T) {
 	store := memory.NewStore()
 	var pauses []time.Duration
 	contention := Contention{Tries: 5, Pause: func(_ context.Context, limit time.Duration) {
 		pauses = append(pauses, limit)
 	}}
-	count := func(gate *Entry[Gate]) ([]port.Event, error) {
-		gate.Value.Count++
-		return []port.Event{{Stream: "s", Seq: gate.Value.Count}}, nil
-	}
 	// updateAgainst has another writer come between each of the first tries and its commit.
 	updateAgainst := func(rivals int) error {
 		return Update(t.Context(), store, contention, Gates, "id", func(gate *Entry[Gate]) ([]port.Event, error) {
