@@ -20,7 +20,10 @@ type Job struct {
 	// LastGone is the number of the last launch whose machine has come and gone.
 	LastGone int
 	Search   Search
-	Quota    QuotaClaim
+	// OwnTrouble holds when the job lost machines, by pool, in ways that are no fault of the pools.
+	// It is replaced and never written to.
+	OwnTrouble map[string]time.Time
+	Quota      QuotaClaim
 	// Member is nil unless the job is a member of an array.
 	Member *Member
 

@@ -157,6 +157,7 @@ func (j jobStep) options(market placement.Market, most int) []placement.Option {
 		refusal := placement.Refusal{Pool: r.Pool, Region: r.Region, OverQuota: r.Reason == task.ReasonQuota}
 		history.Refused = append(history.Refused, refusal)
 	}
+	market.OwnTrouble = j.OwnTrouble
 	return placement.Rank(market, history, work, j.now, most)
 }
 

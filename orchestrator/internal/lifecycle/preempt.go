@@ -127,9 +127,10 @@ func (j jobStep) countPreemption(m *machine.Machine, p preemption) {
 	j.forgiveShutdown(m)
 	m.Reclaim = machine.Preempted
 	j.Status.Preemptions++
-	j.Search.Avoid = m.Pool.Name()
-	if !p.isDrill {
-		j.reportTrouble(m)
+	if p.isDrill {
+		j.avoidPoolAlone(m)
+	} else {
+		j.avoidPool(m)
 		j.reportLife(m, true)
 	}
 	e := j.emitAbout(m, task.EventPreempted, "attempt %d was preempted in %s: %s",

@@ -57,7 +57,7 @@ func (j jobStep) forgetRestartsAfterLongLife(m *machine.Machine) {
 func (j jobStep) countRestart(m *machine.Machine) {
 	j.forgetRestartsAfterLongLife(m)
 	j.Setbacks.Restarts++
-	j.Search.Avoid = m.Pool.Name()
+	j.avoidPoolAlone(m)
 }
 
 // forgiveShutdown is for a shutdown that turns out to have been a preemption.

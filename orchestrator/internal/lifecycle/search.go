@@ -207,6 +207,12 @@ func (j jobStep) avoidPool(m *machine.Machine) {
 	j.reportTrouble(m)
 }
 
+// avoidPoolAlone puts the pool of a machine last for this task, and tells no other.
+func (j jobStep) avoidPoolAlone(m *machine.Machine) {
+	j.Search.Avoid = m.Pool.Name()
+	j.OwnTrouble = placement.WithTrouble(j.OwnTrouble, m.Pool, j.now)
+}
+
 func (j jobStep) reportTrouble(m *machine.Machine) {
 	j.out.Reports = append(j.out.Reports, placement.Report{Pool: m.Pool, Trouble: true})
 }

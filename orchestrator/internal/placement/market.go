@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/stint-run/stint/internal/port"
+	"github.com/stint-run/stint/orchestrator/internal/times"
 )
 
 const (
@@ -95,10 +96,12 @@ type Market struct {
 	// Health is by region.
 	Health   map[string]Health
 	Transfer port.Transfer
+	// OwnTrouble is like Health.Trouble, but holds only for the task that asks.
+	OwnTrouble map[string]time.Time
 }
 
 func (m Market) troubleAt(pool port.Pool, name string) time.Time {
-	return m.Health[pool.Region].Trouble[name]
+	return times.Latest(m.Health[pool.Region].Trouble[name], m.OwnTrouble[name])
 }
 
 // usualLife returns the mean lifetime of a machine over the market's pools, in hours.
@@ -122,4 +125,16 @@ func (m Market) life(pool port.Pool, now time.Time, usual, age float64, troubled
 		life /= 2
 	}
 	return 1 / (1/life + aftershocks*lives.Lately/troubleLingers.Hours())
+}
+
+// WithTrouble returns a copy of a task's OwnTrouble with one more pool, and without those that no longer matter.
+func WithTrouble(own map[string]time.Time, pool port.Pool, now time.Time) map[string]time.Time {
+	with := map[string]time.Time{}
+	for name, at := range own {
+		if now.Sub(at) < troubleLingers {
+			with[name] = at
+		}
+	}
+	with[pool.Name()] = now
+	return with
 }

@@ -23,6 +23,8 @@ type storedJob struct {
 	Measures storedMeasures  `json:"measures,omitzero"`
 	Ran      time.Duration   `json:"ran,omitempty"`
 	storedSetbacks
+
+	OwnTrouble map[string]time.Time `json:"own_trouble,omitempty"`
 }
 
 type storedSearch struct {
@@ -99,6 +101,7 @@ func storeJob(j *lifecycle.Job) storedJob {
 		Launches:       j.Launches,
 		LastGone:       j.LastGone,
 		Search:         storeSearch(&j.Search),
+		OwnTrouble:     j.OwnTrouble,
 		Slot:           j.Quota.Slot,
 		Ticket:         (*storedTicket)(j.Quota.Ticket),
 		Requests:       storedRequests(j.Requests),
@@ -120,14 +123,15 @@ func storeJob(j *lifecycle.Job) storedJob {
 
 func loadJob(s *storedJob) *lifecycle.Job {
 	j := &lifecycle.Job{
-		Launches: s.Launches,
-		LastGone: s.LastGone,
-		Search:   loadSearch(&s.Search),
-		Quota:    lifecycle.QuotaClaim{Slot: s.Slot, Ticket: (*lifecycle.Ticket)(s.Ticket)},
-		Ran:      s.Ran,
-		Measures: lifecycle.Measures(s.Measures),
-		Setbacks: lifecycle.Setbacks(s.storedSetbacks),
-		Requests: lifecycle.CheckpointRequests(s.Requests),
+		Launches:   s.Launches,
+		LastGone:   s.LastGone,
+		Search:     loadSearch(&s.Search),
+		Quota:      lifecycle.QuotaClaim{Slot: s.Slot, Ticket: (*lifecycle.Ticket)(s.Ticket)},
+		Ran:        s.Ran,
+		OwnTrouble: s.OwnTrouble,
+		Measures:   lifecycle.Measures(s.Measures),
+		Setbacks:   lifecycle.Setbacks(s.storedSetbacks),
+		Requests:   lifecycle.CheckpointRequests(s.Requests),
 	}
 	j.Machines, j.Attempts = loadMachines(s.Machines)
 	if s.Member != nil {
