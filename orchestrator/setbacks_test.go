@@ -283,3 +283,20 @@ func TestAPoolThatOnceDeniedALaunchIsAskedAgain(t *testing.T) {
 	delete(r.Cloud.Refuse, "east-a")
 	Equal(t, r.waitForLaunch(20*time.Minute).Pool.Zone, "east-a")
 }
+
+func TestAPartOfTheMarketThatIsTooDearDoesNotEndATaskForItsBudget(t *testing.T) {
+	r, reads := newRig(t), 0
+	r.around = func(call string, do func() error) error {
+		if call == "compute.Pools" {
+			reads++
+		}
+		if call == "compute.Pools" && reads%2 == 1 { // spot is read first, and then on-demand
+			return port.ErrThrottled
+		}
+		return do()
+	}
+	r.submitAll("{script: x, budget_usd: 0.5, scheduling: {provisioning: auto}}")
+	r.wait(30 * time.Minute)
+	r.around = nil
+	Equal(t, r.waitForLaunch(2*time.Minute).Pool.Provisioning, task.Spot)
+}

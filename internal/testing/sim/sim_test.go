@@ -16,7 +16,8 @@ import (
 )
 
 var (
-	leastTasks = flag.Int("tasks", 1500, "play seeds from 1 on until this many tasks have run")
+	leastTasks = flag.Int("tasks", 1500, "play seeds in order until this many tasks have run")
+	firstSeed  = flag.Uint64("first-seed", 1, "the seed to begin with, so that a long run can be made in parts")
 	keepGoing  = flag.Bool("keep-going", false, "go on after a seed has failed")
 	oneSeed    = flag.Uint64("seed", 0, "play this seed alone, and print its trace")
 )
@@ -51,7 +52,7 @@ func TestPromises(t *testing.T) {
 	defer debug.SetGCPercent(debug.SetGCPercent(800)) // worlds are small and short-lived
 	var mu sync.Mutex
 	var players sync.WaitGroup
-	total, seeds, tasks := tally{}, uint64(0), 0
+	total, seeds, tasks := tally{}, *firstSeed-1, 0
 	next := func() (uint64, bool) {
 		mu.Lock()
 		defer mu.Unlock()
@@ -80,7 +81,7 @@ func TestPromises(t *testing.T) {
 	for _, what := range slices.Sorted(maps.Keys(total)) {
 		lines = append(lines, fmt.Sprintf("%10d %s", total[what], what))
 	}
-	t.Logf("%d tasks in seeds 1 to %d:\n%s", tasks, seeds, strings.Join(lines, "\n"))
+	t.Logf("%d tasks in seeds %d to %d:\n%s", tasks, *firstSeed, seeds, strings.Join(lines, "\n"))
 	for _, what := range append([]string{
 		"network outage", "launches denied", "quota of 0", "secret denied", "shut down", "newer field",
 		"ended failed lost",
@@ -102,7 +103,7 @@ func TestPromises(t *testing.T) {
 // A seed plays out differently once the code changes, so each fault that one found also
 // has a test of its own in the orchestrator.
 func TestSeedsThatOnceFailed(t *testing.T) {
-	for _, seed := range []uint64{20, 80, 91, 790, 871, 1640, 2646, 3347, 3734, 4157, 4483} {
+	for _, seed := range []uint64{20, 80, 91, 790, 871, 1640, 2646, 3347, 3417, 3734, 4157, 4483} {
 		report(t, seed, play(seed))
 	}
 }

@@ -90,7 +90,7 @@ func (j jobStep) place(in Offered) {
 	options := j.options(in.Market, most)
 	j.Quota.Ticket = nil
 	if len(options) == 0 {
-		j.noPoolLeft(in.Market.Pools)
+		j.noPoolLeft(in.Market.Pools, in.Err)
 		return
 	}
 	if best, fits := j.claimSlot(in.Room, options); fits {
@@ -162,14 +162,18 @@ func (j jobStep) options(market placement.Market, most int) []placement.Option {
 }
 
 // noPoolLeft ends a round in which no pool is left to try, or none is worth trying.
-func (j jobStep) noPoolLeft(pools []port.Pool) {
+// marketErr is set if pools is only a part of the market.
+func (j jobStep) noPoolLeft(pools []port.Pool, marketErr error) {
 	anyPriced := slices.ContainsFunc(pools, func(p port.Pool) bool { return p.Price != nil })
 	anyAffordable := slices.ContainsFunc(pools, func(p port.Pool) bool { return j.budgetPays(p, 0) })
 	triedAll := j.haste() == placement.AsAsked || len(j.Search.Refused) >= len(pools)
+	outOfBudget := anyPriced && !anyAffordable && j.wanted() == nil
 	switch {
 	case j.Rules.Budget > 0 && len(pools) > 0 && !anyPriced:
 		j.endRound(task.ReasonNotOffered, "no pool's price is known, and so budget_usd can't be kept")
-	case anyPriced && !anyAffordable && j.wanted() == nil:
+	case outOfBudget && marketErr != nil && j.now.Sub(j.Search.Since) < j.timing.Hold:
+		j.marketFailed(marketErr) // the part that is missing may have a cheaper pool
+	case outOfBudget:
 		j.outOfBudget(pools)
 	case triedAll && len(pools) > 0 && !slices.ContainsFunc(j.Search.Refused, Refusal.mayPass):
 		j.endHopelessRound(j.Search.reasonToShow(), j.whyNoPool(pools))
