@@ -300,3 +300,19 @@ func TestAPartOfTheMarketThatIsTooDearDoesNotEndATaskForItsBudget(t *testing.T) 
 	r.around = nil
 	Equal(t, r.waitForLaunch(2*time.Minute).Pool.Provisioning, task.Spot)
 }
+
+func TestAMachineIsBilledFromItsLaunchThoughItsAgentWasTheFirstToTellOfIt(t *testing.T) {
+	r := newRig(t)
+	r.around = func(call string, do func() error) error {
+		err := do()
+		if call == "compute.Launch" {
+			return errDown
+		}
+		return err
+	}
+	Must(r.submit("{script: x}"))
+	r.wait(6 * time.Minute)
+	OK(t, r.finish(r.boot(r.newestVM()), 0, "", 0))
+	r.deliver()
+	Equal(t, fmt.Sprintf("$%.2f", *r.status("t").CostUSD), "$0.10")
+}

@@ -10,6 +10,7 @@ import (
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/orchestrator/internal/admission"
 	"github.com/stint-run/stint/orchestrator/internal/machine"
+	"github.com/stint-run/stint/orchestrator/internal/times"
 	"github.com/stint-run/stint/shared/task"
 )
 
@@ -88,6 +89,8 @@ func (j jobStep) noteExists(m *machine.Machine, seen port.Machine) {
 	if !m.Exists() {
 		j.noteCreated(m, seen)
 	}
+	// If the first proof was the agent's call, the machine has been billed for longer than was thought.
+	m.LaunchedAt = times.Earliest(m.LaunchedAt, seen.LaunchedAt)
 	if m.IsReleased() {
 		return
 	}
