@@ -377,7 +377,9 @@ func (a *agent) pry() {
 		request.Keys[0] = a.work.DataPrefix + "99/0"
 	}
 	a.note("pried", "")
-	if post(a.world, a.gateway, agentapi.GrantsPath, a.vm.Boot.Token, request).status == http.StatusOK {
+	// A member's workdir is its array's, so it may read that.
+	isOwn := other == a.job.array && request.Method == http.MethodGet && request.Source == "" && !a.over
+	if post(a.world, a.gateway, agentapi.GrantsPath, a.vm.Boot.Token, request).status == http.StatusOK && !isOwn {
 		a.fail("promise 6: %s was granted %v", a.vm.ID, request)
 	}
 }
