@@ -2,9 +2,11 @@ package orchestrator
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stint-run/stint/internal/port"
 	"github.com/stint-run/stint/internal/protocol/agentapi"
+	"github.com/stint-run/stint/internal/protocol/userapi"
 	"github.com/stint-run/stint/internal/protocol/wire"
 	. "github.com/stint-run/stint/internal/testing/testkit"
 	"github.com/stint-run/stint/shared/task"
@@ -42,4 +44,19 @@ func TestAMissingSecretFailsItsTaskByName(t *testing.T) {
 	Equal(t, r.status("t").Reason, task.ReasonSecret)
 	Contains(t, r.status("t").Message, "secrets.TOKEN: ssm:ml/tokn: not found")
 	Equal(t, r.liveMachines(), 0)
+}
+
+func TestASecretThatASlowCopyOfARequestWroteLateIsDeleted(t *testing.T) {
+	r, upload := newRig(t), wire.RandomID()
+	Must(r.engine.Users().OpenUpload(r.ctx, upload, userapi.NewUpload{Secrets: map[string]string{"KEY": "hunter2"}}))
+	OK(t, r.withUpload("t", upload))
+	Must(r.engine.Users().Cancel(r.ctx, "t"))
+	r.wait(time.Minute)
+	Equal(t, len(r.Secrets), 0)
+	// The first copy's write takes effect only now, and its function dies.
+	OK(t, r.Secrets.Put(r.ctx, upload, map[string]string{"KEY": "hunter2"}))
+	r.wait(15 * time.Minute)
+	OK(t, r.engine.Sweep(r.ctx))
+	Equal(t, len(r.Secrets), 0)
+	Equal(t, r.Store.Len("upload"), 1)
 }

@@ -316,3 +316,18 @@ func TestAMachineIsBilledFromItsLaunchThoughItsAgentWasTheFirstToTellOfIt(t *tes
 	r.deliver()
 	Equal(t, fmt.Sprintf("$%.2f", *r.status("t").CostUSD), "$0.10")
 }
+
+func TestAMachineThatEndedDuringAnOutageDoesNotUseUpTheBudget(t *testing.T) {
+	r := newRig(t)
+	r.submitAll("{script: x, budget_usd: 1}")
+	first := r.newestVM()
+	r.down = true
+	r.wait(10 * time.Minute)
+
+	first.End(r.now)
+	r.wait(48 * time.Minute)
+	r.down = false
+	r.wait(5 * time.Minute)
+	Equal(t, r.status("t").State, task.StateProvisioning)
+	Equal(t, r.status("t").Attempts, 2)
+}

@@ -38,12 +38,16 @@ func (u users) OpenUpload(ctx context.Context, id string, request userapi.NewUpl
 	})
 	entry.Due = u.now().Add(uploadLasts)
 	err := entry.Save(ctx, u.d.Store)
-	if errors.Is(err, port.ErrConflict) { // the request is a repeat
+	repeated := errors.Is(err, port.ErrConflict)
+	if repeated {
 		entry, err = u.unclaimedUpload(ctx, id)
 	}
 	if err == nil && hasSecrets && len(entry.Value.Secrets) == 0 {
 		// so nothing would ever delete these
 		err = wire.Errorf(wire.CodeConflict, "upload %s was opened with no secrets", id)
+	}
+	if err == nil && hasSecrets && repeated {
+		err = u.noteRepeat(ctx, id)
 	}
 	if err == nil && hasSecrets {
 		err = errors.Join(u.d.Secrets.Put(ctx, id, request.Secrets), u.undoLateSecrets(ctx, id))
@@ -56,8 +60,19 @@ func (u users) OpenUpload(ctx context.Context, id string, request userapi.NewUpl
 	}, err
 }
 
-// undoLateSecrets is for a slow copy of a request, which may write secrets after their task
-// has deleted them. If the function dies before this, the secrets go when the task expires.
+// noteRepeat has the sweep call undoLateSecrets once every copy of a request has ended,
+// since the function of a slow copy may die before it makes that call itself.
+func (e *Engine) noteRepeat(ctx context.Context, id string) error {
+	const longestRequest = 10 * time.Minute
+	note := record.Uploads.New(digest("repeat", id, e.now().String()), record.Upload{Closed: true, RepeatOf: id})
+	note.Due = e.now().Add(longestRequest)
+	if err := note.Save(ctx, e.d.Store); !errors.Is(err, port.ErrConflict) {
+		return err
+	}
+	return nil
+}
+
+// undoLateSecrets is for a slow copy of a request, which may write secrets after their task has deleted them.
 func (e *Engine) undoLateSecrets(ctx context.Context, id string) error {
 	upload, err := record.Uploads.Get(ctx, e.d.Store, id)
 	if ignoreNotFound(err) != nil || err == nil && !upload.Value.Closed {
@@ -152,6 +167,9 @@ func (e *Engine) dropUpload(ctx context.Context, id string) error {
 
 // deleteUploaded calls the secret store only if it must, since that store takes few writes a second.
 func (e *Engine) deleteUploaded(ctx context.Context, id string, upload record.Upload) error {
+	if upload.RepeatOf != "" {
+		return e.undoLateSecrets(ctx, upload.RepeatOf)
+	}
 	err := e.deletePrefix(ctx, lifecycle.UploadPrefix(id))
 	if len(upload.Secrets) > 0 {
 		err = errors.Join(err, e.d.Secrets.Delete(ctx, id))

@@ -17,23 +17,28 @@ func (j *job) cost(until time.Time) (all float64) {
 	return all
 }
 
-// costAlone leaves out the time in which an earlier machine still lived. While Stint can't
-// act, each machine has only its own stop time, which knows of no later one.
-func (j *job) costAlone() (all float64) {
-	var until time.Time
+// boundedCost is what the budget must cover. While Stint can't act, each machine has only its own stop time,
+// which knows of no later machine. So each machine is counted with what had been spent when it was launched.
+func (j *job) boundedCost() float64 {
+	var ofMembers, own float64
 	for _, member := range j.members {
-		all += member.costAlone()
+		ofMembers += member.boundedCost()
 	}
 	for _, a := range j.machines {
-		from := a.vm.LaunchedAt
-		if from.Before(until) {
-			from = until
+		cost := a.billedUntil(a.vm.EndsAt)
+		for _, other := range j.machines {
+			if other != a {
+				cost += other.billedUntil(a.vm.LaunchedAt)
+			}
 		}
-		if a.vm.EndsAt.After(from) {
-			all, until = all+*a.vm.Pool.Price*a.vm.EndsAt.Sub(from).Hours(), a.vm.EndsAt
-		}
+		own = max(own, cost)
 	}
-	return all
+	return ofMembers + own
+}
+
+func (a *agent) billedUntil(until time.Time) float64 {
+	billed := min(a.vm.EndsAt.Sub(a.vm.LaunchedAt), until.Sub(a.vm.LaunchedAt))
+	return *a.vm.Pool.Price * max(billed, 0).Hours()
 }
 
 // outOfMoney is true once the budget has little more than a boot and a stop left, at the

@@ -362,8 +362,8 @@ func (w *world) checkEnded(calmSince time.Time) {
 			w.fail("promise 1: %s is still %s long after the last fault", j.spec.ID, j.Status.State)
 		case j.cancelAccepted && j.Status.State != task.StateCancelled:
 			w.fail("promise 1: %s was cancelled, and ended as %s", j.spec.ID, j.Status.State)
-		case j.spec.BudgetUSD > 0 && j.costAlone() > j.spec.BudgetUSD:
-			w.fail("%s cost $%.3f, and its budget was $%.2f", j.spec.ID, j.costAlone(), j.spec.BudgetUSD)
+		case j.spec.BudgetUSD > 0 && j.boundedCost() > j.spec.BudgetUSD:
+			w.fail("%s cost $%.3f, and its budget was $%.2f", j.spec.ID, j.boundedCost(), j.spec.BudgetUSD)
 		case j.reboots && j.restarts > 10:
 			w.fail("%s was let reboot %d machines", j.spec.ID, j.restarts)
 		case j.Status.LiveMachines > 0:

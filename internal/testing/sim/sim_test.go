@@ -103,7 +103,9 @@ func TestPromises(t *testing.T) {
 // A seed plays out differently once the code changes, so each fault that one found also
 // has a test of its own in the orchestrator.
 func TestSeedsThatOnceFailed(t *testing.T) {
-	for _, seed := range []uint64{20, 80, 91, 790, 871, 1640, 2646, 3347, 3417, 3734, 4157, 4483, 5201} {
+	for _, seed := range []uint64{
+		20, 80, 91, 790, 871, 1640, 2646, 3347, 3417, 3734, 4157, 4483, 4811, 5201, 17112, 17434,
+	} {
 		report(t, seed, play(seed))
 	}
 }

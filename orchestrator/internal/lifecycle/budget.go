@@ -189,13 +189,17 @@ func (j jobStep) outOfBudget(pools []port.Pool) {
 }
 
 // mayHaveMoneyLeft reports whether a stop for the budget may have come too early.
-// The stop allows for launches in doubt, which may turn out to cost nothing.
+// The stop allows for launches in doubt, which may turn out to cost nothing,
+// and for silent machines, which may turn out to have ended long ago.
 func (j jobStep) mayHaveMoneyLeft() bool {
 	inDoubt := slices.ContainsFunc(j.Machines, func(m *machine.Machine) bool { return !m.Exists() })
 	if j.Member != nil {
 		return inDoubt && len(j.Attempts) == 0 // an attempt may have been stopped by the array, which is final
 	}
-	if inDoubt {
+	anySilent := slices.ContainsFunc(j.Machines, func(m *machine.Machine) bool {
+		return m.Phase() != machine.Gone && !m.SilentAt(j.timing).After(j.now)
+	})
+	if inDoubt || anySilent {
 		return true
 	}
 	capped := first(j.Machines, func(m *machine.Machine) bool { return m.CappedByBudget && j.AttemptOn(m) != nil })

@@ -49,6 +49,8 @@ type Upload struct {
 	// Shared is true for a workdir that any number of tasks may have. Users counts those that have not expired.
 	Shared bool `json:"shared,omitempty"`
 	Users  int  `json:"users,omitempty"`
+	// RepeatOf marks a record that holds nothing. It has the sweep look again at the secrets of that upload.
+	RepeatOf string `json:"repeat_of,omitempty"`
 }
 
 // Ticket is a task in a quota's queue.
